@@ -1,0 +1,1 @@
+"""Whatever consumes a stream: logs, Kafka, the daemon, replay and the command line."""

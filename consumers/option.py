@@ -1,0 +1,17 @@
+"""Options are fields of dataclasses, defined once for Python, flags, config files and variables."""
+
+from dataclasses import field
+from typing import Any
+
+
+def option(default: Any, help: str, *flags: str, metavar: str | None = None) -> Any:
+    """A dataclass field that is also `--its-name`, a config key and `STREAMNB_ITS_NAME`.
+
+    A default of `...` makes it required, and a list makes it repeatable.
+    """
+    metadata = {"help": help, "flags": flags, "metavar": metavar}
+    if default is ...:
+        return field(metadata=metadata)
+    if isinstance(default, list):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)

@@ -1,0 +1,3 @@
+from streamnb.consumers.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Compiled code: free functions that compute on arrays."""

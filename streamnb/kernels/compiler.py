@@ -1,0 +1,102 @@
+"""How kernels are compiled, cached and called.
+
+Kernels never allocate. Python owns every array, and a kernel that runs out of room returns a
+status so that Python can grow it. That lets inner functions run without reference counting,
+which would otherwise cost more than the arithmetic.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+import numba
+from numba.core import caching, types
+from numba.experimental import structref
+
+log = logging.getLogger("streamnb")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Value = TypeVar("Value")
+
+_INTERNAL = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it."""
+    return cast(Function, numba.njit(error_model="numpy", forceinline=True, **_INTERNAL)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    dispatcher = numba.njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+    # With no writable folder at all, compile in each process rather than fail.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def bind(function: Function, *examples: object) -> Function:
+    """A kernel's machine code for arguments typed like `examples`, without numba's dispatch.
+
+    Dispatch takes longer than a short message does. The result checks no types.
+    """
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, examples))))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """numba's cache misses edits to a helper in another file, so this one keys on them all."""
+
+    def _index_key(self, signature: object, codegen: Any) -> object:
+        return signature, codegen.magic_tuple(), _source_digest()
+
+    def load_overload(self, signature: object, context: object) -> object:
+        # The base class first loads every compiler extension, which cached code does not need.
+        numba.core.runtime.rtsys.initialize(context)
+        compiled = self._load_overload(signature, context)
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    log.warning("Compiling kernels for this machine. Later runs will start at once.")
+
+
+@structref.register
+class _BoxType(types.StructRef):  # type: ignore[misc]
+    pass
+
+
+if TYPE_CHECKING:
+
+    class Box(Generic[Value]):
+        value: Value
+
+        def __init__(self, value: Value) -> None: ...
+
+else:
+
+    class Box(structref.StructRefProxy, Generic[Value]):
+        """A named tuple of arrays, unpacked for kernels once instead of at every call."""
+
+        def __new__(cls, value):
+            return _box(value)
+
+
+structref.define_proxy(Box, _BoxType, ["value"])
+
+
+@kernel
+def _box(value: Value) -> Box[Value]:
+    return Box(value)

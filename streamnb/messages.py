@@ -1,0 +1,51 @@
+"""Python values as MessagePack, the one form in which messages reach the kernels."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 32
+
+
+def _builtin(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    for kind in (str, float, int):
+        if isinstance(value, kind):
+            return kind(value)
+    raise ValueError(f"a {type(value).__name__} is not text, a number or a category")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_builtin, decimal_format="number").encode
+unpack = msgspec.msgpack.Decoder().decode
+
+
+def pack(messages: list[Any]) -> bytes:
+    """A MessagePack array of `messages`."""
+    try:
+        return _encode(messages)
+    except (UnicodeEncodeError, OverflowError, RecursionError):
+        return _encode(_encodable(messages, MAX_DEPTH + 2))
+
+
+def _encodable(value: Any, depth: int) -> Any:
+    """`value` without what MessagePack cannot hold: lone surrogates and huge integers."""
+    if depth == 0:
+        return None  # What is left is still too deep, so the kernel refuses it by name.
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return float(value) if value.bit_length() < 1024 else math.inf
+    if isinstance(value, Mapping):
+        return {_encodable(k, depth): _encodable(v, depth - 1) for k, v in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return tuple(_encodable(item, depth - 1) for item in value)
+    return value
