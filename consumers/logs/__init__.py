@@ -1,0 +1,1 @@
+"""Logs on disk or standard input, read as batches in constant memory."""

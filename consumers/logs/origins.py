@@ -1,0 +1,51 @@
+"""Where rows are in a log. Only rejected rows are asked about, so this is worked out late."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from streamnb.messages import unpack
+
+
+@dataclass
+class Lines:
+    """Each line of `block` that is not blank is a row."""
+
+    file: str
+    first_line: int
+    block: bytes
+
+    @cached_property
+    def rows(self) -> list[tuple[int, bytes]]:
+        numbered = enumerate(self.block.splitlines(), self.first_line)
+        return [(number, line) for number, line in numbered if line.strip()]
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "line": self.rows[row][0]}
+
+    def raw(self, row: int) -> bytes:
+        return self.rows[row][1]
+
+
+@dataclass
+class Items:
+    """Rows of a format that has no lines. They are counted from 1, and shown as JSON."""
+
+    file: str
+    first_row: int
+    messages: bytes
+
+    @cached_property
+    def _items(self) -> list[msgspec.Raw]:
+        return split_messages(self.messages)
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "row": self.first_row + row}
+
+    def raw(self, row: int) -> bytes:
+        return msgspec.json.encode(unpack(self._items[row]))
+
+
+split_messages = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode

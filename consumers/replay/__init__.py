@@ -1,0 +1,1 @@
+"""Replay: test-then-train over a log, and what is made of the results."""

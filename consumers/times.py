@@ -1,0 +1,91 @@
+"""The time field of a message, as epoch seconds. A time without a zone is UTC."""
+
+import functools
+import math
+import re
+from datetime import UTC, datetime
+
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+_YEAR = re.compile(r"\d{4}")
+_CHINESE_DATE = str.maketrans({"年": "-", "月": "-", "日": " "})
+_LONGEST = 64
+
+
+def parse_time(value: object) -> float:
+    """Epoch seconds of a number (seconds, ms, µs or ns, told apart by size) or a written date.
+
+    Raises ValueError if it is neither, or could be two different dates.
+    """
+    if isinstance(value, str):
+        return _parse_text(value.strip())
+    if isinstance(value, datetime):
+        return _seconds(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{value!r:.{_LONGEST}} is not a time")
+    # 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if abs(value) < 10**11 * per_second:
+            return value / per_second
+    raise ValueError(f"{value} is too large to be a time")
+
+
+def parse_formatted_time(value: object, time_format: str) -> float:
+    """Epoch seconds of a date written as `time_format`, in the notation of `strptime`."""
+    return _seconds(datetime.strptime(str(value).strip(), time_format))
+
+
+def _parse_text(text: str) -> float:
+    if len(text) > _LONGEST:
+        raise ValueError(f"{text[:_LONGEST]!r}... is not a time")
+    if compact := _COMPACT_DATE.fullmatch(text):
+        text = f"{compact[1]}T{compact[2] or '00'}"
+    elif text.lstrip("-").replace(".", "", 1).isdecimal():
+        return parse_time(float(text))
+    try:
+        return _seconds(datetime.fromisoformat(text))
+    except ValueError:
+        return _parse_spelled(text)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_spelled(text: str) -> float:
+    from dateutil import parser
+
+    spelled = text.translate(_CHINESE_DATE)
+    if _YEAR_FIRST.match(spelled):
+        day_first = (False, False)
+    elif _DOTTED_DATE.match(spelled):
+        day_first = (True, True)
+    else:
+        day_first = (False, True)
+    # dateutil fills what is missing from its default, so two defaults expose a partial date.
+    defaults = datetime(2000, 1, 1), datetime(2004, 3, 3)
+    try:
+        one, other = (
+            parser.parse(spelled, default=default, dayfirst=first, tzinfos=_zone_offset)
+            for default, first in zip(defaults, day_first, strict=True)
+        )
+    except (parser.ParserError, OverflowError):
+        raise ValueError(f"{text!r} is not a time") from None
+    whole = (one.year, {one.month, one.day}) == (other.year, {other.month, other.day})
+    if not whole or not _YEAR.search(text):
+        raise ValueError(
+            f"{text!r} needs a day, a month and a four-digit year; in a log, give --time-format"
+        )
+    if one != other:
+        raise ValueError(
+            f"{text!r} could be {one:%B %d} or {other:%B %d}; in a log, give --time-format"
+        )
+    return _seconds(one)
+
+
+def _zone_offset(name: str | None, offset: int | None) -> int:
+    if name and offset is None:
+        raise ValueError(f"the time zone {name} is ambiguous; write an offset such as +08:00")
+    return offset or 0
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
