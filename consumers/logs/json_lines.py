@@ -9,16 +9,15 @@ import numpy as np
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.decode import MAX_MESSAGE_BYTES, decode_values
 from streamnb.consumers.logs.origins import Lines
+from streamnb.consumers.logs.source import unreadable, whole_lines
 from streamnb.messages import pack
-
-NOT_UTF8 = "invalid UTF-8; if the file is in another encoding, give --encoding"
 
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
 def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:
     line = 1
-    for block in _blocks(chunks):
+    for block in whole_lines(chunks):
         origin = Lines(name, line, block)
         if batch := _decode_whole(origin):
             line += batch.size
@@ -27,21 +26,6 @@ def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:
             line += len(block.splitlines())
         if batch.size:
             yield batch
-
-
-def _blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Whole lines. Of one that is over the size limit, only enough is kept to show that it is."""
-    pending = bytearray()
-    for chunk in chunks:
-        # A final \r may be half of a \r\n.
-        end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-        if end:
-            yield b"".join((pending, memoryview(chunk)[:end]))
-            pending = bytearray(chunk[end:])
-        elif len(pending) <= MAX_MESSAGE_BYTES:
-            pending += chunk
-    if pending:
-        yield bytes(pending + b"\n")
 
 
 def _decode_whole(origin: Lines) -> Batch | None:
@@ -63,17 +47,5 @@ def _decode_whole(origin: Lines) -> Batch | None:
 def _decode_each(origin: Lines) -> Batch:
     lines = [line for _, line in origin.rows]
     messages, problems = decode_values(lines)
-    for row in problems:
-        if len(lines[row]) > MAX_MESSAGE_BYTES:
-            problems[row] = f"too large: over {MAX_MESSAGE_BYTES:,} bytes"
-        elif not is_utf8(lines[row]):
-            problems[row] = NOT_UTF8
+    problems = {row: unreadable(lines[row]) or reason for row, reason in problems.items()}
     return Batch(messages, len(lines), origin, problems)
-
-
-def is_utf8(data: bytes) -> bool:
-    """Whether `data` is text. UTF-16 can pass for UTF-8, but every other byte of it is NUL."""
-    try:
-        return data.decode().count("\0") * 3 <= len(data)
-    except UnicodeDecodeError:
-        return False

@@ -1,6 +1,6 @@
 """How to read a log."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from streamnb.consumers.option import option
@@ -30,17 +30,10 @@ class FileOptions:
         if self.separator in ("tab", r"\t"):
             self.separator = "\t"
         if self.separator is not None and (
-            len(self.separator.encode()) != 1 or self.separator in '"\r\n'
+            len(self.separator.encode()) != 1 or self.separator in '" \r\n'
         ):
-            raise SettingsError(f"--separator takes one ASCII character, not {self.separator!r}")
+            raise SettingsError(
+                f"--separator takes a tab or one ASCII sign, not {self.separator!r}"
+            )
         if self.skip_lines is not None and self.skip_lines < 0:
             raise SettingsError("--skip-lines cannot be negative")
-
-
-@dataclass
-class KnownFields:
-    """Fields that options or a model name. A table's header may spell them in another case."""
-
-    verbatim: list[str] = field(default_factory=lambda: ["label", "id", "ts"])
-    """Their cells stay strings, so that an id such as 007 is not read as 7."""
-    others: list[str] = field(default_factory=list)

@@ -5,6 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.messages import unpack
 
@@ -27,6 +29,23 @@ class Lines:
 
     def raw(self, row: int) -> bytes:
         return self.rows[row][1]
+
+
+@dataclass
+class Spans:
+    """Rows of a table, which may each run over several lines."""
+
+    file: str
+    block: bytes
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "line": int(self.lines[row])}
+
+    def raw(self, row: int) -> bytes:
+        return self.block[self.starts[row] : self.ends[row]]
 
 
 @dataclass

@@ -6,14 +6,15 @@ import select
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
-from isal import igzip, isal_zlib
+from isal import igzip, igzip_lib
 
+from streamnb.consumers.decode import MAX_MESSAGE_BYTES
 from streamnb.errors import StreamnbError
 
 if sys.version_info >= (3, 14):
@@ -25,6 +26,7 @@ CHUNK_BYTES = 2**18
 HEAD_BYTES = 2**16
 _PATIENCE_SECONDS = 0.1
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, igzip_lib.IsalError, zstd.ZstdError)
 
 
 @dataclass
@@ -36,6 +38,9 @@ class Source:
     """Decompressed."""
     encoding: str
 
+    def starts_with(self, magic: bytes) -> bool:
+        return _peek(self.plain).startswith(magic)
+
     def text(self) -> tuple[bytes, Iterator[bytes]]:
         """The first bytes, from which to tell the layout, and all the bytes as they arrive."""
         chunks = iter(lambda: self.plain.read1(CHUNK_BYTES), b"")
@@ -46,10 +51,12 @@ class Source:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for chunk in chunks:
             head += chunk
-            if len(head) >= HEAD_BYTES or (b"\n" in head and not self._ready_by(deadline)):
+            if len(head) > MAX_MESSAGE_BYTES or (
+                b"\n" in head and (len(head) >= HEAD_BYTES or not self._ready_by(deadline))
+            ):
                 break
         head = head.removeprefix(codecs.BOM_UTF8)
-        return head[:HEAD_BYTES], chain([head], chunks)
+        return head[: max(HEAD_BYTES, head.find(b"\n") + 1)], chain([head], chunks)
 
     def _ready_by(self, deadline: float) -> bool:
         if self.file.seekable():
@@ -72,18 +79,43 @@ def open_source(path: str, encoding: str) -> Iterator[Source]:
             plain = stack.enter_context(zstd.open(file))
         try:
             yield Source(name, file, plain, encoding)
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError) as error:
+        except _DAMAGE as error:
             raise StreamnbError(f"{name} is damaged or cut short: {error}") from None
         except UnicodeError as error:
             raise StreamnbError(f"{name} is not {encoding} ({error}); check --encoding") from None
 
 
-def _peek(file: io.BufferedReader) -> bytes:
-    if not file.seekable():
-        return file.peek(4)
-    magic = file.read(4)
-    file.seek(-len(magic), io.SEEK_CUR)
-    return magic
+def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Whole lines. Of one that is over the size limit, only enough is kept to show that it is."""
+    pending = bytearray()
+    for chunk in chunks:
+        # A final \r may be half of a \r\n.
+        end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+        if end:
+            yield b"".join((pending, memoryview(chunk)[:end]))
+            pending = bytearray(chunk[end:])
+        elif len(pending) <= MAX_MESSAGE_BYTES:
+            pending += chunk
+    if pending:
+        yield bytes(pending + b"\n")
+
+
+def unreadable(row: bytes) -> str | None:
+    """Why a row cannot be read in any format, if it cannot."""
+    if len(row) > MAX_MESSAGE_BYTES:
+        return f"too large: over {MAX_MESSAGE_BYTES:,} bytes"
+    with suppress(UnicodeDecodeError):
+        # UTF-16 can pass for UTF-8, but every other byte of it is NUL.
+        if row.decode().count("\0") * 3 <= len(row):
+            return None
+    return "invalid UTF-8; if the file is in another encoding, give --encoding"
+
+
+def _peek(file: Any) -> bytes:
+    if hasattr(file, "peek"):
+        return bytes(file.peek(4))
+    # Standard input has been replaced by bytes in memory.
+    return bytes(file.getbuffer()[:4])
 
 
 def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
