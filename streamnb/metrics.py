@@ -1,0 +1,269 @@
+"""Test-then-train metrics, updated a batch at a time in constant memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Counts = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+NO_PREDICTION = -1
+LEAST_PROBABILITY = 1e-15
+CALIBRATION_BINS = 15
+ROLLING_WINDOW = 1000
+
+
+class ClassScore(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+class Confusion:
+    """How often each class was taken for each other. Only pairs that occur are stored."""
+
+    def __init__(self) -> None:
+        self.truth: Counts = np.zeros(0, np.int64)
+        self.predicted: Counts = np.zeros(0, np.int64)
+        self.counts: Counts = np.zeros(0, np.int64)
+
+    def update(self, truth: Counts, predicted: Counts) -> None:
+        """A message with `NO_PREDICTION` counts as wrong."""
+        new, counts = np.unique(_pair(truth, predicted), return_counts=True)
+        every = np.concatenate([_pair(self.truth, self.predicted), new])
+        pairs, place = np.unique(every, return_inverse=True)
+        self.counts = _sum_by(place, np.concatenate([self.counts, counts]))
+        self.truth, self.predicted = pairs >> 32, (pairs & 0xFFFFFFFF) - 1
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return float(self._margins()[2].sum() / self.total)
+
+    @property
+    def majority_accuracy(self) -> float:
+        """The accuracy of always answering with the class that turned out commonest."""
+        return float(self._margins()[0].max() / self.total)
+
+    @property
+    def kappa(self) -> float:
+        """Cohen's: 0 is chance agreement and 1 is perfect."""
+        support, guesses, _ = self._margins()
+        chance = float((support / self.total) @ (guesses / self.total))
+        return (self.accuracy - chance) / (1 - chance) if chance < 1 else 0.0
+
+    @property
+    def macro_f1(self) -> float:
+        return float(np.mean([score.f1 for score in self.per_class().values()]))
+
+    def per_class(self) -> dict[int, ClassScore]:
+        """Scores of each class that was a label or a prediction. 0/0 counts as 0."""
+        margins = zip(*(margin.tolist() for margin in self._margins()), strict=True)
+        return {
+            index: ClassScore(
+                hits / max(1, guesses),
+                hits / max(1, support),
+                2 * hits / (support + guesses),
+                support,
+            )
+            for index, (support, guesses, hits) in enumerate(margins)
+            if support + guesses
+        }
+
+    def matrix(self, classes: Sequence[int]) -> Counts:
+        """Rows are labels and columns are predictions, both in the order of `classes`."""
+        place = {index: at for at, index in enumerate(classes)}
+        matrix = np.zeros((len(classes), len(classes)), np.int64)
+        for truth, predicted, count in self.pairs():
+            if truth in place and predicted in place:
+                matrix[place[truth], place[predicted]] = count
+        return matrix
+
+    def pairs(self) -> list[tuple[int, int, int]]:
+        """(label, prediction, count), the most frequent first."""
+        order = np.argsort(-self.counts, kind="stable")
+        columns = (column[order].tolist() for column in (self.truth, self.predicted, self.counts))
+        return list(zip(*columns, strict=True))
+
+    def _margins(self) -> tuple[Counts, Counts, Counts]:
+        """For each class: its messages, its predictions, and its right predictions."""
+        size = 1 + max(self.truth.max(initial=-1), self.predicted.max(initial=-1))
+        return (
+            _sum_by(self.truth, self.counts, size),
+            _sum_by(self.predicted + 1, self.counts, size + 1)[1:],
+            _sum_by(self.truth, self.counts * (self.truth == self.predicted), size),
+        )
+
+
+class Calibration:
+    """Whether probabilities mean what they say."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(CALIBRATION_BINS)
+        self.confidence_sums = np.zeros(CALIBRATION_BINS)
+        self.hits = np.zeros(CALIBRATION_BINS)
+        self._loss = 0.0
+
+    def update(self, right: NDArray[np.bool_], confidence: Floats, of_truth: Floats) -> None:
+        bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
+        self.counts += np.bincount(bins, minlength=CALIBRATION_BINS)
+        self.confidence_sums += np.bincount(bins, confidence, CALIBRATION_BINS)
+        self.hits += np.bincount(bins, right, CALIBRATION_BINS)
+        self._loss -= np.log(np.maximum(of_truth, LEAST_PROBABILITY)).sum()
+
+    @property
+    def log_loss(self) -> float:
+        return float(self._loss / self.counts.sum())
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error of the top label."""
+        return float(np.abs(self.confidence_sums - self.hits).sum() / self.counts.sum())
+
+
+class OperatingPoint(NamedTuple):
+    recall: float
+    false_positive_rate: float
+    threshold: float | None
+    """None if no threshold flags so few."""
+
+
+class Ranking:
+    """How well the probability of one class sets it apart from the rest.
+
+    Probabilities are counted in fine bins. Naive Bayes gives many that are within a hair of 0 or
+    1, so the bins are equal steps of asinh(log odds), which keeps those apart too.
+    """
+
+    _BINS = 2**17
+    _REACH = 7.32  # asinh of the largest log odds that a float's probability can have
+
+    def __init__(self) -> None:
+        self._counts: Counts = np.zeros((2, self._BINS), np.int64)
+
+    def update(self, is_positive: NDArray[np.bool_], probability: Floats) -> None:
+        with np.errstate(divide="ignore"):
+            position = np.arcsinh(np.log(probability / (1 - np.minimum(probability, 1))))
+        bins = np.clip((position / self._REACH + 1) * (self._BINS / 2), 0, self._BINS - 1)
+        np.add.at(self._counts.reshape(-1), is_positive * self._BINS + bins.astype(np.intp), 1)
+
+    def flipped(self) -> "Ranking":
+        """The ranking of the other class, where there are two."""
+        other = Ranking()
+        other._counts = self._counts[::-1, ::-1].copy()
+        return other
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(self._counts.any(axis=1).all())
+
+    @property
+    def roc_auc(self) -> float:
+        _, false, true = self._flagged()
+        return float(np.trapezoid(np.r_[0, true / true[-1]], np.r_[0, false / false[-1]]))
+
+    @property
+    def pr_auc(self) -> float:
+        """Average precision."""
+        _, false, true = self._flagged()
+        return float(np.diff(true, prepend=0) @ (true / (true + false)) / true[-1])
+
+    def at_false_positive_rate(self, limit: float) -> OperatingPoint:
+        """The best recall that flags no more than `limit` of the negatives."""
+        bins, false, true = self._flagged()
+        allowed = np.count_nonzero(false / false[-1] <= limit)
+        if not allowed:
+            return OperatingPoint(0.0, 0.0, None)
+        last = true.searchsorted(true[allowed - 1])
+        log_odds = np.sinh((bins[last] / (self._BINS / 2) - 1) * self._REACH)
+        threshold = float(np.exp(-np.logaddexp(0, -log_odds)))
+        return OperatingPoint(
+            float(true[last] / true[-1]), float(false[last] / false[-1]), threshold
+        )
+
+    def _flagged(self) -> tuple[Counts, Counts, Counts]:
+        """Bins in use from the top down, and the negatives and positives in or above each."""
+        bins = np.flatnonzero(self._counts.any(axis=0))[::-1]
+        false, true = self._counts[:, bins].cumsum(axis=1)
+        return bins, false, true
+
+
+class LearningCurve:
+    """Right answers in each step of the stream. Steps double in length to stay few."""
+
+    _MOST_STEPS = 512
+
+    def __init__(self) -> None:
+        self._step = 1
+        self._seen = 0
+        self._hits: Counts = np.zeros(self._MOST_STEPS, np.int64)
+        self._latest = np.zeros(0, np.bool_)
+
+    def update(self, right: NDArray[np.bool_]) -> None:
+        while self._seen + len(right) > self._step * self._MOST_STEPS:
+            self._hits = _sum_by(np.arange(self._MOST_STEPS) // 2, self._hits, self._MOST_STEPS)
+            self._step *= 2
+        steps = (self._seen + np.flatnonzero(right)) // self._step
+        self._hits += np.bincount(steps, minlength=self._MOST_STEPS)
+        self._seen += len(right)
+        self._latest = np.concatenate([self._latest, right])[-ROLLING_WINDOW:]
+
+    @property
+    def rolling_accuracy(self) -> float:
+        return float(self._latest.mean())
+
+    def points(self) -> tuple[Counts, Counts]:
+        """Messages so far and right answers so far, at the end of each step."""
+        seen = np.minimum(np.arange(0, self._seen, self._step) + self._step, self._seen)
+        return seen, self._hits[: len(seen)].cumsum()
+
+
+class Metrics:
+    """All of the above for one stream of labelled messages. Classes are numbered from 0."""
+
+    def __init__(self) -> None:
+        self.confusion = Confusion()
+        self.calibration = Calibration()
+        self.ranking = Ranking()
+        self.curve = LearningCurve()
+        self._repeats = 0
+        self._last_label = NO_PREDICTION
+
+    def update(
+        self,
+        truth: Counts,
+        predicted: Counts,
+        confidence: Floats,
+        truth_probability: Floats,
+        positive_probability: Floats,
+        positive: int = 0,
+    ) -> None:
+        """Add messages. Those with no prediction are left out of the metrics of probabilities."""
+        if not len(truth):
+            return
+        right, made = truth == predicted, predicted != NO_PREDICTION
+        self.confusion.update(truth, predicted)
+        self.curve.update(right)
+        self.calibration.update(right[made], confidence[made], truth_probability[made])
+        self.ranking.update(truth[made] == positive, positive_probability[made])
+        self._repeats += int(np.count_nonzero(np.diff(truth, prepend=self._last_label) == 0))
+        self._last_label = truth[-1]
+
+    @property
+    def repeat_accuracy(self) -> float:
+        """The accuracy of always answering with the previous label."""
+        return self._repeats / self.confusion.total
+
+
+def _pair(truth: Counts, predicted: Counts) -> Counts:
+    return truth.astype(np.int64) << 32 | (predicted + 1)
+
+
+def _sum_by(groups: NDArray[np.intp], counts: Counts, size: int = 0) -> Counts:
+    return np.bincount(groups, counts, size).astype(np.int64)
