@@ -15,7 +15,7 @@ _OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
+        r"(?:e[+-]\d+|e\d\d?)?|[+-]?inf(?:inity)?"
     )
     for mark, other in _OTHER_MARK.items()
 }
