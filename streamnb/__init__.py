@@ -1,1 +1,36 @@
-"""Streaming Naive Bayes."""
+"""Streaming Naive Bayes. See the README, or `help()` on a model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamnb.models.catalog import (
+        BernoulliNB,
+        CategoricalNB,
+        ComplementNB,
+        GaussianNB,
+        MixedNB,
+        MultinomialNB,
+        NaiveBayes,
+        load,
+        loads,
+    )
+
+__all__ = [
+    "BernoulliNB",
+    "CategoricalNB",
+    "ComplementNB",
+    "GaussianNB",
+    "MixedNB",
+    "MultinomialNB",
+    "NaiveBayes",
+    "load",
+    "loads",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing numba waits until a model is wanted, so that `streamnb --help` is quick.
+    if name in __all__:
+        return getattr(importlib.import_module("streamnb.models.catalog"), name)
+    raise AttributeError(f"module 'streamnb' has no attribute {name!r}")

@@ -33,7 +33,17 @@ def pack(messages: list[Any]) -> bytes:
     try:
         return _encode(messages)
     except (UnicodeEncodeError, OverflowError, RecursionError):
-        return _encode(_encodable(messages, MAX_DEPTH + 2))
+        return pack_strictly(messages)
+
+
+def pack_strictly(messages: list[Any]) -> bytes:
+    """The same, slowly, with every name as text."""
+    return _encode(_encodable(messages, MAX_DEPTH + 2))
+
+
+def plain_name(key: Any) -> str:
+    """River names an n-gram by a tuple of words."""
+    return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)
 
 
 def _encodable(value: Any, depth: int) -> Any:
@@ -45,7 +55,9 @@ def _encodable(value: Any, depth: int) -> Any:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return float(value) if value.bit_length() < 1024 else math.inf
     if isinstance(value, Mapping):
-        return {_encodable(k, depth): _encodable(v, depth - 1) for k, v in value.items()}
+        return {
+            _encodable(plain_name(k), depth): _encodable(v, depth - 1) for k, v in value.items()
+        }
     if isinstance(value, list | tuple | set | frozenset):
         return tuple(_encodable(item, depth - 1) for item in value)
     return value

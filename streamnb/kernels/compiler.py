@@ -39,6 +39,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def variant_kernel(function: Function, hook: Callable[..., Any]) -> Function:
+    """A kernel that closes over a model's `hook`, named for it to keep its cached code apart."""
+    function.__qualname__ = f"{function.__name__}_{hook.__module__.rpartition('.')[2]}"
+    return kernel(function)
+
+
 def bind(function: Function, *examples: object) -> Function:
     """A kernel's machine code for arguments typed like `examples`, without numba's dispatch.
 

@@ -1,0 +1,35 @@
+"""Notices when a model's error rate changes."""
+
+from collections.abc import Iterable
+
+# The engine of `river.drift.ADWIN`, whose package takes over half a second to import.
+from river._river_rust.drift import AdaptiveWindowing
+
+_MAX_HISTORY = 2048
+
+
+class DriftDetector:
+    """ADWIN on the mean error of blocks of messages. Its whole state is `history`, which is data."""
+
+    def __init__(self, history: Iterable[float] = ()) -> None:
+        self._restart(list(history))
+
+    def _restart(self, history: list[float]) -> None:
+        self.history = history
+        self._adwin = AdaptiveWindowing(
+            delta=0.002, clock=1, max_buckets=5, min_window_length=5, grace_period=10
+        )
+        for error in history:
+            self._adwin.update(error)
+
+    def update(self, error: float) -> bool:
+        """Take the next block. True if the error has risen; a model that improves is not adrift."""
+        before = self._adwin.get_total() / max(self._adwin.get_width(), 1)
+        self.history.append(error)
+        if self._adwin.update(error):
+            risen: bool = self._adwin.get_total() / self._adwin.get_width() > before
+            self._restart([])
+            return risen
+        if len(self.history) == _MAX_HISTORY:
+            self._restart(self.history[_MAX_HISTORY // 2 :])
+        return False

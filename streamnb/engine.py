@@ -1,0 +1,182 @@
+"""Runs a model's kernel, and does what the kernel stops for: growth, eviction and drift."""
+
+import logging
+import secrets
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.drift import DriftDetector
+from streamnb.job import Job
+from streamnb.kernels import bernoulli, message, status
+from streamnb.kernels.attribution import Attribute, compile_attribute
+from streamnb.kernels.compiler import bind
+from streamnb.kernels.holdings import term_worth
+from streamnb.kernels.message import Message
+from streamnb.kernels.stream import DRIFT_BLOCK, PREDICT, Run, ScorePart, compile_run
+from streamnb.kernels.tables import MAX_FIELDS
+from streamnb.reader import Reader
+from streamnb.snapshot import Snapshot
+from streamnb.statistics import Layout, Statistics
+from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
+from streamnb.workspace import Workspace, record
+
+log = logging.getLogger("streamnb")
+
+KEPT_SHARE = 0.8
+"""Eviction leaves this much of the cap, so that its cost is spread over many new terms."""
+
+_SCRATCH = {
+    status.PARTS_FULL: "parts",
+    status.TOKENS_FULL: "tokens",
+    status.SPELLING_FULL: "spelling",
+    status.SEEN_FULL: "seen",
+}
+
+
+class Variant(NamedTuple):
+    """A kind of Naive Bayes, as kernels. Nothing is compiled until it is used."""
+
+    run: Run
+    attribute: Attribute
+    derived_width: int = 0
+
+    @classmethod
+    def of(cls, score_part: ScorePart, *hooks: Any, derived_width: int = 0) -> "Variant":
+        return cls(compile_run(score_part, *hooks), compile_attribute(score_part), derived_width)
+
+
+def message_space(text: TextSettings, **state: float) -> Workspace[Message]:
+    settings = {"weighting": WEIGHTINGS[text.weighting], "ngrams": text.ngrams} | state
+    return Workspace(
+        Message(
+            state=record(
+                message.STATE, **settings, combines=text.combine > 1, salt=secrets.randbits(62)
+            ),
+            parts=np.zeros(64, message.PART),
+            tokens=np.zeros(1024, message.TOKEN),
+            spelling=np.zeros(4096, np.uint8),
+            seen=np.zeros(4096, np.int32),
+            patterns=np.array(combination_patterns(text), np.int64),
+            order=np.zeros(text.combine_window, np.int64),
+            **stop_word_table(text),
+        )
+    )
+
+
+class Engine:
+    def __init__(self, variant: Variant, layout: Layout, scratch: Workspace[Message]) -> None:
+        self.variant, self.message = variant, scratch
+        self.statistics = Statistics(layout)
+        self.drift = DriftDetector()
+        self.evicted = 0
+        self._spare_job: Job | None = None
+        self._kernel: Callable[..., int] = self._bind_kernel
+
+    def _bind_kernel(self, *arguments: Any) -> int:
+        self._kernel = bind(self.variant.run, *arguments)
+        return self._kernel(*arguments)
+
+    def run(self, reader: Reader, job: Job, first: int, last: int) -> None:
+        """Take a job's steps from `first` to `last`, on the rows that `reader` has just read."""
+        while outcome := self._kernel(
+            self.statistics.box, self.message.box, reader.box, job.box, reader.data, first, last
+        ):
+            first = int(job.state["row"])
+            self._attend(outcome, job)
+
+    def examine(self, reader: Reader, row: int) -> NDArray[Any]:
+        """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
+        job = self._spare_job = self._spare_job or Job()
+        if row >= len(job.arrays.steps):
+            job.plan(reader.size)
+        step = job.arrays.steps[row]
+        step["action"], step["source"] = PREDICT, -1
+        self.run(reader, job, row, row + 1)
+        return job.arrays.top[row]  # type: ignore[no-any-return]
+
+    def _attend(self, outcome: int, job: Job) -> None:
+        statistics, state = self.statistics, self.statistics.state
+        if outcome in _SCRATCH:
+            self.message.grow(_SCRATCH[outcome])
+        elif outcome == status.TRACES_FULL:
+            job.grow("traces")
+        elif outcome == status.BLOCKS_ENDED:
+            job.drifts += self.watch_for_drift()
+        elif outcome == status.OVER_CAP:
+            self.evict()
+        elif outcome == status.FIELDS_REFUSED:
+            state["reported_fields"] = True
+            log.warning(f"The model has {MAX_FIELDS:,} fields, its limit. New ones are ignored.")
+        elif outcome == status.STALE:
+            statistics.arrays.derived[: state["fields"]] = 0
+            bernoulli.refresh(statistics.box)
+            state["stale"] = False
+        elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
+            self._rebuild()  # Most entries are of terms since unlearned.
+        else:
+            statistics.make_room(outcome)
+
+    def watch_for_drift(self) -> list[int]:
+        """Pass each finished block to the detector. Returns the model's age at each drift."""
+        mistakes, state = self.statistics.arrays.mistakes, self.statistics.state
+        judged = int(state["judged"])
+        blocks = judged // DRIFT_BLOCK
+        drifts = [
+            int(state["learned"]) - judged + (block + 1) * DRIFT_BLOCK
+            for block, count in enumerate(mistakes[:blocks].tolist())
+            if self.drift.update(count / DRIFT_BLOCK)
+        ]
+        if blocks:
+            unfinished = mistakes[blocks : blocks + 1].sum()
+            mistakes[:], mistakes[0], state["judged"] = 0, unfinished, judged % DRIFT_BLOCK
+        return drifts
+
+    def evict(self) -> None:
+        """Drop the terms that are worth least, if there are more than the cap."""
+        statistics, state = self.statistics, self.statistics.state
+        live, cap = int(state["live_terms"]), int(state["max_terms"])
+        if live <= cap:
+            return
+        worth = np.empty(state["terms"])
+        term_worth(statistics.box, worth)
+        kept = max(int(KEPT_SHARE * cap), 1)
+        threshold = np.partition(worth, -kept)[-kept]
+        keep = worth > threshold
+        keep[np.flatnonzero(worth == threshold)[np.count_nonzero(keep) - kept :]] = True
+        if not self.evicted:
+            log.warning(
+                f"The model has reached its cap of {cap:,} terms. Rare, stale ones now make room "
+                "for new ones; raise max_terms to keep more."
+            )
+        self.evicted += live - kept
+        self._rebuild(keep)
+
+    def _rebuild(self, keep: NDArray[np.bool_] | None = None) -> None:
+        snapshot = self.statistics.snapshot(keep)
+        self.statistics = Statistics(self.statistics.layout)
+        self.statistics.resume(snapshot)
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self.statistics.snapshot()
+        snapshot.progress |= {"evicted": self.evicted, "block_errors": self.drift.history.copy()}
+        return snapshot
+
+    def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
+        statistics = Statistics(self.statistics.layout)
+        statistics.resume(snapshot, labels)
+        self.statistics = statistics
+        self.evicted = snapshot.progress["evicted"]
+        self.drift = DriftDetector(snapshot.progress["block_errors"])
+
+    def become(self, other: "Engine") -> None:
+        """Copy another engine's state, faster than through a snapshot."""
+        self.statistics = other.statistics.copy()
+        self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
+
+    def merge(self, other: Snapshot, sign: int = 1) -> None:
+        self.statistics.absorb(other, sign)
+        self.evicted += other.progress["evicted"]
+        self.evict()

@@ -1,0 +1,111 @@
+"""Why a model predicted what it did, and which terms it relies on."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamnb.engine import Engine
+from streamnb.kernels.cells import CATEGORY, NUMBER, PRIOR, TEXT
+from streamnb.reader import Reader
+from streamnb.snapshot import Snapshot
+
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`contributions` add up to `log_odds`; positive ones favour `prediction` over `runner_up`."""
+
+    prediction: Hashable = None
+    runner_up: Hashable = None
+    log_odds: float = 0.0
+    contributions: dict[str, float] = field(default_factory=dict)
+    """Largest first."""
+
+    def shortened(self, count: int = SHOWN) -> dict[str, float]:
+        """The largest contributions, and the sum of the rest."""
+        items = list(self.contributions.items())
+        if len(items) <= count + 1:
+            return self.contributions
+        rest = sum(value for _, value in items[count:])
+        return dict(items[:count]) | {f"({len(items) - count} others)": rest}
+
+    def __str__(self) -> str:
+        if self.runner_up is None:
+            known = "no class" if self.prediction is None else f"only {self.prediction!r}"
+            return f"The model has learned {known}."
+        lines = [
+            f"{self.prediction!r} rather than {self.runner_up!r}: log-odds {self.log_odds:.2f}"
+        ]
+        for name, value in self.shortened().items():
+            lines.append(f"{value:+8.2f}  {name if name.isprintable() else repr(name)}")
+        return "\n".join(lines)
+
+
+def _title(name: str, kind: int, term: str) -> str:
+    if kind == CATEGORY:
+        return f"{name} = {term}"
+    return term if name == "text" else f"{name}: {term}"
+
+
+def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
+    """Explain the prediction for a row that `reader` has just read. Learns nothing."""
+    best, rival = engine.examine(reader, row)["label"][:2].tolist()
+    labels = engine.statistics.labels
+    if rival < 0:
+        return Explanation(labels[best] if best >= 0 else None)
+    message = engine.message.arrays
+    parts = message.parts[: message.state["parts"][0]]
+    tokens = message.tokens[: message.state["tokens"][0]]
+    by_part, by_token = np.zeros(len(parts)), np.zeros(len(tokens))
+    engine.variant.attribute(
+        engine.statistics.box, engine.message.box, best, rival, by_part, by_token
+    )
+
+    spelling = message.spelling[: message.state["spelling"][0]].tobytes()
+    spans = list(
+        zip(tokens["start"].tolist(), tokens["end"].tolist(), by_token.tolist(), strict=True)
+    )
+    shares: dict[str, float] = {}
+    for part, share in zip(parts, by_part.tolist(), strict=True):
+        name, kind = reader.name(part), int(part["kind"])
+        whole = {PRIOR: "(prior)", NUMBER: f"{name} = {part['number']:g}"}
+        entries = [(whole.get(kind, f"(terms absent from {name})"), share)]
+        for start, end, value in spans[part["first"] : part["last"]]:
+            entries.append((_title(name, kind, spelling[start:end].decode()), value))
+        for title, value in entries:
+            if value:
+                shares[title] = shares.get(title, 0.0) + value
+    ranked = dict(sorted(shares.items(), key=lambda item: -abs(item[1])))
+    return Explanation(labels[best], labels[rival], sum(shares.values()), ranked)
+
+
+def strongest_terms(snapshot: Snapshot, count: int) -> dict[Hashable, list[tuple[str, float]]]:
+    """For each class, terms with their log-odds against the other classes.
+
+    They rank by log-odds times log count, so that a term seen once does not lead.
+    """
+    terms, fields, names = snapshot.terms, snapshot.fields, snapshot.field_names()
+    term_of = snapshot.term_of_pair()
+    field_of, mass = terms.fields[term_of], fields.totals["mass"]
+    own_mass, size = mass[field_of, terms.labels], np.bincount(terms.fields)[field_of]
+    elsewhere = np.bincount(term_of, terms.counts)[term_of] - terms.counts
+    other_mass = (mass.sum(axis=1)[field_of] - own_mass).clip(0)
+    odds = np.log((terms.counts + 0.5) / (own_mass + 0.5 * size))
+    odds -= np.log((elsewhere.clip(0) + 0.5) / (other_mass + 0.5 * size))
+    rank = odds * np.log1p(terms.counts)
+
+    candidates = np.flatnonzero((rank > 0) & np.isin(fields.kinds[field_of], (TEXT, CATEGORY)))
+    candidates = candidates[np.lexsort((-rank[candidates], terms.labels[candidates]))]
+    labels = terms.labels[candidates]
+    chosen = candidates[np.arange(len(labels)) - np.searchsorted(labels, labels) < count]
+    strongest: dict[Hashable, list[tuple[str, float]]] = {
+        label: []
+        for label, messages in zip(snapshot.labels, snapshot.messages, strict=True)
+        if messages
+    }
+    for pair, term in zip(chosen.tolist(), snapshot.spell(term_of[chosen]), strict=True):
+        title = _title(names[field_of[pair]], fields.kinds[field_of[pair]], term)
+        strongest.get(snapshot.labels[terms.labels[pair]], []).append((title, float(odds[pair])))
+    return strongest

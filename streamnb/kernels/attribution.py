@@ -1,0 +1,50 @@
+"""What each part of a message adds to the log-odds between the two likeliest classes.
+
+Scores are sums, so a token's share is what the model's own scoring gives for that token alone.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from streamnb.kernels.compiler import Box, inline, variant_kernel
+from streamnb.kernels.hashing import Record
+from streamnb.kernels.message import Message
+from streamnb.kernels.stream import NEARLY_ZERO, ScorePart
+from streamnb.kernels.tables import Floats, Tables
+
+Attribute = Callable[[Box[Tables], Box[Message], int, int, Floats, Floats], None]
+
+
+def compile_attribute(score_part: ScorePart) -> Attribute:
+    @inline
+    def margin(tables: Tables, message: Message, part: Record, best: int, rival: int) -> float:
+        for label in range(tables.state[0].classes):
+            tables.scores[label] = 0.0
+        score_part(tables, message, part, max(tables.state[0].alpha, NEARLY_ZERO))
+        difference: float = tables.scores[best] - tables.scores[rival]
+        return 0.0 if np.isnan(difference) else difference
+
+    def attribute(
+        tables_box: Box[Tables],
+        message_box: Box[Message],
+        best: int,
+        rival: int,
+        by_part: Floats,
+        by_token: Floats,
+    ) -> None:
+        """For the message just predicted. `by_part` gets what a part adds without its tokens."""
+        tables, message = tables_box.value, message_box.value
+        for index in range(message.state[0].parts):
+            part = message.parts[index]
+            first, last = part.first, part.last
+            for at in range(first - 1, last if part.field >= 0 else first - 1):
+                part.first, part.last = max(at, first), at + 1
+                share = margin(tables, message, part, best, rival)
+                if at < first:
+                    by_part[index] = share
+                else:
+                    by_token[at] = share - by_part[index]
+            part.first, part.last = first, last
+
+    return variant_kernel(attribute, score_part)

@@ -1,0 +1,161 @@
+"""A row of cells becomes a `Message`. This never depends on what a model has learned."""
+
+import numpy as np
+
+from streamnb.kernels import status
+from streamnb.kernels.cells import (
+    COUNT,
+    IGNORED,
+    NAMELESS,
+    NUMBER,
+    PRIOR,
+    REWRITTEN,
+    SHORT,
+    TEXT,
+    Cells,
+)
+from streamnb.kernels.characters import MAX_DIGITS, write_integer
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.hashing import Bytes, Record, mix
+from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.message import BINARY, BY_COUNT, Message
+from streamnb.kernels.msgpack import BOOLEAN, INTEGER
+from streamnb.kernels.tokenizer import (
+    add_combinations,
+    add_ngrams,
+    add_token,
+    finish_words,
+    shorten,
+    split_words,
+)
+
+_BOOLEANS = np.frombuffer(b"falsetrue", np.uint8)
+
+
+@inline
+def _add_part(message: Message, kind: int, name_hash: int, name_start: int, name_end: int) -> None:
+    state = message.state[0]
+    part = message.parts[state.parts]
+    part.kind, part.name_hash, part.name_start, part.name_end = (
+        kind,
+        name_hash,
+        name_start,
+        name_end,
+    )
+    part.first = part.last = state.tokens
+    state.parts += 1
+
+
+@inline
+def _spell_whole(table: Cells, cell: Record, data: Bytes, spelling: Bytes, start: int) -> int:
+    if cell.kind == COUNT:
+        size = cell.name_end - cell.name_start
+        copy_bytes(spelling, start, table.names, cell.name_start, size)
+    elif cell.form == INTEGER:
+        size = write_integer(cell.start, spelling, start) - start
+    elif cell.form == BOOLEAN:
+        size = 5 - cell.start
+        copy_bytes(spelling, start, _BOOLEANS, 5 * cell.start, size)
+    elif cell.form == SHORT:
+        size = cell.end - cell.start
+        for offset in range(size):
+            spelling[start + offset] = table.characters[data[cell.start + offset]]
+    else:
+        size = cell.end - cell.start
+        copy_bytes(spelling, start, data, cell.start, size)
+    return shorten(spelling, start, start + size)
+
+
+@inline
+def _add_tokens(message: Message, table: Cells, cell: Record, data: Bytes) -> int:
+    state = message.state[0]
+    is_scalar = cell.form in (INTEGER, BOOLEAN)
+    size = MAX_DIGITS if is_scalar else cell.end - cell.start
+    size = cell.name_end - cell.name_start if cell.kind == COUNT else size
+    is_prose = cell.kind == TEXT and not is_scalar and cell.form != SHORT
+    if state.spelling + 2 * size + 8 > len(message.spelling):
+        return status.SPELLING_FULL
+    if state.tokens + (size * state.ngrams if is_prose else 1) > len(message.tokens):
+        return status.TOKENS_FULL
+
+    first = state.tokens
+    if is_prose:
+        split_words(message, table.characters, data, cell.start, cell.end, cell.form == REWRITTEN)
+        finish_words(message, first)
+        last = state.tokens
+        add_ngrams(message, first, last)
+        return add_combinations(message, first, last) if state.combines else status.DONE
+    if cell.kind != COUNT or cell.number > 0:
+        end = _spell_whole(table, cell, data, message.spelling, state.spelling)
+        add_token(message, state.spelling, end, cell.number if cell.kind == COUNT else 1.0)
+        state.spelling = end + 1
+        if cell.form == SHORT and len(message.stop_words):
+            finish_words(message, first)
+    return status.DONE
+
+
+@inline
+def _merge_repeats(message: Message, part: Record) -> None:
+    """Leave one token for each term, holding the sum of its values, or 1 if binary."""
+    state, tokens, seen = message.state[0], message.tokens, message.seen
+    mask = 1
+    while mask < 4 * (part.last - part.first):
+        mask = 2 * mask + 1
+    for position in range(mask + 1):
+        seen[position] = -1
+    kept = part.first
+    for index in range(part.first, part.last):
+        token = tokens[index]
+        position = mix(token.hash, state.salt) & mask
+        while seen[position] >= 0 and tokens[seen[position]].hash != token.hash:
+            position = (position + 1) & mask
+        if seen[position] < 0:
+            seen[position] = kept
+            first = tokens[kept]
+            first.hash, first.start, first.end = token.hash, token.start, token.end
+            first.value = 1.0 if state.weighting == BINARY else token.value
+            kept += 1
+        elif state.weighting != BINARY:
+            tokens[seen[position]].value += token.value
+    part.last = kept
+
+
+@inline
+def extract(message: Message, table: Cells, data: Bytes, row: int) -> int:
+    state = message.state[0]
+    first, last = table.rows[row].first, table.rows[row].last
+    if last - first + 2 > len(message.parts):
+        return status.PARTS_FULL
+    state.parts = state.tokens = state.spelling = 0
+    _add_part(message, PRIOR, 0, NAMELESS, NAMELESS)
+    if first == last and state.is_bag and table.state[0].number_kind == COUNT:
+        _add_part(message, TEXT, 0, NAMELESS, NAMELESS)  # An empty bag lacks every term.
+
+    for index in range(first, last):
+        cell, part = table.cells[index], message.parts[state.parts - 1]
+        if cell.kind == IGNORED:
+            continue
+        if cell.kind == COUNT:
+            if part.kind != TEXT or part.name_start != NAMELESS:
+                _add_part(message, TEXT, 0, NAMELESS, NAMELESS)
+        elif cell.kind == NUMBER or cell.kind != part.kind or cell.name_hash != part.name_hash:
+            _add_part(message, cell.kind, cell.name_hash, cell.name_start, cell.name_end)
+        part = message.parts[state.parts - 1]
+        if cell.kind == NUMBER:
+            part.number = cell.number
+        else:
+            outcome = _add_tokens(message, table, cell, data)
+            if outcome:
+                return outcome
+            part.last = state.tokens
+
+    if state.weighting != BY_COUNT:
+        if 8 * state.tokens + 2 > len(message.seen):
+            return status.SEEN_FULL
+        for index in range(state.parts):
+            part = message.parts[index]
+            if part.last - part.first > 1:
+                _merge_repeats(message, part)
+            elif part.last > part.first and state.weighting == BINARY:
+                message.tokens[part.first].value = 1.0
+    return status.DONE

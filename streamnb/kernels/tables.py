@@ -1,0 +1,326 @@
+"""The layout of a model's statistics, and the steps that find, add, age and remove entries.
+
+A term has a sparse row of (class, count) pairs, sorted by class, in a block of the `pairs` pool
+whose size is the next power of two. Each field and term is stamped with the time up to which it
+has been aged, so forgetting never visits the rest of the model.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels import status
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, insert, mix
+from streamnb.kernels.machine import copy_bytes
+
+Floats = NDArray[np.float64]
+
+MAX_FIELDS = 50_000
+MAX_CLASSES = 10_000
+LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
+CLASS_FIELD = 0
+"""The field whose totals are the class weights."""
+
+_DUST = 1e-9
+_FORGOTTEN = -300.0
+
+STATE = np.dtype(
+    [
+        ("alpha", "f8"),
+        ("var_smoothing", "f8"),
+        ("shared_floor", "i8"),
+        ("prior", "i8"),
+        ("rate", "f8"),  # halvings per message or per second
+        ("in_seconds", "i8"),
+        ("max_terms", "i8"),
+        ("salt", "i8"),
+        ("age", "f8"),  # messages ever learned
+        ("time", "f8"),
+        ("unconfirmed_time", "f8"),
+        ("times_agreed", "i8"),
+        ("learned", "i8"),
+        ("judged", "i8"),  # predictions counted in `mistakes`
+        ("reported_fields", "i8"),
+        ("stale", "i8"),
+        ("largest_variance", "f8"),
+        ("classes", "i8"),
+        ("fields", "i8"),
+        ("field_names", "i8"),
+        ("text_fields", "i8"),
+        ("last_text_field", "i8"),
+        ("terms", "i8"),
+        ("live_terms", "i8"),
+        ("pairs", "i8"),
+    ]
+)
+FIELD = np.dtype(
+    [
+        ("hash", "i8"),
+        ("kind", "i8"),
+        ("name_start", "i8"),
+        ("name_end", "i8"),
+        ("terms", "i8"),
+        ("weight", "f8"),
+        ("stamp", "f8"),
+        ("rate", "f8"),
+        ("in_seconds", "i8"),
+    ]
+)
+TOTAL = np.dtype([("weight", "f8"), ("mass", "f8"), ("extra", "f8"), ("mean", "f8"), ("m2", "f8")])
+TERM = np.dtype(
+    [
+        ("hash", "i8"),
+        ("stamp", "f8"),
+        ("documents", "f8"),
+        ("row", "u4"),
+        ("size", "u2"),
+        ("field", "u2"),
+    ]
+)
+PAIR = np.dtype([("count", "f8"), ("extra", "f8"), ("label", "u2")])
+CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
+
+
+class Tables(NamedTuple):
+    state: Records
+    classes: Records
+    fields: Records
+    field_slots: Slots
+    field_names: Bytes
+    totals: Records
+    """(fields, classes)"""
+    derived: Floats
+    """(fields, classes, width): what a variant works out from the counts. Never saved."""
+    terms: Records
+    term_slots: Slots
+    term_ends: NDArray[np.int64]
+    """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
+    term_text: Bytes
+    pairs: Records
+    free_blocks: NDArray[np.int64]
+    """For each power of two, the first free block of pairs; its `count` leads to the next."""
+    mistakes: Floats
+    """Per block of predictions, until the drift detector takes them."""
+    scores: Floats
+    work: Floats
+    """(rows, classes) of scratch space."""
+
+
+@inline
+def now(tables: Tables, field: Record) -> float:
+    state = tables.state[0]
+    clock: float = state.time if field.in_seconds else state.age
+    return clock
+
+
+@inline
+def remaining(tables: Tables, field: Record, stamp: float) -> float:
+    """The share of a weight from `stamp` that `field` still remembers."""
+    if field.rate == 0:
+        return 1.0
+    halvings = min((stamp - now(tables, field)) * field.rate, 0.0)
+    return float(np.exp2(halvings)) if halvings > _FORGOTTEN else 0.0
+
+
+@inline
+def shifted(count: float, change: float) -> float:
+    """`count + change`, where taking away stops at zero and leaves no rounding dust."""
+    result = count + change
+    return result if result > -_DUST * change else 0.0
+
+
+@inline
+def field_key(tables: Tables, name_hash: int, kind: int) -> int:
+    return mix(name_hash, tables.state[0].salt + kind)
+
+
+@inline
+def term_key(field: Record, text_hash: int) -> int:
+    return mix(text_hash, field.hash)
+
+
+@inline
+def find_field(tables: Tables, key: int) -> int:
+    return find(tables.field_slots, tables.fields, key)
+
+
+@inline
+def find_term(tables: Tables, key: int) -> int:
+    return find(tables.term_slots, tables.terms, key)
+
+
+@inline
+def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
+    """Which array, if any, cannot take this much more."""
+    state = tables.state[0]
+    if min(state.fields + fields, MAX_FIELDS) > len(tables.fields):
+        return status.FIELDS_FULL
+    if state.field_names + names > len(tables.field_names):
+        return status.FIELD_NAMES_FULL
+    if state.terms + terms > len(tables.terms):
+        return status.TERMS_FULL
+    if tables.term_ends[state.terms] + text > len(tables.term_text):
+        return status.TERM_TEXT_FULL
+    if state.pairs + pairs > len(tables.pairs):
+        return status.PAIRS_FULL
+    return status.DONE
+
+
+@inline
+def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end: int) -> int:
+    """The new field's number, or -1 if the model has all the fields it may."""
+    state = tables.state[0]
+    index: int = state.fields
+    if index == MAX_FIELDS:
+        return -1
+    field = tables.fields[index]
+    field.hash, field.kind, field.terms, field.weight = key, kind, 0, 0.0
+    field.rate, field.in_seconds = state.rate, state.in_seconds
+    field.stamp = now(tables, field)
+    field.name_start, field.name_end = state.field_names, state.field_names + end - start
+    copy_bytes(tables.field_names, field.name_start, names, start, end - start)
+    insert(tables.field_slots, key, index)
+    state.fields, state.field_names = index + 1, field.name_end
+    return index
+
+
+@inline
+def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end: int) -> int:
+    state = tables.state[0]
+    index: int = state.terms
+    term = tables.terms[index]
+    term.hash, term.field, term.size, term.row, term.documents = key, field, 0, 0, 0.0
+    term.stamp = now(tables, tables.fields[field])
+    copy_bytes(tables.term_text, tables.term_ends[index], text, start, end - start)
+    tables.term_ends[index + 1] = tables.term_ends[index] + end - start
+    insert(tables.term_slots, key, index)
+    state.terms += 1
+    return index
+
+
+@inline
+def place_in_row(tables: Tables, term: Record, label: int) -> int:
+    """Where the first pair with a class of at least `label` is, or the row ends."""
+    row, size = int(np.int64(term.row)), int(np.int64(term.size))
+    # Classes are sorted and distinct, which leaves little to search in a nearly full row.
+    low, high = row + max(0, label + size - tables.state[0].classes), row + min(size, label)
+    while low < high:
+        middle = (low + high) >> 1
+        below = tables.pairs[np.uint64(middle)].label < label
+        low, high = middle + 1 if below else low, high if below else middle
+    return low
+
+
+@inline
+def find_pair(tables: Tables, term: Record, label: int) -> int:
+    at = place_in_row(tables, term, label)
+    return at if at < term.row + term.size and tables.pairs[at].label == label else -1
+
+
+@inline
+def _power(size: int) -> int:
+    power = 0
+    while 1 << power < size:
+        power += 1
+    return power
+
+
+@inline
+def _move_pair(pairs: Records, to: int, source: int) -> None:
+    pairs[to].count, pairs[to].extra = pairs[source].count, pairs[source].extra
+    pairs[to].label = pairs[source].label
+
+
+@inline
+def _free_block(tables: Tables, row: int, power: int) -> None:
+    tables.pairs[row].count = tables.free_blocks[power]
+    tables.free_blocks[power] = row
+
+
+@inline
+def open_pair(tables: Tables, term: Record, label: int) -> int:
+    """The pair for `label` in a term's row, added with a count of zero if it is new."""
+    state, pairs = tables.state[0], tables.pairs
+    row, size = int(np.int64(term.row)), int(np.int64(term.size))
+    at = place_in_row(tables, term, label)
+    if at < row + size and pairs[at].label == label:
+        return at
+    if size & (size - 1) == 0:
+        power = _power(size + 1)
+        block = tables.free_blocks[power]
+        if block >= 0:
+            tables.free_blocks[power] = int(pairs[block].count)
+        else:
+            block, state.pairs = state.pairs, state.pairs + (1 << power)
+        for offset in range(size):
+            _move_pair(pairs, block + offset, row + offset)
+        if size:
+            _free_block(tables, row, power - 1)
+        else:
+            tables.fields[term.field].terms += 1
+            state.live_terms += 1
+        at, row, term.row = at - row + block, block, block
+    for position in range(row + size, at, -1):
+        _move_pair(pairs, position, position - 1)
+    pairs[at].count, pairs[at].extra, pairs[at].label = 0.0, 0.0, label
+    term.size = size + 1
+    return at
+
+
+@inline
+def drop_if_empty(tables: Tables, term: Record, label: int) -> None:
+    """Remove a pair that has reached zero. A term with no pairs is no longer known."""
+    at = find_pair(tables, term, label)
+    if at < 0 or tables.pairs[at].count > 0:
+        return
+    term.size -= 1
+    size = int(np.int64(term.size))
+    for position in range(at, term.row + size):
+        _move_pair(tables.pairs, position, position + 1)
+    if size & (size - 1) == 0:
+        _free_block(tables, term.row + size, _power(size))
+    if size == 0:
+        term.documents = 0.0
+        tables.fields[term.field].terms -= 1
+        tables.state[0].live_terms -= 1
+
+
+@inline
+def age_field(tables: Tables, index: int) -> None:
+    field = tables.fields[index]
+    share = remaining(tables, field, field.stamp)
+    field.stamp = now(tables, field)
+    if share != 1:
+        field.weight *= share
+        for label in range(tables.state[0].classes):
+            total = tables.totals[index, label]
+            total.weight, total.mass = total.weight * share, total.mass * share
+            total.extra, total.m2 = total.extra * share, total.m2 * share
+
+
+@inline
+def age_term(tables: Tables, field: Record, term: Record) -> None:
+    share = remaining(tables, field, term.stamp)
+    term.stamp = now(tables, field)
+    if share != 1:
+        term.documents *= share
+        for at in range(term.row, term.row + term.size):
+            pair = tables.pairs[at]
+            pair.count *= share
+            pair.extra *= share if pair.extra > 0 else 1.0  # Bernoulli keeps negative links here.
+
+
+@inline
+def add_moments(total: Record, weight: float, mean: float, m2: float) -> None:
+    """Chan's update, which for one sample is Welford's. Negative weight and M2 take away."""
+    before, after = total.weight, shifted(total.weight, weight)
+    total.weight = after
+    if after == 0:
+        total.mean = total.m2 = 0.0
+    else:
+        distance, share = mean - total.mean, weight / after
+        total.mean += distance * share
+        change = m2 + distance * distance * before * share
+        total.m2 = total.m2 + change if total.m2 + change > -1e-14 * change else 0.0

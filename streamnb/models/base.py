@@ -1,0 +1,223 @@
+"""River's classifier interface, on the same kernel that streams use."""
+
+import math
+import struct
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from river import base
+
+from streamnb.batches import Rows, to_list
+from streamnb.explanation import Explanation, explain
+from streamnb.job import Job
+from streamnb.kernels.cells import COUNT, MAX_COUNT
+from streamnb.kernels.stream import LEARN, PREDICT
+from streamnb.messages import pack
+from streamnb.models.store import StoredModel
+from streamnb.unlearning import check_unlearn
+
+X = str | Mapping[Any, Any]
+Time = float | datetime | None
+
+_set_step = struct.Struct("=iiddi").pack_into
+"""Action, label, weight, time and source. Much faster than assigning to a numpy record."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NaiveBayes(StoredModel, base.Classifier):
+    """What all the models share. Every method may be called from any thread."""
+
+    _learning = LEARN
+    """The action of a step that learns."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._one = Job()
+        self._step = self._one.arrays.steps.view(np.uint8).data
+        self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
+        self._last_read = b""
+        self._in_seconds = isinstance(self.half_life, str)
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def _more_tags(self) -> set[str]:
+        return {base.tags.POSITIVE_INPUT} if self._routing.number_kind == COUNT else set()
+
+    @property
+    def _unlearns_exactly(self) -> bool:
+        return self.half_life is None and self._text.weighting != "tfidf"
+
+    def _live_classes(self) -> list[int]:
+        statistics = self.engine.statistics
+        live: list[int] = np.flatnonzero(statistics.class_weights).tolist()
+        labels: list[Any] = statistics.labels
+        try:
+            return sorted(live, key=labels.__getitem__)
+        except TypeError:
+            return live
+
+    @property
+    def classes_(self) -> list[Any]:
+        """Sorted or, if they cannot be compared, in order of first appearance."""
+        with self.lock:
+            return [self.engine.statistics.labels[number] for number in self._live_classes()]
+
+    def _read_one(self, x: X) -> None:
+        data = pack([x])
+        if data == self._last_read:  # As when a message is predicted and then learned.
+            return
+        self._last_read = b""
+        if problems := self._reader.read(data):
+            raise ValueError(problems[0])
+        self._last_read = data
+
+    def _predict_one(self, x: X) -> None:
+        self._read_one(x)
+        _set_step(self._step, 0, PREDICT, -1, 0.0, 0.0, -1)
+        self.engine.run(self._reader, self._one, 0, 1)
+
+    def _seconds(self, t: Time) -> float:
+        if not self._in_seconds:
+            return 0.0
+        seconds = time.time() if t is None else t.timestamp() if isinstance(t, datetime) else t
+        if not math.isfinite(seconds):
+            raise ValueError(f"a time must be finite: got {t!r}")
+        return seconds
+
+    def learn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:  # type: ignore[override]
+        """Learn a message with weight `w`. A half-life in time reads `t`, by default now."""
+        if not 0 <= w <= MAX_COUNT:
+            raise _bad_weight(w)
+        with self.lock:
+            self._read_one(x)
+            if w:
+                seconds = self._seconds(t) if self._in_seconds else 0.0
+                label = self.engine.statistics.number_of(y)
+                _set_step(self._step, 0, self._learning, label, w, seconds, -1)
+                self.engine.run(self._reader, self._one, 0, 1)
+
+    def unlearn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
+        """Take back `learn_one`. Raises ValueError, changing nothing, if that was never learned."""
+        if not 0 <= w <= MAX_COUNT:
+            raise _bad_weight(w)
+        with self.lock:
+            self._read_one(x)
+            if w:
+                check_unlearn(self.engine, self._reader, y, w, self._unlearns_exactly)
+                label = self.engine.statistics.numbers[y]
+                _set_step(self._step, 0, LEARN, label, -w, self._seconds(t), -1)
+                self.engine.run(self._reader, self._one, 0, 1)
+
+    def predict_proba_one(self, x: X) -> dict[Any, float]:  # type: ignore[override]
+        with self.lock:
+            self._predict_one(x)
+            statistics = self.engine.statistics
+            # The kernel leaves the probabilities in `scores`, with -1 for a class that has gone.
+            scores = statistics.arrays.scores.tolist()
+            probabilities = dict(zip(statistics.labels, scores, strict=False))
+            if -1.0 in scores[: len(probabilities)]:
+                return {label: p for label, p in probabilities.items() if p >= 0}
+            return probabilities
+
+    def predict_one(self, x: X) -> Any:  # type: ignore[override]
+        """The likeliest class, or None before anything is learned."""
+        with self.lock:
+            self._predict_one(x)
+            best = self._best[0]
+            return self.engine.statistics.labels[best] if best >= 0 else None
+
+    def explain_one(self, x: X) -> Explanation:
+        """What moved the decision between the two likeliest classes. Print it to read it."""
+        with self.lock:
+            self._read_one(x)
+            return explain(self.engine, self._reader, 0)
+
+    def _read_many(self, first: int, data: bytes) -> int:
+        self._last_read = b""
+        if problems := self._reader.read(data):
+            row = min(problems)
+            raise ValueError(f"row {first + row}: {problems[row]}")
+        return self._reader.size
+
+    def _rows(self, X: Any) -> Rows:
+        return Rows(X, zero_is_absent=self._routing.number_kind == COUNT)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None) -> None:
+        """The same as `learn_one` on each row in order; if any row is bad, none is learned."""
+        rows, labels = self._rows(X), to_list(y)
+        if len(labels) != rows.size:
+            raise ValueError(f"there are {rows.size:,} rows and {len(labels):,} labels")
+        weights = _per_row("weights", np.asarray(w, np.float64), rows.size)
+        for weight in weights[~((weights >= 0) & (weights <= MAX_COUNT))][:1]:
+            raise _bad_weight(float(weight))
+        times = list(map(self._seconds, to_list(t))) if np.ndim(t) else self._seconds(t)
+        seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
+        with self.lock:
+            statistics, distinct = self.engine.statistics, list(dict.fromkeys(labels))
+            statistics.check_labels(distinct)
+            for first, data in rows.chunks() if rows.is_chunked else ():
+                self._read_many(first, data)
+            numbers = None
+            for first, data in rows.chunks():
+                size = self._read_many(first, data)
+                if numbers is None:
+                    number_of = {label: statistics.number_of(label) for label in distinct}
+                    numbers = np.fromiter(map(number_of.__getitem__, labels), np.int32, len(labels))
+                steps, span = self._job.plan(size), slice(first, first + size)
+                steps["action"] = (weights[span] > 0) * self._learning
+                steps["label"], steps["weight"] = numbers[span], weights[span]
+                steps["time"] = seconds[span]
+                self.engine.run(self._reader, self._job, 0, size)
+
+    def _predict_many(self, rows: Rows, probabilities: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Fill `probabilities`, if it has rows. Returns each row's likeliest class."""
+        best = np.empty(rows.size, np.int64)
+        try:
+            for first, data in rows.chunks():
+                size = self._read_many(first, data)
+                self._job.plan(size)["action"] = PREDICT
+                self._job.replace(probabilities=probabilities[first:])
+                self.engine.run(self._reader, self._job, 0, size)
+                best[first : first + size] = self._job.arrays.top["label"][:size, 0]
+        finally:
+            self._job.replace(probabilities=np.zeros((0, 0)))
+        return best
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """(rows, classes), in the order of `classes_`."""
+        rows = self._rows(X)
+        with self.lock:
+            table = np.zeros((rows.size, len(self.engine.statistics.labels)))
+            self._predict_many(rows, table)
+            return rows.answer_probabilities(table[:, self._live_classes()], self.classes_)
+
+    def predict_many(self, X: Any) -> Any:
+        rows = self._rows(X)
+        with self.lock:
+            best = self._predict_many(rows, np.zeros((0, 0)))
+            labels = self.engine.statistics.labels if self.classes_ else [None]
+            return rows.answer_labels(_label_array(labels)[best])
+
+
+def _bad_weight(weight: float) -> ValueError:
+    return ValueError(f"a weight must be from 0 to {MAX_COUNT}: got {weight!r}")
+
+
+def _per_row(name: str, values: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
+    if values.shape not in ((), (rows,)):
+        raise ValueError(f"there are {rows:,} rows and {values.size:,} {name}")
+    return np.broadcast_to(values, rows)
+
+
+def _label_array(labels: list[Hashable]) -> NDArray[Any]:
+    """Numbers and booleans as such; anything else untouched."""
+    if set(map(type, labels)) in ({int}, {float}, {bool}):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))

@@ -1,0 +1,24 @@
+from streamnb.engine import Variant
+from streamnb.errors import SettingsError
+from streamnb.kernels import bernoulli
+from streamnb.kernels.message import BINARY
+from streamnb.models.counts import CountModel
+
+
+class BernoulliNB(CountModel):
+    """Naive Bayes on which terms are present and which are absent.
+
+    >>> model = BernoulliNB()
+    >>> model.learn_one("invoice paid, thanks", "ok")
+    >>> model.learn_one("claim your prize", "junk")
+    >>> model.predict_one("a prize for you")
+    'junk'
+    """
+
+    name = "bernoulli"
+    _variant = Variant.of(bernoulli.score_part, bernoulli.learn_part, derived_width=bernoulli.WIDTH)
+
+    def _message_state(self) -> dict[str, float]:
+        if self.weighting == "tfidf":
+            raise SettingsError("the bernoulli model sees only presence, so it cannot use tfidf")
+        return super()._message_state() | {"weighting": BINARY}

@@ -1,0 +1,54 @@
+"""Every model by name, and opening a saved one."""
+
+import os
+from pathlib import Path
+
+from streamnb import model_file
+from streamnb.errors import ModelFileError, SettingsError
+from streamnb.models.base import NaiveBayes
+from streamnb.models.bernoulli import BernoulliNB
+from streamnb.models.categorical import CategoricalNB
+from streamnb.models.complement import ComplementNB
+from streamnb.models.gaussian import GaussianNB
+from streamnb.models.mixed import MixedNB
+from streamnb.models.multinomial import MultinomialNB
+from streamnb.models.store import OWN_TOKENIZER
+from streamnb.text.settings import Tokenizer
+
+MODELS: dict[str, type[NaiveBayes]] = {
+    model.name: model
+    for model in (MultinomialNB, BernoulliNB, ComplementNB, CategoricalNB, GaussianNB, MixedNB)
+}
+
+
+def load(path: str | os.PathLike[str], *, tokenizer: Tokenizer | None = None) -> NaiveBayes:
+    """Open a model file. One saved with a tokenizer of your own needs that `tokenizer` again."""
+    return loads(Path(path).read_bytes(), tokenizer=tokenizer, source=str(path))
+
+
+def loads(
+    data: bytes, *, tokenizer: Tokenizer | None = None, source: str = "the model"
+) -> NaiveBayes:
+    """The same from bytes; `source` names them in errors."""
+    name, settings, notes, snapshot = model_file.decode(data, source)
+    if name not in MODELS:
+        raise ModelFileError(f"{source} holds a {name!r} model: upgrade streamnb")
+    saved_tokenizer = str(settings.get("tokenizer"))
+    if saved_tokenizer.startswith(OWN_TOKENIZER):
+        if tokenizer is None:
+            raise ModelFileError(
+                f"{source} needs its own tokenizer, {saved_tokenizer.removeprefix(OWN_TOKENIZER)!r}: "
+                "open it from Python with streamnb.load(path, tokenizer=...)"
+            )
+        settings["tokenizer"] = tokenizer
+    elif tokenizer is not None:
+        raise SettingsError(f"{source} was not made with a tokenizer of your own")
+    try:
+        if any(isinstance(settings.get(key), str) for key in ("user_dict", "stop_words")):
+            raise ValueError("a word list is a path")
+        model = MODELS[name](**settings)
+        model.engine.resume(snapshot)
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelFileError(f"{source} is damaged: {error}") from error
+    model.notes = notes
+    return model

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+
+from streamnb.kernels.cells import CATEGORY
+from streamnb.models.base import NaiveBayes
+from streamnb.models.mixed import MIXED
+from streamnb.reader import Routing
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CategoricalNB(NaiveBayes):
+    """Naive Bayes that takes every value whole, as a category of its field.
+
+    >>> model = CategoricalNB()
+    >>> model.learn_one({"colour": "red", "shape": "round"}, "apple")
+    >>> model.learn_one({"colour": "yellow", "shape": "long"}, "banana")
+    >>> model.predict_one({"colour": "yellow"})
+    'banana'
+    """
+
+    alpha: float = 1.0
+
+    name = "categorical"
+    _variant = MIXED
+    _routing = Routing(CATEGORY, CATEGORY, CATEGORY)
+    _unusable = ("text", "numeric")

@@ -1,0 +1,20 @@
+"""What the three models of term counts share."""
+
+from dataclasses import dataclass
+
+from streamnb.kernels.cells import COUNT, TEXT
+from streamnb.models.base import NaiveBayes
+from streamnb.reader import Routing
+from streamnb.text.settings import TextSettings
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CountModel(NaiveBayes, TextSettings):
+    """Takes a string, `{term: count}`, or a dict of text fields."""
+
+    alpha: float = 1.0
+
+    _routing = Routing(TEXT, COUNT, COUNT, declared_number_kind=COUNT)
+
+    def _message_state(self) -> dict[str, float]:
+        return {"is_bag": True}

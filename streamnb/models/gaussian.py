@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+
+from streamnb.kernels.cells import IGNORED, NUMBER
+from streamnb.models.base import NaiveBayes
+from streamnb.models.mixed import MIXED
+from streamnb.reader import Routing
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GaussianNB(NaiveBayes):
+    """Naive Bayes on numbers, with a running mean and variance for each field and class.
+
+    Each variance is raised by `var_smoothing` times its field's. With `shared_floor` it is
+    raised by that share of the largest field's, as in scikit-learn.
+
+    >>> model = GaussianNB()
+    >>> model.learn_many([{"kg": 4}, {"kg": 5}, {"kg": 22}, {"kg": 30}], ["cat", "cat", "dog", "dog"])
+    >>> model.predict_one({"kg": 19})
+    'dog'
+    """
+
+    var_smoothing: float = 1e-9
+    shared_floor: bool = False
+
+    name = "gaussian"
+    _variant = MIXED
+    _routing = Routing(IGNORED, NUMBER, NUMBER)
+    _unusable = ("text", "categorical")

@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+
+from streamnb.engine import Variant
+from streamnb.kernels import mixed
+from streamnb.kernels.cells import CATEGORY, NUMBER, TEXT
+from streamnb.models.base import NaiveBayes
+from streamnb.reader import Routing
+from streamnb.text.settings import TextSettings
+
+MIXED = Variant.of(mixed.score_part)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MixedNB(NaiveBayes, TextSettings):
+    """Textbook Naive Bayes on text, categories and numbers in one message.
+
+    >>> model = MixedNB()
+    >>> model.learn_one({"subject": "refund my order", "plan": "free", "amount": 20}, "billing")
+    >>> model.learn_one({"subject": "the app crashes", "plan": "pro"}, "bugs")
+    >>> model.predict_one({"subject": "it crashes again", "plan": "pro"})
+    'bugs'
+    """
+
+    alpha: float = 1.0
+    var_smoothing: float = 1e-9
+
+    name = "mixed"
+    _variant = MIXED
+    _routing = Routing(TEXT, NUMBER, CATEGORY, keeps_short_strings=True)

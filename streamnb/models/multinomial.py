@@ -1,0 +1,16 @@
+from streamnb.models.counts import CountModel
+from streamnb.models.mixed import MIXED
+
+
+class MultinomialNB(CountModel):
+    """Naive Bayes on how often each term occurs.
+
+    >>> model = MultinomialNB()
+    >>> model.learn_one("invoice paid, thanks", "ok")
+    >>> model.learn_one("claim your prize", "junk")
+    >>> model.predict_one("a prize for you")
+    'junk'
+    """
+
+    name = "multinomial"
+    _variant = MIXED

@@ -1,0 +1,209 @@
+"""A model as a thing to keep: built from settings, looked into, copied, merged and saved."""
+
+import copy
+import dataclasses
+import os
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from streamnb import model_file
+from streamnb.engine import Engine, Variant, message_space
+from streamnb.errors import SettingsError
+from streamnb.explanation import strongest_terms
+from streamnb.files import replacing
+from streamnb.job import Job
+from streamnb.kernels.cells import COUNT, IGNORED, PRIOR
+from streamnb.models.settings import Settings
+from streamnb.reader import Reader, Routing
+from streamnb.snapshot import KINDS, Snapshot
+from streamnb.statistics import Layout
+from streamnb.text.settings import TextSettings
+
+OWN_TOKENIZER = "own:"
+"""Starts the saved name of a user's tokenizer."""
+
+ADJUSTABLE = ("prior", "max_terms")
+"""Settings that can change without changing what the statistics mean."""
+
+
+class FieldSummary(NamedTuple):
+    name: str
+    kind: str
+    messages: float
+    terms: int
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class StoredModel(Settings):
+    name: ClassVar[str]
+    """As `--model` spells it."""
+    _variant: ClassVar[Variant]
+    _routing: ClassVar[Routing]
+    _unusable: ClassVar[tuple[str, ...]] = ()
+    """Declarations that the model could only ignore."""
+    _drift_blocks: ClassVar[int] = 64
+
+    def __post_init__(self) -> None:
+        self.settle()
+        if isinstance(self, TextSettings):
+            self.settle_text()
+        for declaration in self._unusable:
+            if getattr(self, declaration):
+                raise SettingsError(f"the {self.name} model cannot use {declaration} fields")
+        self.notes: dict[str, Any] = {}
+        """Saved with the model, for whoever feeds it. The daemon keeps its offsets here."""
+        self.lock = threading.RLock()
+        self.engine = self.new_engine()
+        self._reader = Reader(
+            self._routing, self._text, self.declared_kinds(), only=self.only, plain_text=True
+        )
+        self._job = Job()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dataclass_fields__ and "engine" in self.__dict__:
+            raise AttributeError(f"{name} is fixed once a model is made: use clone() or adjusted()")
+        super().__setattr__(name, value)
+
+    @property
+    def _text(self) -> TextSettings:
+        return self if isinstance(self, TextSettings) else TextSettings()
+
+    def _message_state(self) -> dict[str, float]:
+        return {}
+
+    def new_engine(self) -> Engine:
+        """An engine with these settings and nothing learned."""
+        fixed = {} if isinstance(self.prior, str) else self.prior
+        layout = Layout(self.table_state(), fixed, self._variant.derived_width, self._drift_blocks)
+        return Engine(self._variant, layout, message_space(self._text, **self._message_state()))
+
+    def stream_reader(self, picks: Sequence[str], ignore: Sequence[str]) -> Reader:
+        """Reads messages off a stream, where a number is a field and never a term's count."""
+        routing = self._routing
+        if routing.number_kind == COUNT:
+            routing = routing._replace(number_kind=IGNORED, boolean_kind=routing.string_kind)
+        kinds = dict.fromkeys(ignore, IGNORED) | self.declared_kinds()
+        return Reader(routing, self._text, kinds, only=self.only, picks=picks)
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings as a model file holds them."""
+        settings = self._parameters
+        if callable(tokenizer := settings.get("tokenizer")):
+            name = getattr(tokenizer, "__name__", type(tokenizer).__name__)
+            settings["tokenizer"] = OWN_TOKENIZER + name
+        return settings
+
+    @property
+    def learned(self) -> int:
+        """Messages learned, less those unlearned."""
+        return int(self.engine.statistics.state["learned"])
+
+    @property
+    def n_terms(self) -> int:
+        return int(self.engine.statistics.state["live_terms"])
+
+    @property
+    def class_counts(self) -> dict[Any, int]:
+        """Messages learned for each class, whatever their weights and ages."""
+        with self.lock:
+            statistics = self.engine.statistics
+            counts = statistics.arrays.classes["messages"].tolist()
+            return {label: n for label, n in zip(statistics.labels, counts, strict=False) if n}
+
+    @property
+    def fields(self) -> list[FieldSummary]:
+        """The fields in use."""
+        with self.lock:
+            arrays = self.engine.statistics.arrays
+            return [
+                FieldSummary(
+                    arrays.field_names[field["name_start"] : field["name_end"]].tobytes().decode(),
+                    KINDS[field["kind"]],
+                    float(field["weight"]),
+                    int(field["terms"]),
+                )
+                for field in arrays.fields[: arrays.state["fields"][0]]
+                if PRIOR < field["kind"] < len(KINDS) and field["weight"]
+            ]
+
+    def strongest_terms(self, count: int = 10) -> dict[Hashable, list[tuple[str, float]]]:
+        """Each class's most telling terms, with their log-odds against the other classes."""
+        return strongest_terms(self.snapshot(), count)
+
+    def snapshot(self) -> Snapshot:
+        with self.lock:
+            return self.engine.snapshot()
+
+    def disagreements(self, other: "StoredModel") -> list[str]:
+        """The differences in settings that make two models' statistics mean different things."""
+        if self.name != other.name:
+            return [f"model {self.name} against {other.name}"]
+        ours, theirs = self.settings, other.settings
+        return [
+            f"{name} {ours[name]!r:.60} against {theirs[name]!r:.60}"
+            for name in ours
+            if name not in ADJUSTABLE and ours[name] != theirs[name]
+        ]
+
+    def merge(self, other: "StoredModel") -> Self:
+        """Add what `other` has learned to this model, in place."""
+        if differences := self.disagreements(other):
+            raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
+        snapshot = other.snapshot()
+        with self.lock:
+            self.engine.merge(snapshot)
+        return self
+
+    def adjusted(self, *, labels: Mapping[Any, Any] | None = None, **settings: Any) -> Self:
+        """A copy with another `prior` or `max_terms`, or with classes renamed or merged."""
+        if fixed := set(settings) - set(ADJUSTABLE):
+            raise SettingsError(f"{', '.join(sorted(fixed))} cannot change in an existing model")
+        state = self.__getstate__()
+        model, snapshot = type(self)(**state["settings"] | settings), state["snapshot"]
+        model.notes = state["notes"]
+        model.engine.resume(snapshot, [(labels or {}).get(old, old) for old in snapshot.labels])
+        model.engine.evict()
+        return model
+
+    def copy(self) -> Self:
+        with self.lock:
+            model = type(self)(**self._parameters)
+            model.notes = copy.deepcopy(self.notes)
+            model.engine.become(self.engine)
+            return model
+
+    def _encoded(self) -> list[bytes]:
+        state = self.__getstate__()
+        contents = model_file.Contents(self.name, self.settings, state["notes"], state["snapshot"])
+        return model_file.encode(contents)
+
+    def to_bytes(self) -> bytes:
+        return b"".join(self._encoded())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, whole or not at all. `streamnb.load` reads it."""
+        pieces = self._encoded()
+        with replacing(Path(path)) as file:
+            file.writelines(pieces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            notes = copy.deepcopy(self.notes)
+            return {"settings": self._parameters, "notes": notes, "snapshot": self.snapshot()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state["settings"])
+        self.notes = state["notes"]
+        self.engine.resume(state["snapshot"])
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        return self.engine.statistics.nbytes

@@ -1,0 +1,197 @@
+"""Reads batches of messages into cells, doing in Python the little that kernels cannot."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels import cells, status
+from streamnb.kernels.cells import BY_VALUE, IGNORED, Cells
+from streamnb.kernels.compiler import bind
+from streamnb.kernels.hashing import hash_of, index_of
+from streamnb.kernels.msgpack import FLOAT, STRING
+from streamnb.messages import MAX_DEPTH, pack_strictly, unpack
+from streamnb.text.folding import CHARACTERS, describe
+from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
+from streamnb.workspace import Workspace, record
+
+_GROWS = {status.CELLS_FULL: "cells", status.NAMES_FULL: "names"}
+_MISSING = {"", "?", "na", "n/a", "nan", "null", "none"}
+_PROBLEMS = {
+    cells.NOT_AN_OBJECT: "not an object of fields",
+    cells.TOO_DEEP: f"nested more than {MAX_DEPTH} levels deep",
+    cells.LONG_NAME: f"a field's name is over {cells.MAX_NAME_BYTES} bytes",
+    cells.BAD_NUMBER: f"{{name!r}} is {{number}}: a number must be within ±{cells.MAX_NUMBER}",
+    cells.BAD_COUNT: f"{{name!r}} is {{number}}: a count must be from 0 to {cells.MAX_COUNT}",
+    cells.LONG_TEXT: "{name!r} takes the message over {limit:,} bytes of text",
+}
+
+
+class Routing(NamedTuple):
+    """The kind of field that each type of value makes, unless a field is declared."""
+
+    string_kind: int
+    number_kind: int
+    boolean_kind: int
+    declared_number_kind: int = cells.NUMBER
+    keeps_short_strings: bool = False
+
+
+class Reader(Workspace[Cells]):
+    """`picks` names the values, such as the label, that the caller wants for itself."""
+
+    def __init__(
+        self,
+        routing: Routing,
+        text: TextSettings,
+        kinds: Mapping[str, int],
+        *,
+        only: bool = False,
+        plain_text: bool = False,
+        picks: Sequence[str] = (),
+    ) -> None:
+        self._rewrite, python_sees = rewriter(text)
+        self._picks = {name: index for index, name in enumerate(dict.fromkeys(picks))}
+        rules = np.array(
+            [
+                (hash_of(name.encode()), kinds.get(name, BY_VALUE), self._picks.get(name, -1))
+                for name in {*kinds, *picks}
+            ],
+            cells.RULE,
+        )
+        state = record(
+            cells.STATE,
+            **routing._asdict(),
+            undeclared_kind=IGNORED if only else BY_VALUE,
+            accepts_plain_text=plain_text,
+            python_sees=python_sees,
+            max_text_bytes=max_text_bytes(text),
+        )
+        state["keeps_short_strings"] *= not callable(text.tokenizer)
+        super().__init__(
+            Cells(
+                state=state,
+                rules=rules,
+                rule_slots=index_of(rules, 32),
+                characters=CHARACTERS,
+                frames=np.zeros(MAX_DEPTH + 2, cells.FRAME),
+                rows=np.zeros(1, cells.ROW),
+                picks=np.zeros((1, len(self._picks)), np.int64),
+                cells=np.zeros(1024, cells.CELL),
+                names=np.zeros(16384, np.uint8),
+            )
+        )
+        self._read_cells = bind(cells.read_cells, self.box, b"")
+        self.data = b""
+        """The batch just read, followed by any rewritten text."""
+
+    def read(self, data: bytes) -> dict[int, str]:
+        """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
+        self.data = data
+        while outcome := self._read_cells(self.box, data):
+            if outcome == status.NEEDS_REVIEW:
+                return self._review()
+            if outcome == status.ROWS_FULL:
+                self.grow("rows", "picks", at_least=self.size, factor=2)
+            else:
+                self.grow(_GROWS[outcome], at_least=self.size)
+        return {}
+
+    @property
+    def size(self) -> int:
+        return int(self.arrays.state["rows"][0])
+
+    def name(self, entry: Any) -> str:
+        """The dotted name of a cell or a part."""
+        if entry["name_start"] == cells.NAMELESS:
+            return "text"
+        return bytes(self.arrays.names[entry["name_start"] : entry["name_end"]]).decode()
+
+    def packed(self, row: int) -> bytes:
+        entry = self.arrays.rows[row]
+        return self.data[entry["start"] : entry["end"]]
+
+    def picked(self, name: str, rows: Any = slice(None)) -> list[Any]:
+        """The value of a picked name in each row, or None."""
+        starts = self._starts(name)[rows]
+        out = np.empty(len(self.data) + len(starts) + 5, np.uint8)
+        out[:5] = memoryview(b"\xdd" + len(starts).to_bytes(4))
+        values: list[Any] = unpack(out.data[: cells.gather_values(self.data, starts, out, 5)])
+        return values
+
+    def picked_hashes(self, name: str) -> NDArray[np.int64]:
+        """Equal where the picked values are spelled alike, and 0 where there is none."""
+        hashes = np.empty(self.size, np.int64)
+        cells.hash_values(self.data, self._starts(name), hashes)
+        return hashes
+
+    def _starts(self, name: str) -> NDArray[np.int64]:
+        return self.arrays.picks[: self.size, self._picks[name]].copy()
+
+    def _review(self) -> dict[int, str]:
+        rows = self.arrays.rows[: self.size]
+        if cells.BAD_NAME in rows["problem"]:
+            return self.read(pack_strictly(unpack(self.data)))
+        table = self.arrays.cells[: self.arrays.state["cells"][0]]
+        problems = {
+            row: self._describe(rows["problem"][row], self.arrays.cells[rows["first"][row] :])
+            for row in np.flatnonzero(rows["problem"]).tolist()
+        }
+        waiting = np.flatnonzero(table["needs_python"])
+        is_text = (table["kind"][waiting] == cells.TEXT) & (table["form"][waiting] == STRING)
+        if is_text.any():
+            self._rewrite_text(waiting[is_text])
+        spelled = {}
+        for index in waiting[~is_text].tolist():
+            cell = table[index]
+            if cell["form"] == FLOAT:
+                spelled[index] = repr(float(cell["number"]))
+            elif problem := self._parse_number(index):
+                problems.setdefault(int(np.searchsorted(rows["last"], index, "right")), problem)
+        if spelled:
+            self._append(np.array(list(spelled)), list(spelled.values()))
+        return problems
+
+    def _describe(self, problem: int, at_fault: NDArray[Any]) -> str:
+        if problem < cells.BAD_NUMBER:
+            return _PROBLEMS[problem]
+        return _PROBLEMS[problem].format(
+            name=self.name(at_fault[0])[:80],
+            number=at_fault[0]["number"],
+            limit=int(self.arrays.state["max_text_bytes"][0]),
+        )
+
+    def _parse_number(self, index: int) -> str | None:
+        """Read a string in a field declared numeric. Returns what is wrong with it."""
+        cell = self.arrays.cells[index]
+        text = self.data[cell["start"] : cell["end"]].decode().strip()
+        if text.lower() in _MISSING:
+            cell["kind"] = IGNORED
+            return None
+        try:
+            number = cell["number"] = float(text)
+        except ValueError:
+            return f"{self.name(cell)!r} is declared numeric, but is {text[:40]!r}"
+        if cell["kind"] == cells.COUNT and not 0 <= number <= cells.MAX_COUNT:
+            return self._describe(cells.BAD_COUNT, self.arrays.cells[index:])
+        if not abs(number) <= cells.MAX_NUMBER:
+            return self._describe(cells.BAD_NUMBER, self.arrays.cells[index:])
+        return None
+
+    def _rewrite_text(self, indices: NDArray[np.int64]) -> None:
+        table, data = self.arrays.cells, self.data
+        spans = zip(table["start"][indices].tolist(), table["end"][indices].tolist(), strict=True)
+        originals = [data[start:end].decode() for start, end in spans]
+        texts = self._rewrite(originals)
+        describe("".join(originals + texts))
+        self._append(indices, texts)
+
+    def _append(self, indices: NDArray[np.int64], texts: list[str]) -> None:
+        """Point cells at new text, put after the batch."""
+        encoded = [text.encode(errors="replace") for text in texts]
+        bounds = np.cumsum([len(self.data), *map(len, encoded)])
+        table = self.arrays.cells
+        table["start"][indices], table["end"][indices] = bounds[:-1], bounds[1:]
+        table["form"][indices] = cells.REWRITTEN
+        self.data = b"".join([self.data, *encoded])

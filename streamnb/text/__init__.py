@@ -1,0 +1,1 @@
+"""What Python does for text before the kernels split it."""

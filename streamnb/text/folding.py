@@ -1,0 +1,64 @@
+"""Unicode folding, and the table that lets kernels do it for most characters."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamnb.kernels.characters import HAN, LETTER, PUNCTUATION, QUOTE, ROLE_SHIFT, SIMPLE, SPACE
+
+HAN_RANGES = (
+    (0x3007, 0x3007),
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x3FFFF),
+)
+
+CHARACTERS = np.zeros(0x110000, np.int32)
+"""Filled as characters turn up: working out all of Unicode would take most of a second."""
+
+QUOTE_MARK = chr(QUOTE)
+_KNOWN = 1 << 24
+
+
+def fold(text: str) -> str:
+    """NFKC, case-folded."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return folded.replace(QUOTE_MARK, " ")
+
+
+def quote(terms: Iterable[str]) -> str:
+    """Text that the kernels read as exactly these terms."""
+    return "".join(f"{QUOTE_MARK}{term.replace(QUOTE_MARK, ' ')}{QUOTE_MARK}" for term in terms)
+
+
+def describe(text: str) -> None:
+    """Make sure that the table has every character of `text`."""
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
+    for character in set(map(chr, codes[CHARACTERS[codes] == 0].tolist())):
+        folded = fold(character)
+        simple = len(folded) == 1 and not _may_combine(character) and not _may_combine(folded)
+        if simple and folded != character:
+            describe(folded)
+        entry = _KNOWN | _role(character) << ROLE_SHIFT
+        CHARACTERS[ord(character)] = entry | SIMPLE | ord(folded) if simple else entry
+
+
+def _may_combine(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
+
+
+def _role(character: str) -> int:
+    group = unicodedata.category(character)[0]
+    if any(first <= ord(character) <= last for first, last in HAN_RANGES):
+        return HAN
+    if "\ufe00" <= character <= "\ufe0f":  # Variation selectors only pick a glyph.
+        return SPACE
+    if group in "LMN" or character == "_":
+        return LETTER
+    return PUNCTUATION if group in "PS" else SPACE
+
+
+describe("".join(map(chr, range(128))))
+CHARACTERS[0x4E00:0xA000] = np.arange(0x4E00, 0xA000) | _KNOWN | SIMPLE | HAN << ROLE_SHIFT

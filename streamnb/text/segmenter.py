@@ -1,0 +1,97 @@
+"""Chinese word segmentation. Only runs of Han characters go to jieba; the kernels split the rest."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from streamnb.text.folding import HAN_RANGES, QUOTE_MARK, fold
+from streamnb.text.wordlists import UserWord
+
+_HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in HAN_RANGES)
+_HAN_RUN = re.compile(f"([{_HAN}]+)")
+_WORD_CHARACTER = f"[^\\W{_HAN}]"
+_BETWEEN_TEXTS = "\x02"
+_BETWEEN_WORDS = 2 * QUOTE_MARK
+
+
+@functools.lru_cache(maxsize=4)
+def _jieba(words: tuple[UserWord, ...]) -> Any:
+    import rjieba
+
+    jieba = rjieba.Jieba()
+    for word, frequency, tag in words:
+        jieba.add_word(word, frequency, tag)
+    return jieba
+
+
+def _any_of(words: Iterable[str], last: str = "") -> str:
+    """A pattern for the longest of `words`, shaped as a trie so that many cost little more."""
+    branches, ending = [], []
+    for first, group in itertools.groupby(sorted(words), lambda word: word[:1]):
+        if not first:
+            ending = [f"(?!{_WORD_CHARACTER})" if re.match(_WORD_CHARACTER, last) else ""]
+            continue
+        starts_word = not last and re.match(_WORD_CHARACTER, first)
+        guard = f"(?<!{_WORD_CHARACTER}.)" if starts_word else ""
+        branches.append(re.escape(first) + guard + _any_of((word[1:] for word in group), first))
+    branches += ending
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
+
+
+class Segmenter:
+    """Rewrites texts with each Chinese word, and each word of the user's, quoted as one term."""
+
+    def __init__(
+        self, words: tuple[UserWord, ...], keep: tuple[str, ...], drop: tuple[str, ...]
+    ) -> None:
+        self._han_words = tuple(entry for entry in words if _HAN_RUN.fullmatch(entry[0]))
+        self._tags = {word: tag for word, _, tag in words if tag}
+        self._keep, self._drop = keep, drop
+        self._tag_passes: dict[str, bool] = {}
+        phrases = [
+            word
+            for word, frequency, _ in words
+            if frequency != 0 and not re.fullmatch(f"[{_HAN}]+|{_WORD_CHARACTER}+", word)
+        ]
+        self._phrase = re.compile(f"({_any_of(phrases)})") if phrases else None
+        self.has_ascii_words = any(map(str.isascii, phrases))
+
+    def __call__(self, texts: list[str]) -> list[str]:
+        joined = _BETWEEN_TEXTS.join(fold(text).replace(_BETWEEN_TEXTS, " ") for text in texts)
+        if not self._phrase:
+            return self._segment(joined).split(_BETWEEN_TEXTS)
+        pieces = self._phrase.split(joined)
+        # Folded text holds no quote marks, so three in a row can only be these.
+        around = self._segment(f" {3 * QUOTE_MARK} ".join(pieces[::2]))
+        pieces[::2] = around.split(f" {3 * QUOTE_MARK} ")
+        pieces[1::2] = [self._quote_phrase(phrase) for phrase in pieces[1::2]]
+        return "".join(pieces).split(_BETWEEN_TEXTS)
+
+    def _quote_phrase(self, phrase: str) -> str:
+        tag = self._tags.get(phrase)
+        dropped = tag and _HAN_RUN.search(phrase) and not self._passes(tag)
+        return " " if dropped else QUOTE_MARK + phrase + QUOTE_MARK
+
+    def _passes(self, tag: str) -> bool:
+        if tag not in self._tag_passes:
+            kept = not self._keep or tag.startswith(self._keep)
+            self._tag_passes[tag] = kept and not tag.startswith(self._drop)
+        return self._tag_passes[tag]
+
+    def _segment(self, text: str) -> str:
+        pieces = _HAN_RUN.split(text)
+        if len(pieces) > 1:
+            words = _BETWEEN_WORDS.join(self._words("\n".join(pieces[1::2])))
+            runs = f"{QUOTE_MARK}{words}{QUOTE_MARK}"
+            pieces[1::2] = runs.split(f"{QUOTE_MARK}\n{QUOTE_MARK}")
+        return "".join(pieces)
+
+    def _words(self, runs: str) -> list[str]:
+        jieba = _jieba(self._han_words)
+        if not (self._keep or self._drop):
+            return jieba.cut(runs)  # type: ignore[no-any-return]
+        # rjieba keeps its own tag for a word that it already has, so the user's is applied here.
+        own_tag, passes = self._tags.get, self._passes
+        return [word for word, tag in jieba.tag(runs) if word == "\n" or passes(own_tag(word, tag))]

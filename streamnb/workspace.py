@@ -1,0 +1,49 @@
+"""Arrays that kernels work on and Python grows."""
+
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.compiler import Box
+
+Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
+
+
+def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:
+    """An array of one record: how kernels take settings and keep counters."""
+    array = np.zeros(1, dtype)
+    for name, value in values.items():
+        array[name] = value
+    return array
+
+
+def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
+    """A copy with its leading axes lengthened. Untouched zeros take no memory."""
+    larger = np.zeros(shape + array.shape[len(shape) :], array.dtype)
+    if array.ndim == 1:
+        larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)  # Records copy slowly.
+    else:
+        larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+class Workspace(Generic[Arrays]):
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.box = Box(arrays)
+
+    def replace(self, **arrays: NDArray[Any]) -> None:
+        self.arrays = self.arrays._replace(**arrays)  # type: ignore[attr-defined]
+        self.box = Box(self.arrays)
+
+    def grow(self, *names: str, at_least: int = 0, factor: int = 4) -> None:
+        """Lengthen arrays, keeping what they hold."""
+        arrays = {name: getattr(self.arrays, name) for name in names}
+        self.replace(
+            **{name: enlarged(a, max(factor * len(a), at_least)) for name, a in arrays.items()}
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
