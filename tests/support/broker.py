@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 KAFKA_VERSION = "4.3.1"
@@ -166,12 +167,12 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     port = int(sys.argv[1]) if sys.argv[1:] else 9092
     with tempfile.TemporaryDirectory() as folder, Broker(folder, port=port) as broker:
-        print(f"Kafka {KAFKA_VERSION} is on {broker.bootstrap}. Ctrl-C stops it and drops its data.")
+        print(
+            f"Kafka {KAFKA_VERSION} is on {broker.bootstrap}. Ctrl-C stops it and drops its data."
+        )
         sys.stdout.flush()
-        try:
+        with suppress(KeyboardInterrupt):
             sys.exit(f"Kafka stopped with status {broker.process.wait()}")
-        except KeyboardInterrupt:
-            pass
 
 
 if __name__ == "__main__":

@@ -1,0 +1,117 @@
+"""Which cluster, through which client, with which settings."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from streamnb.consumers.option import option
+from streamnb.errors import SettingsError
+
+if TYPE_CHECKING:
+    from streamnb.consumers.kafka.client import Client
+
+IN_PROCESS = "memory://"
+
+# Settings go by librdkafka's names. These are the ones that kafka-python calls something else.
+KAFKA_PYTHON_NAMES = {
+    "sasl.username": "sasl.plain.username",
+    "sasl.password": "sasl.plain.password",
+    "ssl.ca.location": "ssl.cafile",
+    "ssl.certificate.location": "ssl.certfile",
+    "ssl.key.location": "ssl.keyfile",
+    "ssl.key.password": "ssl.password",
+    "ssl.crl.location": "ssl.crlfile",
+}
+_ALIASES = {theirs: ours for ours, theirs in KAFKA_PYTHON_NAMES.items()} | {
+    "sasl.mechanisms": "sasl.mechanism"
+}
+_RESERVED = re.compile(
+    r"(request\.required\.)?acks|auto\.offset\.reset|bootstrap\.servers|enable\.auto\.commit"
+    r"|enable\.partition\.eof|group\.(id|protocol)|isolation\.level|partition\.assignment\.strategy"
+    r"|transactional\.id|(key|value)\.(de)?serializer|allow\.auto\.create\.topics"
+)
+_SECRET = re.compile(r"password|passphrase|secret|jaas|\.pem$|oauthbearer\.config|proxy")
+
+
+@dataclass(repr=False)
+class ConnectionOptions:
+    bootstrap: str | None = option(None, "Kafka brokers, separated by commas.", metavar="HOST:PORT")
+    client: Literal["kafka-python", "confluent"] = option(
+        "kafka-python", "The Kafka client. confluent is faster, and needs streamnb[confluent]."
+    )
+    client_setting: list[str] = option(
+        [],
+        "A client setting. A value of env:NAME or file:PATH is read from there.",
+        "-X",
+        metavar="KEY=VALUE",
+    )
+
+    def __repr__(self) -> str:
+        return f"ConnectionOptions({self.bootstrap!r}, {self.client!r}, settings hidden)"
+
+    def connect(self) -> "Client":
+        """Raises StreamnbError, within about ten seconds, if no broker answers."""
+        if not self.bootstrap:
+            raise SettingsError("--bootstrap is needed: the HOST:PORT of a Kafka broker")
+        settings = ClientSettings(self.client_setting)
+        if self.bootstrap.startswith(IN_PROCESS):
+            from streamnb.consumers.kafka.memory import MemoryClient
+
+            return MemoryClient.named(self.bootstrap)
+        if self.client == "kafka-python":
+            from streamnb.consumers.kafka.kafka_python import KafkaPythonClient
+
+            return KafkaPythonClient(self.bootstrap, settings)
+        if self.client != "confluent":
+            raise SettingsError(f"--client is kafka-python or confluent, not {self.client!r}")
+        try:
+            from streamnb.consumers.kafka.confluent import ConfluentClient
+        except ModuleNotFoundError as error:
+            raise SettingsError(
+                "--client confluent needs a package: pip install 'streamnb[confluent]'"
+            ) from error
+        return ConfluentClient(self.bootstrap, settings)
+
+
+class ClientSettings:
+    """The -X settings under librdkafka's names, with secrets read in."""
+
+    def __init__(self, pairs: list[str]) -> None:
+        self.values: dict[str, str] = {}
+        self._secrets: list[str] = []
+        for pair in pairs:
+            key, equals, given = pair.partition("=")
+            key = key.strip().lower().replace("_", ".")
+            if not equals or not re.fullmatch(r"[a-z0-9.]+", key):
+                raise SettingsError("-X takes KEY=VALUE")  # What was given may be a secret.
+            key = _ALIASES.get(key, key)
+            if _RESERVED.fullmatch(key):
+                raise SettingsError(f"-X {key} cannot be set: streamnb's guarantees rest on it")
+            self.values[key] = value = _resolve(key, given)
+            if value and _SECRET.search(key):
+                self._secrets.append(value)
+
+    def redact(self, text: object) -> str:
+        """A client's message as one line without secrets."""
+        line = str(text)
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            line = line.replace(secret, "***")
+        return " ".join(line.split())
+
+
+def _resolve(key: str, value: str) -> str:
+    source, colon, name = value.partition(":")
+    if colon and source == "env":
+        if name not in os.environ:
+            raise SettingsError(f"-X {key}: the variable {name} is not set")
+        return os.environ[name]
+    if colon and source == "file":
+        try:
+            return Path(name).read_text(encoding="utf-8-sig").rstrip("\r\n")
+        except OSError as error:
+            raise SettingsError(f"-X {key}: cannot read {name}: {error.strerror}") from None
+        except UnicodeError:
+            raise SettingsError(f"-X {key}: {name} is not UTF-8 text") from None
+    return value

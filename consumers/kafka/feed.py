@@ -1,0 +1,133 @@
+"""Partitions read ahead into buffers, and cut into steps."""
+
+import time
+from collections.abc import Collection
+
+import numpy as np
+
+from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
+from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
+from streamnb.consumers.kafka.step import Range, Step, merge_times
+
+STEP_BYTES = 16 * 2**20
+BUFFER_BYTES = 128 * 2**20
+
+
+class Feed:
+    """Reads from `start`, up to `stop` if it is given.
+
+    If `ordered`, a record is held back until no partition that is short of `ends` can still have
+    an earlier one. Records of the same time come in the order of `start`.
+    """
+
+    def __init__(
+        self, reader: Reader, start: Offsets, stop: Offsets | None = None, *, ordered: bool = False
+    ) -> None:
+        self.positions = dict(start)
+        """The next offsets to be taken."""
+        self.ends: Offsets = stop or {}
+        """How far the partitions are known to go. Without `stop`, the caller keeps this fresh."""
+        self.buffers = dict.fromkeys(start, NO_RECORDS)
+        self._reader = reader
+        self._stop = stop
+        self._ordered = ordered
+        self._fetched = dict(start)
+        self._paused: set[Partition] = set()
+        reader.assign(start)
+
+    @property
+    def finished(self) -> bool:
+        return self._stop is not None and reached(self.positions, self._mine(self._stop))
+
+    @property
+    def lag(self) -> int:
+        return sum(max(0, end - self.positions[p]) for p, end in self._mine(self.ends).items())
+
+    def behind(self) -> list[Partition]:
+        """The partitions that are known to have more to fetch."""
+        ends = self._mine(self.ends if self._stop is None else self._stop)
+        return [partition for partition, end in ends.items() if self._fetched[partition] < end]
+
+    def _mine(self, offsets: Offsets) -> Offsets:
+        return {partition: offsets.get(partition, 0) for partition in self.positions}
+
+    def fill(self, timeout: float) -> None:
+        """Fetch, unless there is a whole step to take already. Waits only if there is none."""
+        awaited = [p for p in self.behind() if not len(self.buffers[p])] if self._ordered else []
+        held = sum(int(buffer.sizes.sum()) for buffer in self.buffers.values())
+        if awaited or held < STEP_BYTES:
+            self.fetch(timeout if awaited or not held else 0, awaited)
+
+    def fetch(self, timeout: float, awaited: Collection[Partition] = ()) -> None:
+        self._throttle(awaited)
+        for partition, records in self._reader.poll(timeout).items():
+            if self._stop is not None:
+                records = records[: records.count_before(self._stop.get(partition, 0))]
+            self.buffers[partition] = Records.join([self.buffers[partition], records])
+        for partition, position in self._reader.positions().items():
+            if self._stop is not None:
+                position = min(position, self._stop.get(partition, 0))
+            self._fetched[partition] = max(self._fetched[partition], position)
+
+    def _throttle(self, awaited: Collection[Partition]) -> None:
+        """Pause the partitions that are done, or far ahead of those that hold up the rest."""
+        for partition, buffer in self.buffers.items():
+            paused = partition in self._paused
+            share = BUFFER_BYTES / len(self.buffers) / (2 if paused else 1)
+            done = self._stop is not None and self._fetched[partition] >= self._stop.get(
+                partition, 0
+            )
+            pause = done or (partition not in awaited and int(buffer.sizes.sum()) > share)
+            if pause != paused:
+                self._reader.pause(partition, pause)
+                self._paused ^= {partition}
+
+    def take(self, *, even_empty: bool = False) -> tuple[Step, list[Records]] | None:
+        """The next step and the records of each of its ranges. An empty one passes markers."""
+        now = time.time()
+        counts = self._ready(now)
+        if not even_empty and not any(counts.values()):
+            return None
+        ranges, runs = [], []
+        for partition, buffer in self.buffers.items():
+            first, count = self.positions[partition], counts.get(partition, 0)
+            end = int(buffer.offsets[count]) if count < len(buffer) else self._fetched[partition]
+            if end > first:
+                ranges.append(Range(partition, first, end, count))
+                runs.append(self._cut(partition, end))
+        return Step(ranges, now), runs
+
+    def _ready(self, now: float) -> dict[Partition, int]:
+        """How many records of each buffer go into the next step."""
+        filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
+        behind = self.behind() if self._ordered else []
+        if not filled or any(partition not in filled for partition in behind):
+            return {}
+        sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
+        if not behind and sizes.sum() <= STEP_BYTES:
+            return {partition: len(buffer) for partition, buffer in filled.items()}
+        times = np.concatenate([merge_times(buffer, now) for buffer in filled.values()])
+        lengths = [len(buffer) for buffer in filled.values()]
+        order = times.argsort(kind="stable")
+        count = int(sizes[order].cumsum().searchsorted(STEP_BYTES)) + 1
+        if behind:  # What comes after such a partition's last buffered record must wait for more.
+            last_rows = np.cumsum(lengths)[[partition in behind for partition in filled]] - 1
+            count = min(count, int(np.isin(order, last_rows).argmax()) + 1)
+        sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
+        return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
+
+    def retake(self, step: Step) -> list[Records]:
+        """The records of a step that was taken before, by a feed that had the same positions."""
+        deadline = time.monotonic() + 3 * TIMEOUT
+        while awaited := [p for p, end in step.ends.items() if self._fetched[p] < end]:
+            if time.monotonic() > deadline:
+                raise Interrupted(f"cannot read {awaited[0]}: timed out")
+            self.fetch(0.1, awaited)
+        return [self._cut(span.partition, span.end) for span in step.ranges]
+
+    def _cut(self, partition: Partition, end: int) -> Records:
+        buffer = self.buffers[partition]
+        count = buffer.count_before(end)
+        self.buffers[partition] = buffer[count:] if count < len(buffer) else NO_RECORDS
+        self.positions[partition] = end
+        return buffer[:count]

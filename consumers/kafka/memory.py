@@ -1,0 +1,279 @@
+"""The client interface inside one process, with Kafka's transactions, markers and groups."""
+
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+from streamnb.consumers.kafka.client import (
+    MAX_RECORD_BYTES,
+    TIMEOUT,
+    Client,
+    Committed,
+    Interrupted,
+    Moment,
+    Reader,
+    Rebalanced,
+    Topic,
+    Writer,
+)
+from streamnb.consumers.kafka.partitioners import murmur2
+from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.errors import StreamnbError
+
+_DEFAULTS = {"cleanup.policy": "delete", "retention.ms": "604800000", "retention.bytes": "-1"}
+
+
+@dataclass
+class _Transaction:
+    state: Literal["open", "committed", "aborted"] = "open"
+    first: Offsets = field(default_factory=dict)
+    staged: dict[tuple[str, Partition], Committed] = field(default_factory=dict)
+
+
+class _Record(NamedTuple):
+    time: int
+    key: bytes | None
+    value: bytes | None
+    transaction: _Transaction
+
+
+@dataclass
+class _Group:
+    members: list["_Reader"] = field(default_factory=list)
+    joined: set["_Reader"] = field(default_factory=set)
+    generation: int = 0
+    stable: bool = True
+
+    def unsettle(self) -> None:
+        self.stable = False
+        self.joined.clear()
+
+
+class MemoryClient(Client):
+    """Nothing times out or expires here, and nothing outlives the process."""
+
+    _clusters: ClassVar[dict[str, "MemoryClient"]] = {}
+
+    @classmethod
+    def named(cls, name: str) -> "MemoryClient":
+        return cls._clusters.setdefault(name, cls())
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.topics: dict[str, Topic] = {}
+        self.settings: dict[str, dict[str, str]] = {}
+        self.logs: dict[Partition, list[_Record | None]] = {}  # None is a marker, or deleted.
+        self.starts: Offsets = {}
+        self.groups: dict[str, _Group] = defaultdict(_Group)
+        self.group_offsets: dict[tuple[str, Partition], Committed] = {}
+        self.writers: dict[str, _Writer] = {}
+
+    def topic(self, name: str) -> Topic | None:
+        return self.topics.get(name)
+
+    def create_topic(self, name: str, size: int, settings: dict[str, str]) -> None:
+        with self.changed:
+            if name not in self.topics:
+                topic = Topic(name, uuid.uuid4().hex, size)
+                for partition in topic.partitions:
+                    self.logs[partition], self.starts[partition] = [], 0
+                self.topics[name], self.settings[name] = topic, _DEFAULTS | settings
+
+    def topic_settings(self, name: str) -> dict[str, str]:
+        return self.settings[name]
+
+    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+        with self.changed:
+            return {partition: self._offset(partition, at) for partition in partitions}
+
+    def _offset(self, partition: Partition, at: Moment) -> int:
+        log = self.logs[partition]
+        if at == "earliest":
+            return self.starts[partition]
+        if at == "written":
+            return len(log)
+        opened = (writer.transaction.first.get(partition) for writer in self.writers.values())
+        stable = min((offset for offset in opened if offset is not None), default=len(log))
+        if isinstance(at, str):
+            return stable
+        later = (i for i, record in enumerate(log) if record and record.time >= int(at * 1000))
+        return min(next(later, stable), stable)
+
+    def delete_before(self, offsets: Offsets) -> None:
+        with self.changed:
+            for partition, offset in offsets.items():
+                self.logs[partition][:offset] = [None] * offset
+                self.starts[partition] = max(self.starts[partition], offset)
+
+    def committed(
+        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+    ) -> dict[Partition, Committed]:
+        keys = {(group, partition) for partition in partitions}
+
+        def is_settled() -> bool:
+            return all(keys.isdisjoint(w.transaction.staged) for w in self.writers.values())
+
+        with self.changed:
+            if settled and not self.changed.wait_for(is_settled, TIMEOUT):
+                raise Interrupted(f"cannot read the offsets of group {group}: timed out")
+            return {key[1]: self.group_offsets[key] for key in keys & self.group_offsets.keys()}
+
+    def has_members(self, group: str) -> bool:
+        return bool(self.groups[group].members)
+
+    def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
+        return _Reader(self, group or "", subscribe)
+
+    def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
+        writer = _Writer(self, transactional_id)
+        if transactional_id:
+            with self.changed:
+                if transactional_id in self.writers:
+                    self.writers[transactional_id].close()
+                self.writers[transactional_id] = writer
+        return writer
+
+    def close(self) -> None:
+        """The cluster stays, for whoever connects to its name next."""
+
+
+class _Reader(Reader):
+    def __init__(self, cluster: MemoryClient, group: str, subscribe: Sequence[str]) -> None:
+        self._cluster = cluster
+        self.group_name = group
+        self._topics = subscribe
+        self._group = cluster.groups[group]
+        self._generation = -1
+        self._positions: Offsets = {}
+        self._paused: set[Partition] = set()
+        if subscribe:
+            with cluster.changed:
+                self._group.members.append(self)
+                self._group.unsettle()
+
+    @property
+    def fenced(self) -> bool:
+        return bool(self._topics) and (
+            self._generation != self._group.generation or self not in self._group.members
+        )
+
+    def join(self, timeout: float) -> list[Partition] | None:
+        group, cluster = self._group, self._cluster
+        with cluster.changed:
+            group.joined.add(self)
+            if not group.stable and group.joined == set(group.members):
+                group.stable = True
+                group.generation += 1
+                cluster.changed.notify_all()
+            if not cluster.changed.wait_for(lambda: group.stable, timeout):
+                return None
+            self._generation = group.generation
+            share = slice(group.members.index(self), None, len(group.members))
+            return sorted(p for t in self._topics for p in cluster.topics[t].partitions[share])
+
+    def assign(self, offsets: Offsets) -> None:
+        self._positions, self._paused = dict(offsets), set()
+
+    def poll(self, timeout: float) -> dict[Partition, Records]:
+        with self._cluster.changed:
+            return self._cluster.changed.wait_for(self._fetch, timeout)
+
+    def _fetch(self) -> dict[Partition, Records]:
+        if self.fenced or (self._topics and not self._group.stable):
+            raise Rebalanced
+        polled = {}
+        ends = self._cluster.offsets(self._positions.keys() - self._paused, "latest")
+        for partition, end in ends.items():
+            log, start = self._cluster.logs[partition], self._positions[partition]
+            if not self._cluster.starts[partition] <= start <= len(log):
+                raise Interrupted(f"cannot read: {partition} has no offset {start}")
+            visible = [
+                (offset, record.time, record.key, record.value)
+                for offset, record in enumerate(log[start:end], start)
+                if record and record.transaction.state == "committed"
+            ]
+            self._positions[partition] = max(start, end)
+            if visible:
+                polled[partition] = Records.of(*zip(*visible, strict=True))
+        return polled
+
+    def positions(self) -> Offsets:
+        return dict(self._positions)
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        (self._paused.add if paused else self._paused.discard)(partition)
+
+    def close(self) -> None:
+        with self._cluster.changed:
+            if self in self._group.members:
+                self._group.members.remove(self)
+                self._group.unsettle()
+
+
+class _Writer(Writer):
+    def __init__(self, cluster: MemoryClient, transactional_id: str | None) -> None:
+        self._cluster = cluster
+        self._transactional = transactional_id is not None
+        self._closed = False
+        self.transaction = _Transaction()
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        partitions: Sequence[int] | None = None,
+        times: Sequence[int] | None = None,
+    ) -> None:
+        size, now = self._cluster.topics[topic].size, int(time.time() * 1000)
+        with self._cluster.changed:
+            self.flush()
+            for row, value in enumerate(values):
+                key = keys[row] if keys else None
+                if len(key or b"") + len(value or b"") > MAX_RECORD_BYTES * 1.04:
+                    raise StreamnbError(f"cannot write to topic {topic}: the record is too large")
+                spread = row if key is None else murmur2(key)
+                partition = Partition(topic, partitions[row] if partitions else spread % size)
+                log = self._cluster.logs[partition]
+                self.transaction.first.setdefault(partition, len(log))
+                log.append(_Record(times[row] if times else now, key, value, self.transaction))
+            if not self._transactional:
+                self.commit()
+
+    def flush(self) -> None:
+        if self._closed:
+            raise Interrupted("cannot write: this producer was fenced")
+
+    def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
+        assert isinstance(reader, _Reader)
+        with self._cluster.changed:
+            self.flush()
+            if reader.fenced:
+                raise Interrupted("cannot commit offsets: the group has moved on")
+            for partition, offset in offsets.items():
+                self.transaction.staged[reader.group_name, partition] = Committed(offset, mark)
+            if not self._transactional:
+                self.commit()
+
+    def commit(self) -> None:
+        with self._cluster.changed:
+            self.flush()
+            self._cluster.group_offsets |= self.transaction.staged
+            self._end("committed")
+
+    def close(self) -> None:
+        with self._cluster.changed:
+            self._closed = True
+            self._end("aborted")
+
+    def _end(self, state: Literal["committed", "aborted"]) -> None:
+        self.transaction.state = state
+        if self._transactional:
+            for partition in self.transaction.first:
+                self._cluster.logs[partition].append(None)
+        self.transaction = _Transaction()
+        self._cluster.changed.notify_all()

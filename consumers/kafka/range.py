@@ -1,0 +1,65 @@
+"""A stretch of a topic, read without a consumer group."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.decode import decode_json
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.feed import Feed
+from streamnb.consumers.kafka.records import Offsets, Records
+from streamnb.consumers.kafka.step import Decode, Step, make_batch
+from streamnb.consumers.kafka.topics import find_topic, parse_moment
+from streamnb.consumers.times import parse_time
+
+Bound = int | str | datetime | None
+
+
+def read_range(
+    connection: ConnectionOptions,
+    topic: str,
+    start: Bound = None,
+    end: Bound = None,
+    decode: Decode = decode_json,
+) -> Iterator[Batch]:
+    """Committed records from `start` up to but not including `end`, in timestamp order.
+
+    A bound is an offset in every partition (a whole number, or its digits), a time, an age such
+    as `2h`, `earliest` or `latest`. By default the range is all that the topic holds now.
+    """
+    with closing(connection.connect()) as client:
+        partitions = find_topic(client, topic).partitions
+        earliest = client.offsets(partitions, "earliest")
+        latest = client.offsets(partitions, "latest")
+
+        def locate(bound: int | str | datetime) -> Offsets:
+            if isinstance(bound, datetime):
+                return client.offsets(partitions, parse_time(bound))
+            if isinstance(bound, int) or bound.isdecimal():
+                return {p: min(max(int(bound), earliest[p]), latest[p]) for p in partitions}
+            return client.offsets(partitions, parse_moment(bound))
+
+        first = earliest if start is None else locate(start)
+        stop = latest if end is None else locate(end)
+        for step, runs in read_steps(client, dict(sorted(first.items())), stop, ordered=True):
+            if any(map(len, runs)):
+                yield make_batch(step, runs, decode)
+
+
+def read_steps(
+    client: Client, start: Offsets, stop: Offsets, *, ordered: bool = False
+) -> Iterator[tuple[Step, list[Records]]]:
+    """Everything between two sets of offsets. Raises Interrupted if the broker goes quiet."""
+    with closing(client.reader()) as reader:
+        feed = Feed(reader, start, stop, ordered=ordered)
+        progressed = time.monotonic()
+        while not feed.finished:
+            feed.fill(0.1)
+            if (taken := feed.take(even_empty=True)) and taken[0].ranges:
+                yield taken
+                progressed = time.monotonic()
+            elif time.monotonic() > progressed + 3 * TIMEOUT:
+                raise Interrupted(f"cannot read {feed.behind()[0]}: timed out")

@@ -1,0 +1,90 @@
+"""Records as columns, so that nothing after the client touches them one at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import length_hint
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_RECORD_OVERHEAD = 200
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+Offsets = dict[Partition, int]
+NestedOffsets = dict[str, dict[str, int]]
+
+
+def nest(offsets: Offsets) -> NestedOffsets:
+    """Offsets as JSON holds them: by topic, then by partition."""
+    nested: NestedOffsets = {}
+    for (topic, number), offset in sorted(offsets.items()):
+        nested.setdefault(topic, {})[str(number)] = offset
+    return nested
+
+
+def unnest(nested: NestedOffsets) -> Offsets:
+    return {
+        Partition(topic, int(number)): offset
+        for topic, offsets in nested.items()
+        for number, offset in offsets.items()
+    }
+
+
+def reached(positions: Offsets, ends: Offsets) -> bool:
+    return all(positions.get(partition, 0) >= end for partition, end in ends.items())
+
+
+@dataclass(frozen=True)
+class Records:
+    offsets: NDArray[np.int64]
+    times: NDArray[np.int64]
+    """Epoch milliseconds, or -1."""
+    keys: NDArray[np.object_]
+    values: NDArray[np.object_]
+    sizes: NDArray[np.int64]
+    """Roughly the memory that each takes."""
+
+    @classmethod
+    def of(
+        cls,
+        offsets: Iterable[int],
+        times: Iterable[int],
+        keys: Iterable[bytes | None],
+        values: Sequence[bytes | None],
+    ) -> "Records":
+        count = len(values)
+        return cls(
+            np.fromiter(offsets, np.int64, count),
+            np.fromiter(times, np.int64, count),
+            np.fromiter(keys, object, count),
+            np.fromiter(values, object, count),
+            np.fromiter(map(length_hint, values), np.int64, count) + _RECORD_OVERHEAD,
+        )
+
+    @classmethod
+    def join(cls, parts: Iterable["Records"]) -> "Records":
+        filled = [part for part in parts if len(part)]
+        if len(filled) < 2:
+            return filled[0] if filled else NO_RECORDS
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in filled), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> "Records":
+        return Records(*(column[rows] for column in vars(self).values()))
+
+    def count_before(self, offset: int) -> int:
+        return int(self.offsets.searchsorted(offset))
+
+
+NO_RECORDS = Records.of((), (), (), ())
