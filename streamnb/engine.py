@@ -84,18 +84,16 @@ class Engine:
         while outcome := self._kernel(
             self.statistics.box, self.message.box, reader.box, job.box, reader.data, first, last
         ):
-            first = int(job.state["row"])
+            first = int(job.state["step"])
             self._attend(outcome, job)
 
     def examine(self, reader: Reader, row: int) -> NDArray[Any]:
         """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
         job = self._spare_job = self._spare_job or Job()
-        if row >= len(job.arrays.steps):
-            job.plan(reader.size)
-        step = job.arrays.steps[row]
-        step["action"], step["source"] = PREDICT, -1
-        self.run(reader, job, row, row + 1)
-        return job.arrays.top[row]  # type: ignore[no-any-return]
+        step = job.plan(1)[0]
+        step["action"], step["label"], step["row"] = PREDICT, -1, row
+        self.run(reader, job, 0, 1)
+        return job.arrays.top[0]  # type: ignore[no-any-return]
 
     def _attend(self, outcome: int, job: Job) -> None:
         statistics, state = self.statistics, self.statistics.state
@@ -176,7 +174,9 @@ class Engine:
         self.statistics = other.statistics.copy()
         self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
 
-    def merge(self, other: Snapshot, sign: int = 1) -> None:
-        self.statistics.absorb(other, sign)
+    def merge(
+        self, other: Snapshot, sign: int = 1, labels: Sequence[Hashable] | None = None
+    ) -> None:
+        self.statistics.absorb(other, sign, labels)
         self.evicted += other.progress["evicted"]
         self.evict()

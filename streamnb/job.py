@@ -1,4 +1,4 @@
-"""What to do with each row of a batch, and what came of it."""
+"""The steps to take on a batch's rows, and what came of them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,8 @@ from streamnb.workspace import Workspace, record
 
 
 class Job(Workspace[stream.Job]):
-    def __init__(self, *, keeps_traces: bool = False) -> None:
-        state = record(stream.STATE, keeps_traces=keeps_traces)
+    def __init__(self, **settings: float) -> None:
+        state = record(stream.STATE, **{"threshold": np.nan} | settings)
         self.state = state[0]
         self.drifts: list[int] = []
         """The model's age at each drift noticed so far."""
@@ -24,14 +24,16 @@ class Job(Workspace[stream.Job]):
             )
         )
 
-    def plan(self, rows: int) -> Records:
-        """Start a batch. The caller sets each step's action and, to learn, label, weight and time."""
-        if rows > len(self.arrays.steps):
-            self.grow("steps", "top", at_least=rows, factor=2)
+    def start(self) -> None:
         self.state["traces"] = 0
         self.drifts = []
-        steps = self.arrays.steps[:rows]
-        steps["source"] = -1
+
+    def plan(self, count: int) -> Records:
+        """A step for each row. The caller sets action and label and, to learn, weight and time."""
+        if count > len(self.arrays.steps):
+            self.grow("steps", "top", at_least=count, factor=2)
+        steps = self.arrays.steps[:count]
+        steps["source"], steps["row"] = -1, np.arange(count)
         return steps
 
     def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:

@@ -41,6 +41,10 @@ def pack_strictly(messages: list[Any]) -> bytes:
     return _encode(_encodable(messages, MAX_DEPTH + 2))
 
 
+def array_header(count: int) -> bytes:
+    return b"\xdd" + count.to_bytes(4)
+
+
 def plain_name(key: Any) -> str:
     """River names an n-gram by a tuple of words."""
     return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)

@@ -11,7 +11,7 @@ from streamnb.kernels.cells import BY_VALUE, IGNORED, Cells
 from streamnb.kernels.compiler import bind
 from streamnb.kernels.hashing import hash_of, index_of
 from streamnb.kernels.msgpack import FLOAT, STRING
-from streamnb.messages import MAX_DEPTH, pack_strictly, unpack
+from streamnb.messages import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, describe
 from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
 from streamnb.workspace import Workspace, record
@@ -36,6 +36,31 @@ class Routing(NamedTuple):
     boolean_kind: int
     declared_number_kind: int = cells.NUMBER
     keeps_short_strings: bool = False
+
+
+class Values(NamedTuple):
+    """A value for each row, decoded only on request."""
+
+    data: bytes
+    starts: NDArray[np.int64]
+    """-1 where a row has none."""
+
+    def packed(self, rows: Any = slice(None)) -> bytes:
+        """The items one after another, with nil for none."""
+        starts = np.ascontiguousarray(self.starts[rows])
+        out = np.empty(len(self.data) + len(starts), np.uint8)
+        return out[: cells.gather_values(self.data, starts, out)].tobytes()
+
+    def decoded(self, rows: Any = slice(None)) -> list[Any]:
+        """`rows` must not repeat."""
+        values: list[Any] = unpack(array_header(len(self.starts[rows])) + self.packed(rows))
+        return values
+
+    def hashes(self) -> NDArray[np.int64]:
+        """Equal where values are spelled alike, and 0 where there is none."""
+        hashes = np.empty(len(self.starts), np.int64)
+        cells.hash_values(self.data, self.starts, hashes)
+        return hashes
 
 
 class Reader(Workspace[Cells]):
@@ -108,26 +133,18 @@ class Reader(Workspace[Cells]):
             return "text"
         return bytes(self.arrays.names[entry["name_start"] : entry["name_end"]]).decode()
 
-    def packed(self, row: int) -> bytes:
-        entry = self.arrays.rows[row]
-        return self.data[entry["start"] : entry["end"]]
+    def extend(self, messages: bytes, count: int) -> None:
+        """Read the batch again, with `count` more messages after it that are known to be good."""
+        rows = self.arrays.rows[: self.size]
+        body = self.data[rows["start"][0] : rows["end"][-1]] if self.size else b""
+        self.read(b"".join((array_header(self.size + count), body, messages)))
 
-    def picked(self, name: str, rows: Any = slice(None)) -> list[Any]:
-        """The value of a picked name in each row, or None."""
-        starts = self._starts(name)[rows]
-        out = np.empty(len(self.data) + len(starts) + 5, np.uint8)
-        out[:5] = memoryview(b"\xdd" + len(starts).to_bytes(4))
-        values: list[Any] = unpack(out.data[: cells.gather_values(self.data, starts, out, 5)])
-        return values
+    def picked(self, name: str) -> Values:
+        """The value of a picked name in each row."""
+        return Values(self.data, self.arrays.picks[: self.size, self._picks[name]].copy())
 
-    def picked_hashes(self, name: str) -> NDArray[np.int64]:
-        """Equal where the picked values are spelled alike, and 0 where there is none."""
-        hashes = np.empty(self.size, np.int64)
-        cells.hash_values(self.data, self._starts(name), hashes)
-        return hashes
-
-    def _starts(self, name: str) -> NDArray[np.int64]:
-        return self.arrays.picks[: self.size, self._picks[name]].copy()
+    def messages(self) -> Values:
+        return Values(self.data, self.arrays.rows["start"][: self.size].copy())
 
     def _review(self) -> dict[int, str]:
         rows = self.arrays.rows[: self.size]

@@ -28,12 +28,18 @@ class Layout(NamedTuple):
     drift_blocks: int
 
 
+def _key(label: Hashable) -> str:
+    """A prior typed on a command line is text, in any case."""
+    return str(label).casefold()
+
+
 class Statistics(Workspace[Tables]):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.labels: list[Hashable] = []
         """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self.numbers: dict[Hashable, int] = {}
+        self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
         fields, terms, classes = 8, 1024, 2
         state = record(
             tables.STATE, **layout.state, salt=secrets.randbits(62), unconfirmed_time=math.nan
@@ -89,7 +95,10 @@ class Statistics(Workspace[Tables]):
                 work=np.zeros((_WORK_ROWS, classes)),
             )
         fixed = self.layout.fixed_priors
-        self.arrays.classes[number] = 0, fixed.get(label, fixed.get(str(label), math.nan))
+        self.arrays.classes[number] = (
+            0,
+            fixed.get(label, self._fixed_by_key.get(_key(label), math.nan)),
+        )
         self.labels.append(label)
         self.arrays.scores[self.state["classes"] :] = -1
         self.numbers[label] = number

@@ -290,8 +290,9 @@ def hash_values(data: bytes, starts: NDArray[np.int64], hashes: NDArray[np.int64
 
 
 @kernel
-def gather_values(data: bytes, starts: NDArray[np.int64], out: Bytes, used: int) -> int:
-    """Append the value at each of `starts`, or nil, to `out`. Returns the new length."""
+def gather_values(data: bytes, starts: NDArray[np.int64], out: Bytes) -> int:
+    """Write the value at each of `starts`, or nil, to `out`. Returns their length."""
+    used = 0
     for start in starts:
         if start < 0:
             out[used] = 0xC0

@@ -41,15 +41,27 @@ RECALL = 8
 REPEAT = 16
 """The update was made earlier; `error` and the receipt are from then."""
 
-STATE = np.dtype([("row", "i8"), ("positive", "i8"), ("keeps_traces", "i8"), ("traces", "i8")])
+AS_PREDICTED = -2
+"""A label that stands for whatever was predicted."""
+
+STATE = np.dtype(
+    [
+        ("step", "i8"),
+        ("positive", "i8"),
+        ("threshold", "f8"),
+        ("keeps_memos", "i8"),
+        ("keeps_receipts", "i8"),
+        ("traces", "i8"),
+    ]
+)
 STEP = np.dtype(
     [
         ("action", "i4"),
         ("label", "i4"),
         ("weight", "f8"),
         ("time", "f8"),
-        ("source", "i4"),  # an earlier step of this batch to take the next six from, or -1
-        ("evidence", "i4"),
+        ("source", "i4"),  # an earlier step of this batch to recall or repeat, or -1
+        ("row", "i4"),
         ("age", "f8"),
         ("error", "f8"),
         ("memo_start", "i8"),  # in `traces`: the number of classes, then each one's probability
@@ -57,6 +69,9 @@ STEP = np.dtype(
         ("receipt_start", "i8"),  # in `traces`: each token's TF-IDF value
         ("receipt_end", "i8"),
         ("learned", "i8"),
+        ("evidence", "i4"),
+        ("predicted", "i4"),
+        ("confidence", "f8"),
         ("truth_probability", "f8"),
         ("positive_probability", "f8"),
     ]
@@ -67,11 +82,10 @@ CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
 class Job(NamedTuple):
     state: Records
     steps: Records
-    """One for each row."""
     top: Records
-    """(rows, TOP): the likeliest classes, padded with a label of -1."""
+    """(steps, TOP): the likeliest classes, padded with a label of -1."""
     probabilities: Floats
-    """(rows, classes), or no rows if they are not wanted."""
+    """(steps, classes), or empty if they are not wanted."""
     traces: Floats
     """What late labels and corrections need to know about earlier steps."""
 
@@ -116,9 +130,9 @@ def _normalise(tables: Tables) -> None:
 
 
 @inline
-def _report(job: Job, row: int, probabilities: Floats, start: int, classes: int) -> None:
+def _report(job: Job, index: int, probabilities: Floats, start: int, classes: int) -> None:
     """Record a prediction. A class that the model did not have has a probability of -1."""
-    step, top, positive = job.steps[row], job.top[row], job.state[0].positive
+    step, top, state = job.steps[index], job.top[index], job.state[0]
     for rank in range(TOP):
         top[rank].probability, top[rank].label = -1.0, -1
     for label in range(classes):
@@ -129,13 +143,21 @@ def _report(job: Job, row: int, probabilities: Floats, start: int, classes: int)
                 top[rank].label = top[rank - 1].label
                 rank -= 1
             top[rank].probability, top[rank].label = probability, label
-        if row < len(job.probabilities):
-            job.probabilities[row, label] = probability
-    step.truth_probability = step.positive_probability = 0.0
+        if index < len(job.probabilities):
+            job.probabilities[index, label] = probability
+
+    step.predicted, step.confidence = top[0].label, max(top[0].probability, 0.0)
+    positive = probabilities[start + state.positive] if 0 <= state.positive < classes else -1.0
+    step.positive_probability = max(positive, 0.0)
+    if positive >= state.threshold:
+        step.predicted, step.confidence = state.positive, positive
+    elif positive < state.threshold and step.predicted == state.positive and top[1].label >= 0:
+        step.predicted, step.confidence = top[1].label, top[1].probability
+    if step.label == AS_PREDICTED:
+        step.label = step.predicted
+    step.truth_probability = 0.0
     if 0 <= step.label < classes:
         step.truth_probability = max(probabilities[start + step.label], 0.0)
-    if 0 <= positive < classes:
-        step.positive_probability = max(probabilities[start + positive], 0.0)
 
 
 @inline
@@ -160,7 +182,7 @@ def _weigh(tables: Tables, message: Message, job: Job, step: Record) -> None:
             message.tokens[at].value = job.traces[step.receipt_start + at]
         return
     weigh_by_rarity(tables, message)
-    if job.state[0].keeps_traces and step.action & LEARN:
+    if job.state[0].keeps_receipts and step.action & LEARN:
         step.receipt_start = job.state[0].traces
         for at in range(count):
             _keep(job, message.tokens[at].value)
@@ -231,34 +253,35 @@ def compile_run(score_part: ScorePart, learn_part: LearnPart = count_part) -> Ru
         first: int,
         last: int,
     ) -> int:
-        """Take the steps from `first` to `last`. Short of DONE, go on from the job's `row`."""
+        """Take the steps from `first` to `last`. Short of DONE, go on from the job's `step`."""
         tables, message, cells = tables_box.value, message_box.value, cells_box.value
         job = job_box.value
         state, progress = tables.state[0], job.state[0]
-        for row in range(first, last + 1):
-            progress.row = row
+        for index in range(first, last + 1):
+            progress.step = index
             if state.live_terms > state.max_terms:
                 return status.OVER_CAP
             if state.judged == DRIFT_BLOCK * len(tables.mistakes):
                 return status.BLOCKS_ENDED
             if state.fields == MAX_FIELDS and not state.reported_fields:
                 return status.FIELDS_REFUSED
-            if row == last:
+            if index == last:
                 break
-            step = job.steps[row]
+            step = job.steps[index]
             if not step.action:
                 continue
             if state.stale and step.action & PREDICT:
                 return status.STALE
-            outcome = extract(message, cells, data, row)
+            outcome = extract(message, cells, data, step.row)
             if outcome:
                 return outcome
             step.evidence = look_up(tables, message)
             outcome = lacks_room_for(tables, message) if step.action & LEARN else status.DONE
             if outcome:
                 return outcome
-            traces = state.classes + 1 + message.state[0].tokens
-            if progress.keeps_traces and progress.traces + traces > len(job.traces):
+            traces = progress.keeps_memos * (state.classes + 1)
+            traces += progress.keeps_receipts * message.state[0].tokens
+            if progress.traces + traces > len(job.traces):
                 return status.TRACES_FULL
 
             if step.source >= 0:
@@ -272,17 +295,23 @@ def compile_run(score_part: ScorePart, learn_part: LearnPart = count_part) -> Ru
 
             if step.action & PREDICT:
                 predict(tables, message)
-                _report(job, row, tables.scores, 0, state.classes)
-                if progress.keeps_traces:
+                _report(job, index, tables.scores, 0, state.classes)
+                if progress.keeps_memos:
                     step.memo_start = progress.traces
                     _keep(job, state.classes)
                     for label in range(state.classes):
                         _keep(job, tables.scores[label])
                     step.memo_end = progress.traces
             elif step.memo_end > step.memo_start:
-                _report(job, row, job.traces, step.memo_start + 1, int(job.traces[step.memo_start]))
+                _report(
+                    job, index, job.traces, step.memo_start + 1, int(job.traces[step.memo_start])
+                )
+            if step.label < 0:
+                continue
             if step.action & JUDGE:
-                tables.mistakes[state.judged // DRIFT_BLOCK] += job.top[row, 0].label != step.label
+                tables.mistakes[state.judged // DRIFT_BLOCK] += (
+                    job.top[index, 0].label != step.label
+                )
                 state.judged += 1
             if step.action & LEARN:
                 learn(tables, message, cells.names, step)

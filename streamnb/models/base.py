@@ -41,7 +41,7 @@ class NaiveBayes(StoredModel, base.Classifier):
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
         self._last_read = b""
-        self._in_seconds = isinstance(self.half_life, str)
+        self._in_seconds = self.forgets_by_time
 
     @property
     def _multiclass(self) -> bool:
@@ -182,7 +182,8 @@ class NaiveBayes(StoredModel, base.Classifier):
         try:
             for first, data in rows.chunks():
                 size = self._read_many(first, data)
-                self._job.plan(size)["action"] = PREDICT
+                steps = self._job.plan(size)
+                steps["action"], steps["label"] = PREDICT, -1
                 self._job.replace(probabilities=probabilities[first:])
                 self.engine.run(self._reader, self._job, 0, size)
                 best[first : first + size] = self._job.arrays.top["label"][:size, 0]

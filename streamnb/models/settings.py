@@ -76,6 +76,10 @@ class Settings:
             )
         self.prior = shares
 
+    @property
+    def forgets_by_time(self) -> bool:
+        return isinstance(self.half_life, str)
+
     def declared_kinds(self) -> dict[str, int]:
         return {
             name: kind

@@ -16,6 +16,7 @@ from streamnb.explanation import strongest_terms
 from streamnb.files import replacing
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, IGNORED, PRIOR
+from streamnb.labels import first_spellings
 from streamnb.models.settings import Settings
 from streamnb.reader import Reader, Routing
 from streamnb.snapshot import KINDS, Snapshot
@@ -89,13 +90,13 @@ class StoredModel(Settings):
         return Reader(routing, self._text, kinds, only=self.only, picks=picks)
 
     @property
-    def _parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings as a model file holds them."""
-        settings = self._parameters
+        settings = self.parameters
         if callable(tokenizer := settings.get("tokenizer")):
             name = getattr(tokenizer, "__name__", type(tokenizer).__name__)
             settings["tokenizer"] = OWN_TOKENIZER + name
@@ -159,23 +160,29 @@ class StoredModel(Settings):
             raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
         snapshot = other.snapshot()
         with self.lock:
-            self.engine.merge(snapshot)
+            labels = first_spellings(self.engine.statistics.labels, snapshot.labels, self.notes)
+            self.engine.merge(snapshot, labels=labels)
         return self
 
-    def adjusted(self, *, labels: Mapping[Any, Any] | None = None, **settings: Any) -> Self:
-        """A copy with another `prior` or `max_terms`, or with classes renamed or merged."""
+    def rename_classes(self, renames: Mapping[Any, Any]) -> None:
+        """Give classes new labels, in place. Classes given the same label are merged."""
+        with self.lock:
+            labels = [renames.get(old, old) for old in self.engine.statistics.labels]
+            if labels != self.engine.statistics.labels:
+                self.engine.resume(self.snapshot(), labels)
+
+    def adjusted(self, **settings: Any) -> Self:
+        """A copy with another `prior` or `max_terms`."""
         if fixed := set(settings) - set(ADJUSTABLE):
             raise SettingsError(f"{', '.join(sorted(fixed))} cannot change in an existing model")
-        state = self.__getstate__()
-        model, snapshot = type(self)(**state["settings"] | settings), state["snapshot"]
-        model.notes = state["notes"]
-        model.engine.resume(snapshot, [(labels or {}).get(old, old) for old in snapshot.labels])
+        state, model = self.__getstate__(), object.__new__(type(self))
+        model.__setstate__(state | {"settings": state["settings"] | settings})
         model.engine.evict()
         return model
 
     def copy(self) -> Self:
         with self.lock:
-            model = type(self)(**self._parameters)
+            model = type(self)(**self.parameters)
             model.notes = copy.deepcopy(self.notes)
             model.engine.become(self.engine)
             return model
@@ -197,7 +204,7 @@ class StoredModel(Settings):
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
             notes = copy.deepcopy(self.notes)
-            return {"settings": self._parameters, "notes": notes, "snapshot": self.snapshot()}
+            return {"settings": self.parameters, "notes": notes, "snapshot": self.snapshot()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         type(self).__init__(self, **state["settings"])

@@ -1,0 +1,51 @@
+"""The commands, and how their failures reach the user."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from streamnb.consumers.cli import daemon, models, replay
+from streamnb.consumers.cli.logs import start_logging
+from streamnb.errors import SettingsError, StreamnbError
+
+log = logging.getLogger("streamnb")
+
+app = typer.Typer(
+    help="Streaming Naive Bayes for Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for function in (
+    daemon.demo,
+    daemon.run,
+    replay.replay,
+    models.predict,
+    models.inspect,
+    models.merge,
+    daemon.produce,
+    daemon.export,
+    daemon.rollback,
+):
+    app.command()(function)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 on failure and 2 on wrong usage."""
+    start_logging()
+    try:
+        app(arguments, prog_name="streamnb")
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Keep Python from complaining at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except StreamnbError as error:
+        log.error(str(error))
+        sys.exit(2 if isinstance(error, SettingsError) else 1)
+    except OSError as error:
+        log.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

@@ -1,0 +1,90 @@
+"""Commands on model files: `predict`, `inspect` and `merge`."""
+
+import dataclasses
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamnb.consumers.cli.command import command
+from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.option import option
+from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions
+
+log = logging.getLogger("streamnb")
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
+
+
+@dataclass
+class PriorOptions:
+    prior: list[str] = option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
+
+
+@command
+def predict(
+    path: ModelPath,
+    decision: DecisionOptions,
+    priors: PriorOptions,
+    files: FileOptions,
+    logs: Annotated[
+        list[str] | None, typer.Argument(metavar="[LOG]...", show_default=False)
+    ] = None,
+) -> None:
+    """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
+    from streamnb.consumers.predict import predict_logs
+
+    model = ModelOptions(load=path, prior=priors.prior).build()
+    options = StreamOptions(**dataclasses.asdict(decision))
+    predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer)
+
+
+@dataclass
+class InspectOptions:
+    json: bool = option(False, "Write JSON.")
+    top: int = option(10, "How many of each class's strongest terms to list.", metavar="N")
+
+
+@command
+def inspect(path: ModelPath, options: InspectOptions) -> None:
+    """Show a model's settings, classes, fields, strongest terms and offsets."""
+    from streamnb import load
+    from streamnb.consumers import inspection
+
+    facts = inspection.describe(load(path), options.top)
+    print(inspection.as_json(facts) if options.json else inspection.as_text(facts))
+
+
+@dataclass
+class MergeOptions:
+    label_map: Path | None = option(None, "Rename or merge classes in the result.", metavar="FILE")
+
+
+@command
+def merge(
+    paths: Annotated[list[Path], typer.Argument(metavar="MODEL...", show_default=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    options: MergeOptions,
+) -> None:
+    """Add models together."""
+    from streamnb import load
+    from streamnb.consumers.labels.classes import Classes
+    from streamnb.errors import SettingsError, StreamnbError
+
+    merged = load(paths[0])
+    for path in paths[1:]:
+        try:
+            merged.merge(load(path))
+        except SettingsError as error:
+            raise StreamnbError(f"{paths[0]} and {path}: {error}") from None
+    # A sum of models stands at no one position in any topic.
+    merged.notes = {key: merged.notes[key] for key in merged.notes.keys() & {"stream"}}
+    if options.label_map:
+        Classes(
+            merged, StreamOptions(label_map=options.label_map, **merged.notes.get("stream", {}))
+        )
+    merged.save(output)
+    log.info(f"Wrote {output}: {merged.learned:,} messages, {merged.n_terms:,} terms.")

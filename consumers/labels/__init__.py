@@ -1,0 +1,1 @@
+"""Labels as they come: spelled variously, late, corrected, or never."""

@@ -1,0 +1,151 @@
+"""The on-disk tables behind the join, in RocksDB.
+
+They are scratch: nothing is logged or synced as it is written. What lasts is a checkpoint taken
+with the model's, or a changelog committed with the predictions.
+"""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import rocksdict
+
+from streamnb.errors import StreamnbError
+
+QUEUE, FATES, IDS, EARLY, LANES = TABLES = ("queue", "fates", "ids", "early", "lanes")
+
+Changes = dict[str, dict[bytes, bytes | None]]
+"""For each table, new values; None deletes."""
+
+_FRAGMENT_BYTES = 900_000
+_FIRST, _LAST = 1, 2
+_MEMORY = 32 * 2**20
+"""For each write buffer, and twice over for the read cache. This keeps memory flat."""
+
+
+@contextmanager
+def _named_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception:  # rocksdict raises nothing more particular.
+            raise
+        raise StreamnbError(f"the store of waiting messages, {folder}: {error}") from error
+
+
+def _options(table: str, cache: rocksdict.Cache) -> rocksdict.Options:
+    options, blocks = rocksdict.Options(raw_mode=True), rocksdict.BlockBasedOptions()
+    blocks.set_block_cache(cache)
+    if table != QUEUE:
+        blocks.set_bloom_filter(10, False)
+    blocks.set_cache_index_and_filter_blocks(True)
+    blocks.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    blocks.set_partition_filters(True)
+    options.set_block_based_table_factory(blocks)
+    options.create_if_missing(True)
+    options.create_missing_column_families(True)
+    options.set_write_buffer_size(_MEMORY)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_max_open_files(256)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(2**20)
+    return options
+
+
+class Store:
+    def __init__(self, folder: Path, share: bool) -> None:
+        self._folder, self._share = folder, share
+        self._log: list[tuple[int, bytes]] = []
+        self._fragments: list[bytes] | None = None
+        self.reloaded = True
+        """Set when the tables change other than through `write`."""
+        shutil.rmtree(folder, ignore_errors=True)
+        self._open()
+
+    def _open(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        cache = rocksdict.Cache(2 * _MEMORY)
+        families = {table: _options(table, cache) for table in TABLES}
+        with _named_errors(self._folder):
+            self._db = rocksdict.Rdict(str(self._folder), _options(QUEUE, cache), families)
+        self._tables: dict[str, Any] = {name: self._db.get_column_family(name) for name in TABLES}
+        self._handles = {name: self._db.get_column_family_handle(name) for name in TABLES}
+        self._unlogged = rocksdict.WriteOptions()
+        self._unlogged.disable_wal = True
+        self.reloaded = True
+
+    def get(self, table: str, keys: list[bytes]) -> list[bytes | None]:
+        with _named_errors(self._folder):
+            return self._tables[table].get(keys) if keys else []  # type: ignore[no-any-return]
+
+    def items(self, table: str, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        with _named_errors(self._folder):
+            yield from self._tables[table].items(from_key=start)
+
+    def write(self, by_partition: dict[int, Changes]) -> None:
+        for partition, changes in by_partition.items():
+            self._write(changes)
+            if self._share:
+                data = msgspec.msgpack.encode(changes)
+                for at in range(0, len(data), _FRAGMENT_BYTES):
+                    flags = _FIRST * (at == 0) | _LAST * (at + _FRAGMENT_BYTES >= len(data))
+                    self._log.append((partition, bytes([flags]) + data[at : at + _FRAGMENT_BYTES]))
+
+    def _write(self, changes: Changes) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for table, values in changes.items():
+            batch.set_default_column_family(self._handles[table])
+            for key, value in values.items():
+                if value is None:
+                    batch.delete(key)
+                else:
+                    batch.put(key, value)
+        with _named_errors(self._folder):
+            self._db.write(batch, self._unlogged)
+
+    def take_changes(self) -> list[tuple[int, bytes]]:
+        """Changelog records since the last call, each with its partition."""
+        log, self._log = self._log, []
+        return log
+
+    def apply(self, record: bytes) -> None:
+        """Replay the next record of a partition's changelog, which may have lost its start."""
+        if record[0] & _FIRST:
+            self._fragments = []
+        if self._fragments is not None:
+            self._fragments.append(record[1:])
+            if record[0] & _LAST:
+                self._write(msgspec.msgpack.decode(b"".join(self._fragments)))
+                self._fragments, self.reloaded = None, True
+
+    def checkpoint(self, folder: Path) -> None:
+        """Make `folder` a durable copy. It shares files with the store, so it costs little."""
+        shutil.rmtree(folder, ignore_errors=True)
+        with _named_errors(self._folder):
+            rocksdict.Checkpoint(self._db).create_checkpoint(str(folder))
+
+    def restore(self, folder: Path) -> None:
+        self.close()
+        self._folder.mkdir()
+        for file in folder.iterdir():
+            # Only table files are never written again.
+            (os.link if file.suffix == ".sst" else shutil.copy)(file, self._folder / file.name)
+        self._open()
+
+    def close(self) -> None:
+        """Let go of the store and delete it."""
+        if self._tables:
+            self._tables.clear()
+            self._handles.clear()
+            self._db.cancel_all_background(True)
+            del self._db
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def no_changes() -> defaultdict[int, Changes]:
+    return defaultdict(lambda: {table: {} for table in TABLES})

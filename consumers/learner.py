@@ -1,0 +1,249 @@
+"""The middle of the one loop: a batch goes in, is predicted and learned, and an outcome comes out."""
+
+import logging
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.labels.classes import Classes
+from streamnb.consumers.labels.delay import Delay
+from streamnb.consumers.labels.timing import Arrivals, AtOnce, Plan, Timing
+from streamnb.consumers.options import RETRACT, StreamOptions
+from streamnb.consumers.outcome import RESERVED_NAMES, Outcome
+from streamnb.consumers.setup_check import SetupCheck
+from streamnb.consumers.times import parse_time
+from streamnb.delta import Delta
+from streamnb.errors import SettingsError
+from streamnb.explanation import Explanation, explain
+from streamnb.job import Job
+from streamnb.kernels.cells import IGNORED, MAX_COUNT
+from streamnb.kernels.stream import LEARN
+from streamnb.messages import pack
+from streamnb.models.base import NaiveBayes
+from streamnb.spans import Span
+
+if TYPE_CHECKING:
+    from streamnb.consumers.labels.join import Join
+
+log = logging.getLogger("streamnb")
+
+_FUTURE = 86400
+"""Seconds ahead of the wall clock beyond which a time field is a mistake."""
+_FIELDS_LOGGED = 30
+
+
+class Learner:
+    """The same batches, however they are cut, always give the same model.
+
+    `delay` holds labels back; `waiting` is a scratch folder in which to join late labels; `share`
+    records what is learned for other workers.
+    """
+
+    def __init__(
+        self,
+        model: NaiveBayes,
+        options: StreamOptions | None = None,
+        *,
+        learn: bool = True,
+        delay: Span | None = None,
+        waiting: Path | None = None,
+        share: bool = False,
+    ) -> None:
+        self.model, self.options = model, options or StreamOptions()
+        options, joins = self.options, waiting is not None
+        if (options.default_label is not None or options.confirm_predictions) and not joins:
+            raise SettingsError(
+                "learning from silence needs late labels: --labels-topic or --labels"
+            )
+        if joins and not learn:
+            raise SettingsError("--no-learn has no use for late labels")
+        if delay and joins:
+            raise SettingsError("--delay cannot be used with late labels")
+        if clashes := set(options.passthrough) & set(RESERVED_NAMES) - {options.id}:
+            raise SettingsError(f"--passthrough {min(clashes)} would hide that key of a prediction")
+        own = [options.label, options.id, options.time, *filter(None, [options.weight])]
+        own += [RETRACT] * joins
+        if model.declared_kinds().get(options.label, IGNORED) != IGNORED:
+            raise SettingsError(f"{options.label!r} is the label, so it cannot be a field too")
+        model.notes["stream"] = {"case_sensitive_labels": options.case_sensitive_labels}
+        self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
+        self._learns = learn
+        self._reader = model.stream_reader([*own, *options.passthrough], ignore=own)
+        self._classes = Classes(model, options)
+        self._setup = SetupCheck(model.name)
+        self._delta = Delta(model) if share else None
+        self._job = Job(
+            keeps_memos=joins or delay is not None,
+            keeps_receipts=joins or share,
+            threshold=math.nan if options.threshold is None else options.threshold,
+        )
+        self._timing: Timing = Delay(delay) if delay else AtOnce(learn)
+        self._join: Join | None = None
+        if waiting is not None:
+            from streamnb.consumers.labels import join
+
+            self._timing = self._join = join.Join(
+                waiting, options, self._classes, model.notes, share
+            )
+        self._fields_logged, self._has_time = 0, False
+        self._load_kernels()
+
+    def _load_kernels(self) -> None:
+        self._reader.read(pack([]))
+        self._reader.messages().hashes()
+        self._reader.messages().packed()
+        with self.model.lock:
+            self.model.engine.run(self._reader, self._job, 0, 0)
+
+    @property
+    def waiting(self) -> Any:
+        """The store of messages that wait for labels, if there is one."""
+        return self._join and self._join.store
+
+    @property
+    def waiting_counts(self) -> tuple[int, int]:
+        """Messages that wait for a label, and labels that wait for their message."""
+        return self._join.counts if self._join else (0, 0)
+
+    def process(self, batch: Batch) -> Outcome:
+        reader, job, options = self._reader, self._job, self.options
+        problems = reader.read(batch.messages) | batch.problems
+        weights, times = self._weights(problems), self._times(batch, problems)
+        with self.model.lock:
+            labels = self._classes.read(
+                reader.picked(options.label), problems if self._learns else dict(problems)
+            )
+            arrivals = Arrivals(batch, problems, labels, weights, times)
+            self._observe_setup(arrivals)
+            job.start()
+            plan = self._timing.plan(arrivals, reader, job)
+            explanations = self._run(plan)
+            self._timing.remember(plan, job)
+            if self._delta:
+                self._delta.record(reader, job, plan.steps)
+            drifts = job.drifts + self.model.engine.watch_for_drift()
+        for age in drifts:
+            log.warning(f"Drift: the error rate rose at about {age:,} messages learned.")
+        return Outcome(
+            size=batch.size,
+            rejects=dict(sorted(problems.items())),
+            classes=self._classes.names,
+            steps=_copied(plan.steps),
+            top=_copied(job.arrays.top[: len(plan.steps)]),
+            published=plan.published,
+            messages=reader.messages(),
+            ids=reader.picked(options.id),
+            min_confidence=options.min_confidence,
+            drifts=drifts,
+            passthrough={name: reader.picked(name) for name in options.passthrough},
+            explanations=explanations,
+            expired=self._join.take_unmatched() if self._join else [],
+        )
+
+    def _run(self, plan: Plan) -> list[Explanation]:
+        engine, job, positive = self.model.engine, self._job, self.options.positive
+        job.state["positive"] = 0 if positive is None else self._classes.find(positive)
+        plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
+        explanations, done = [], 0
+        # A message is explained by the model as it was when it predicted it.
+        for index in plan.published.tolist() if self.options.explain else ():
+            engine.run(self._reader, job, done, index)
+            explanations.append(explain(engine, self._reader, plan.steps["row"][index]))
+            done = index
+        engine.run(self._reader, job, done, len(plan.steps))
+        self._log_fields()
+        return explanations
+
+    def _weights(self, problems: dict[int, str]) -> NDArray[np.float64]:
+        weights = np.ones(self._reader.size)
+        if not (self.options.weight and self._learns):
+            return weights
+        for row, value in enumerate(self._reader.picked(self.options.weight).decoded()):
+            try:
+                weight = 1.0 if value in (None, "") else float(value)
+            except (ValueError, TypeError):
+                weight = math.nan
+            if 0 <= weight <= MAX_COUNT:
+                weights[row] = weight
+            else:
+                problems.setdefault(
+                    row, f"the weight must be a number, 0 or more: got {value!r:.40}"
+                )
+        return weights
+
+    def _times(self, batch: Batch, problems: dict[int, str]) -> NDArray[np.float64]:
+        if batch.times is not None:
+            return batch.times
+        times = np.full(batch.size, math.nan)
+        if self.needs_time and self._learns:
+            for row, value in enumerate(self._reader.picked(self.options.time).decoded()):
+                try:
+                    if value not in (None, ""):
+                        times[row], self._has_time = parse_time(value), True
+                    elif not self._has_time:
+                        raise ValueError("it is missing; name it with --time")
+                except ValueError as error:
+                    problems.setdefault(row, f"the time field {self.options.time!r}: {error}")
+            times[times > time.time() + _FUTURE] = math.nan
+        return times
+
+    def _observe_setup(self, arrivals: Arrivals) -> None:
+        if not self._setup.is_over:
+            rows = self._reader.arrays.rows[: arrivals.batch.size]
+            has_fields = rows["last"] > rows["first"]
+            if arrivals.batch.from_labels is not None:
+                has_fields |= arrivals.batch.from_labels
+            self._setup.observe(arrivals.problems, has_fields.tolist())
+
+    def _log_fields(self) -> None:
+        count = self.model.engine.statistics.state["fields"]
+        # Doubling keeps an endless stream of new names from flooding the log.
+        if count > self._fields_logged and (
+            count <= _FIELDS_LOGGED or count > 2 * self._fields_logged
+        ):
+            self._fields_logged = count
+            names = [f"{field.name} ({field.kind})" for field in self.model.fields]
+            more = f" and {len(names) - _FIELDS_LOGGED:,} more" * (len(names) > _FIELDS_LOGGED)
+            if names and self._learns:
+                log.info(f"Fields in use: {', '.join(names[:_FIELDS_LOGGED])}{more}.")
+
+    def check_setup(self, final: bool = False) -> None:
+        """Raise if the first messages (or all of them, when `final`) show a wrong set-up."""
+        self._setup.check(final)
+
+    @property
+    def setup_checked(self) -> bool:
+        """Whether enough messages have come for `check_setup` to have had its say."""
+        return self._setup.is_over
+
+    def finish(self) -> Outcome:
+        """End a log: learn the labels still held back, and give up on those with no message."""
+        if self._join:
+            self._join.give_up()
+        return self.process(
+            Batch(pack([]), 0, _Nowhere(), read_until=None if self._join else math.inf)
+        )
+
+    def take_delta(self) -> bytes | None:
+        return self._delta.take() if self._delta else None
+
+    def close(self) -> None:
+        if self._join:
+            self._join.store.close()
+
+
+class _Nowhere:
+    def position(self, row: int) -> dict[str, Any]:
+        raise IndexError(row)
+
+    def raw(self, row: int) -> bytes:
+        raise IndexError(row)
+
+
+def _copied(records: NDArray[Any]) -> NDArray[Any]:
+    return records.view(np.uint8).copy().view(records.dtype)  # Records copy slowly.

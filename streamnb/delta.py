@@ -1,0 +1,64 @@
+"""What one worker learned since it last said, as statistics that the others add to theirs."""
+
+import numpy as np
+
+from streamnb import model_file
+from streamnb.job import Job
+from streamnb.kernels.hashing import Records
+from streamnb.kernels.stream import LEARN, RECALL, REPEAT
+from streamnb.labels import first_spellings
+from streamnb.messages import pack, unpack
+from streamnb.models.base import NaiveBayes
+from streamnb.reader import Reader
+from streamnb.statistics import Statistics
+
+
+class Delta:
+    """Repeats a model's updates on two empty ones: what it learned, and what it unlearned."""
+
+    def __init__(self, model: NaiveBayes) -> None:
+        self._model = model
+        self._engines = {1: model.new_engine(), -1: model.new_engine()}
+        self._job = Job()
+
+    def record(self, reader: Reader, job: Job, steps: Records) -> None:
+        """Take note of the steps that the model has just taken."""
+        live = self._model.engine.statistics
+        learning = (steps["action"] & LEARN > 0) & (steps["label"] >= 0)
+        for sign, engine in self._engines.items():
+            chosen = np.flatnonzero(learning & (sign * steps["weight"] > 0))
+            if not len(chosen):
+                continue
+            for label in live.labels[len(engine.statistics.labels) :]:
+                engine.statistics.number_of(label)
+            engine.statistics.state["age"] = live.state["age"] - len(chosen)
+            repeated = self._job.plan(len(chosen))
+            steps.take(chosen, out=repeated)
+            repeated["action"], repeated["source"] = LEARN | RECALL | REPEAT, -1
+            repeated["weight"] *= sign
+            repeated["memo_end"] = repeated["memo_start"]
+            if self._job.arrays.traces is not job.arrays.traces:
+                self._job.replace(traces=job.arrays.traces)
+            engine.run(reader, self._job, 0, len(chosen))
+
+    def take(self) -> bytes | None:
+        """Everything since the last call, or None if nothing changed."""
+        parts = []
+        for sign, engine in self._engines.items():
+            if engine.statistics.state["learned"]:
+                contents = model_file.Contents(self._model.name, {}, {}, engine.snapshot())
+                parts.append((sign, b"".join(model_file.encode(contents))))
+                engine.statistics = Statistics(engine.statistics.layout)
+        return pack(parts) if parts else None
+
+
+def apply_delta(model: NaiveBayes, data: bytes) -> None:
+    """Add another worker's delta. Its messages age this model, as if it had learned them itself."""
+    parts = [(sign, model_file.decode(part, "a delta").snapshot) for sign, part in unpack(data)]
+    with model.lock:
+        for sign, snapshot in parts:
+            statistics = model.engine.statistics
+            if sign > 0:
+                statistics.state["age"] += snapshot.messages.sum()
+            labels = first_spellings(statistics.labels, snapshot.labels, model.notes)
+            model.engine.merge(snapshot, sign, labels)

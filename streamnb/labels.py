@@ -1,0 +1,43 @@
+"""Labels as streams and files read them: trimmed text, in which letter case does not matter."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+MAX_LABEL_LENGTH = 256
+_WHOLE_DECIMAL = re.compile(r"(-?[0-9]+)\.0+")
+
+
+def label_text(value: Any) -> str:
+    """`1`, `1.0` and `" 1"` are all "1". Empty means no label; a list or an object is an error."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list | dict):
+        raise ValueError(f"must be text or a number, not {value!r:.40}")
+    text = str(value).strip()
+    if len(text) > MAX_LABEL_LENGTH:
+        raise ValueError(f"is over {MAX_LABEL_LENGTH} characters")
+    whole = text.endswith("0") and _WHOLE_DECIMAL.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def label_key(label: Any, case_sensitive: bool) -> str:
+    """Equal for labels that are one class."""
+    text = label_text(unicodedata.normalize("NFKC", label_text(label)))
+    return text if case_sensitive else text.casefold()
+
+
+def first_spellings(
+    ours: Iterable[Hashable], theirs: Iterable[Hashable], notes: Mapping[str, Any]
+) -> list[Hashable]:
+    """`theirs` as `ours` spell them, if the model with these `notes` was fed by a stream."""
+    if "stream" not in notes:
+        return list(theirs)
+    case_sensitive = notes["stream"]["case_sensitive_labels"]
+    spelled = {label_key(label, case_sensitive): label for label in reversed(list(ours))}
+    return [spelled.get(label_key(label, case_sensitive), label) for label in theirs]

@@ -1,0 +1,36 @@
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.browser"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public labelled streams, which are not part of the project."""
+    folder = Path(os.environ.get("DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not (folder / "sms_spam.jsonl.gz").exists():
+        pytest.skip(f"no public data sets in {folder}: set DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_set(shared_data):
+    def read(name, limit=None):
+        with gzip.open(shared_data / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
+            return [json.loads(line) for line, _ in zip(lines, range(limit or 10**9), strict=False)]
+
+    return read
