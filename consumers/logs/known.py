@@ -2,9 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from streamnb.consumers.options import DecisionOptions, StreamOptions
 from streamnb.errors import StreamnbError
+
+if TYPE_CHECKING:
+    from streamnb import NaiveBayes
 
 _GAPS = re.compile(r"[\s_-]+")
 _MOST_LISTED = 40
@@ -46,6 +52,20 @@ class KnownFields:
                 )
         self.others = list(dict.fromkeys(self.others + named))
         return names
+
+
+def known_fields(model: "NaiveBayes", options: DecisionOptions) -> KnownFields:
+    """The fields that a model has learned or declares, and those that the options name."""
+    stream = options if isinstance(options, StreamOptions) else StreamOptions(id=options.id)
+    return KnownFields(
+        verbatim=[stream.label, stream.id, stream.time, *_names(model.text, model.categorical)],
+        others=[*_names(model.ignore, options.passthrough), *(f.name for f in model.fields)],
+        numeric=[*_names(model.numeric), *filter(None, [stream.weight])],
+    )
+
+
+def _names(*groups: Iterable[object] | None) -> list[str]:
+    return [str(name) for group in groups for name in group or ()]
 
 
 def loosely(name: str) -> str:

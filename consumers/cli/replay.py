@@ -1,0 +1,36 @@
+"""`streamnb replay`."""
+
+from typing import Annotated
+
+import typer
+
+from streamnb.consumers.cli.command import command
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.replay.options import OutputOptions, ReplayOptions, TopicOptions
+
+Logs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="LOG...", help="JSON Lines, JSON, CSV, TSV or Parquet; - is stdin."),
+]
+
+
+@command
+def replay(
+    output: OutputOptions,
+    options: ReplayOptions,
+    model_options: ModelOptions,
+    stream: StreamOptions,
+    files: FileOptions,
+    topic_options: TopicOptions,
+    connection: ConnectionOptions,
+    logs: Logs = None,
+) -> None:
+    """Predict and then learn each message of a log, and score the predictions."""
+    from streamnb.consumers.replay.candidates import candidates
+    from streamnb.consumers.replay.inputs import Inputs
+    from streamnb.consumers.replay.job import run_replay
+
+    inputs = Inputs(logs or [], files, topic_options, connection, options)
+    run_replay(inputs, candidates(options.compare, model_options, stream), output)

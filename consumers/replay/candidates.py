@@ -1,0 +1,106 @@
+"""The models and settings to try, from `--compare` and back to a config file."""
+
+import dataclasses
+import itertools
+import json
+import math
+import shlex
+import typing
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.errors import SettingsError
+
+_MOST_CANDIDATES = 100
+_STREAM_SETTINGS = ("threshold", "weight", "label_wait", "default_label", "confirm_predictions")
+"""The stream options that may differ between candidates: the rest would change what is scored."""
+_COMMAS_INSIDE = ("keep_pos", "drop_pos", "prior", "text", "categorical", "numeric", "ignore")
+_NOT_SETTINGS = ("explain",)
+
+
+class Candidate(NamedTuple):
+    name: str
+    model: ModelOptions
+    stream: StreamOptions
+
+    def config(self, model_name: str) -> str:
+        """These settings as TOML, for `--config`."""
+        lines = []
+        for group in (dataclasses.replace(self.model, model=model_name), self.stream):  # type: ignore[arg-type]
+            defaults = type(group)()
+            for name, value in vars(group).items():
+                if value != getattr(defaults, name) and name not in _NOT_SETTINGS:
+                    plain = str(value.resolve()) if isinstance(value, Path) else value
+                    # JSON's spelling of these values is TOML's, but for one control character.
+                    spelled = json.dumps(plain, ensure_ascii=False).replace("\x7f", r"\u007f")
+                    lines.append(f"{name.replace('_', '-')} = {spelled}\n")
+        return "".join(lines)
+
+
+def candidates(specs: list[str], model: ModelOptions, stream: StreamOptions) -> list[Candidate]:
+    """Each spec is changes to the options given. A lone one is compared with no change."""
+    changes = list(dict.fromkeys(change for spec in specs for change in _expand(spec)))
+    if len(changes) > _MOST_CANDIDATES:
+        raise SettingsError(f"--compare takes at most {_MOST_CANDIDATES} candidates")
+    if len(changes) < 2:
+        changes = list(dict.fromkeys([(), *changes]))
+    return [_candidate(change, model, stream) for change in changes]
+
+
+_Change = tuple[tuple[str, str], ...]
+
+
+def _expand(spec: str) -> list[_Change]:
+    try:
+        words = shlex.split(spec)
+    except ValueError as error:
+        raise SettingsError(f"--compare {spec!r}: {error}") from None
+    choices = []
+    for word in words:
+        key, equals, values = word.removeprefix("--").partition("=")
+        name = key.replace("-", "_") if equals else "model"
+        if word == "all":
+            from streamnb.models.catalog import MODELS
+
+            values = ",".join(MODELS)
+        elif not equals:
+            values = word
+        alternatives = [values] if name in _COMMAS_INSIDE else values.split(",")
+        choices.append([(name, value) for value in alternatives])
+    if math.prod(map(len, choices)) > _MOST_CANDIDATES:
+        raise SettingsError(f"--compare takes at most {_MOST_CANDIDATES} candidates")
+    return list(itertools.product(*choices))
+
+
+def _candidate(change: _Change, model: ModelOptions, stream: StreamOptions) -> Candidate:
+    of_model, of_stream = dict(vars(model)), dict(vars(stream))
+    hints = typing.get_type_hints(ModelOptions) | typing.get_type_hints(StreamOptions)
+    for name, text in change:
+        values = of_stream if name in _STREAM_SETTINGS else of_model
+        if name not in values:
+            raise SettingsError(f"--compare cannot vary {name.replace('_', '-')!r}")
+        if isinstance(values[name], list):
+            items = [text] if name == "prior" else text.split(",")
+            values[name] = [*values[name], *items]
+        else:
+            values[name] = _parse(name, text, hints[name])
+    words = [v if name == "model" else f"{name.replace('_', '-')}={v}" for name, v in change]
+    return Candidate(" ".join(words), ModelOptions(**of_model), StreamOptions(**of_stream))
+
+
+def _parse(name: str, text: str, hint: Any) -> Any:
+    if text == "none" and type(None) in typing.get_args(hint):
+        return None
+    if hint == Path | None:
+        return Path(text)
+    try:
+        return msgspec.convert(
+            "0" * (hint == float | None and text[:1] == ".") + text, hint, strict=False
+        )
+    except msgspec.ValidationError:
+        literals = [a for a in typing.get_args(hint) if typing.get_origin(a) is Literal]
+        known = "".join(f": choose from {', '.join(typing.get_args(a))}" for a in literals)
+        raise SettingsError(f"--compare: {text!r} is not a valid {name}{known}") from None

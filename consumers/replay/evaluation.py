@@ -1,0 +1,88 @@
+"""Scores one model's predictions as they come."""
+
+from typing import Any
+
+import numpy as np
+
+from streamnb.consumers.labels.classes import Classes
+from streamnb.consumers.outcome import Outcome, Scored
+from streamnb.consumers.replay.summary import ClassReport, RecallAtRate, Scores
+from streamnb.metrics import NO_PREDICTION, Metrics
+
+_PENDING_ROWS = 2**15
+
+
+class Evaluation:
+    def __init__(self, classes: Classes, positive: str | None) -> None:
+        self._classes, self._positive = classes, positive
+        self._metrics = Metrics()
+        self._pending: list[Scored] = []
+        self._pending_rows = 0
+        self.labelled = self.learned = self.rejected = 0
+        self.drifts: list[int] = []
+
+    def add(self, outcome: Outcome) -> Scored:
+        scored = outcome.scored
+        self.labelled += len(scored.truth)
+        self.learned += outcome.learned
+        self.rejected += len(outcome.rejects) + len(outcome.expired)
+        self.drifts += outcome.drifts
+        # An update has a fixed cost, which many batches can share.
+        self._pending.append(scored)
+        self._pending_rows += 1 + len(scored.truth)
+        if self._pending_rows > _PENDING_ROWS:
+            self._update()
+        return scored
+
+    def _update(self) -> None:
+        if self._pending:
+            scored = Scored(*map(np.concatenate, zip(*self._pending, strict=True)))
+            self._metrics.update(*scored[:5], positive=self.positive)  # type: ignore[arg-type]
+            self._pending, self._pending_rows = [], 0
+
+    @property
+    def positive(self) -> int:
+        """The class whose probability the Learner reports."""
+        return 0 if self._positive is None else self._classes.find(self._positive)
+
+    @property
+    def metrics(self) -> Metrics:
+        self._update()
+        return self._metrics
+
+    def scores(self, fpr: float) -> Scores:
+        confusion, calibration = self.metrics.confusion, self.metrics.calibration
+        scores = Scores(
+            accuracy=confusion.accuracy,
+            rolling_accuracy=self.metrics.curve.rolling_accuracy,
+            macro_f1=confusion.macro_f1,
+            kappa=confusion.kappa,
+        )
+        if calibration.counts.any():
+            scores.log_loss, scores.ece = calibration.log_loss, calibration.error
+        ranking, positive, names = self.metrics.ranking, self.positive, self._classes.names
+        if ranking.has_both_classes and (self._positive is not None or len(names) == 2):
+            per_class = confusion.per_class()
+            if self._positive is None and per_class[1].support <= per_class[0].support:
+                ranking, positive = ranking.flipped(), 1
+            scores.positive = names[positive]
+            scores.roc_auc, scores.pr_auc = ranking.roc_auc, ranking.pr_auc
+            scores.recall_at_fpr = RecallAtRate(fpr, *ranking.at_false_positive_rate(fpr))
+        return scores
+
+    def details(self) -> dict[str, Any]:
+        """The parts of a summary that go class by class."""
+        confusion, names = self.metrics.confusion, self._classes.names
+        by_support = sorted(confusion.per_class().items(), key=lambda item: -item[1].support)
+        counts: dict[str, dict[str, int]] = {}
+        for truth, predicted, count in confusion.pairs():
+            if predicted != NO_PREDICTION:
+                counts.setdefault(names[truth], {})[names[predicted]] = count
+        return {
+            "baselines": {
+                "majority": confusion.majority_accuracy,
+                "repeat_last": self.metrics.repeat_accuracy,
+            },
+            "per_class": {names[index]: ClassReport(*score) for index, score in by_support},
+            "confusion": counts,
+        }

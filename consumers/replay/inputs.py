@@ -1,0 +1,99 @@
+"""The stream that a replay reads: logs or a topic, with a log of late labels merged in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.range import read_range
+from streamnb.consumers.kafka.records import Offsets, nest, unnest
+from streamnb.consumers.kafka.step import KafkaOrigin
+from streamnb.consumers.logs.known import KnownFields, known_fields
+from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.logs.read import read_logs
+from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
+from streamnb.consumers.replay.timeline import Timeline
+from streamnb.consumers.replay.trial import Trial
+from streamnb.errors import SettingsError
+from streamnb.models.base import NaiveBayes
+
+
+@dataclass
+class Inputs:
+    logs: list[str]
+    files: FileOptions
+    topic: TopicOptions
+    connection: ConnectionOptions
+    replay: ReplayOptions
+
+    def __post_init__(self) -> None:
+        self._offsets: Offsets = {}
+        if not self.logs and not self.topic.topic:
+            raise SettingsError("give a LOG, - for standard input, or --bootstrap and --topic")
+        if self.logs and (self.topic.since or self.topic.until):
+            raise SettingsError("--from and --to are for a topic, not for a log")
+        if self.paths.count("-") > 1:
+            raise SettingsError("standard input can be read only once")
+        for path in self.paths:
+            if path != "-":
+                Path(path).stat()  # A mistyped last name should not come to light an hour later.
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.logs, *self.replay.labels]
+
+    @property
+    def name(self) -> str:
+        names = ["standard input" if log == "-" else Path(log).name for log in self.logs]
+        return ", ".join(names) or f"topic {self.topic.topic}"
+
+    def batches(self, trials: list[Trial], on_read: Callable[[int], None]) -> Iterator[Batch]:
+        stream, joining = trials[0].candidate.stream, bool(self.replay.labels)
+        if self.replay.time_format and not any(trial.learner.needs_time for trial in trials):
+            raise SettingsError("--time-format would be ignored: no other option reads the time")
+        if self.logs:
+            known = _known(trials, {stream.id: "--id"} if joining else {stream.label: "--label"})
+            batches = read_logs(self.logs, self.files, known, on_read)
+        else:
+            batches = self._read_topic(str(self.topic.topic))
+        if not (joining or self.replay.time_format):
+            return batches
+        labels = None
+        if joining:
+            # Only the encoding carries over: a log of labels has columns of its own.
+            files = FileOptions(encoding=self.files.encoding)
+            known = _known(trials, {stream.label: "--label"})
+            labels = read_logs(self.replay.labels, files, known, on_read)
+        return Timeline(stream.time, self.replay.time_format).merge(batches, labels)
+
+    def _read_topic(self, name: str) -> Iterator[Batch]:
+        for batch in read_range(self.connection, name, self.topic.since, self.topic.until):
+            assert isinstance(batch.origin, KafkaOrigin)
+            self._offsets |= batch.origin.step.ends
+            yield batch
+
+    def places(self, batch: Batch, outcome: Outcome) -> dict[str, list[Any]] | None:
+        """The topic, partition and offset of each prediction, if they come from Kafka."""
+        if self.logs:
+            return None
+        positions = [batch.origin.position(row) for row in outcome.predicted.tolist()]
+        return {key: [at.get(key) for at in positions] for key in ("topic", "partition", "offset")}
+
+    def note_offsets(self, model: NaiveBayes) -> None:
+        """So that `run --load` goes on from here, rather than learning these messages again."""
+        if self._offsets:
+            model.notes["offsets"] = nest(unnest(model.notes.get("offsets", {})) | self._offsets)
+
+
+def _known(trials: list[Trial], required: dict[str, str]) -> KnownFields:
+    """A column is read in a declared way only if every candidate declares it so."""
+    first, *others = (known_fields(trial.model, trial.candidate.stream) for trial in trials)
+    for other in others:
+        first.others += [*first.verbatim, *first.numeric, *other.spellings().values()]
+        first.verbatim = [name for name in first.verbatim if name in other.verbatim]
+        first.numeric = [name for name in first.numeric if name in other.numeric]
+    first.required = required
+    return first

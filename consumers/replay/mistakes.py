@@ -1,0 +1,72 @@
+"""The wrong predictions that a model was surest of."""
+
+import heapq
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.outcome import Outcome, Scored
+from streamnb.consumers.replay.rejects import place
+from streamnb.consumers.replay.sample import flatten
+from streamnb.explanation import Explanation
+from streamnb.models.base import NaiveBayes
+
+_KEPT = 200
+
+
+@dataclass(order=True)
+class Mistake:
+    confidence: float
+    number: int
+    """Among labelled messages. Of two that are as confident, the later says more."""
+    label: str
+    prediction: str
+    place: str
+    fields: dict[str, Any]
+    explanation: Explanation = field(default_factory=Explanation)
+
+
+class Mistakes:
+    def __init__(self) -> None:
+        self._heap: list[Mistake] = []
+        self._seen = 0
+
+    def add(self, batch: Batch, outcome: Outcome, scored: Scored) -> None:
+        least = self._heap[0].confidence if len(self._heap) == _KEPT else 0
+        wrong = (scored.truth != scored.predicted) & (scored.predicted >= 0) & (scored.row >= 0)
+        found = np.flatnonzero(wrong & (scored.confidence >= least))
+        for index in found[np.argsort(scored.confidence[found], kind="stable")[-_KEPT:]].tolist():
+            row = int(scored.row[index])
+            mistake = Mistake(
+                float(scored.confidence[index]),
+                self._seen + index,
+                outcome.classes[scored.truth[index]],
+                outcome.classes[scored.predicted[index]],
+                place(batch.origin.position(row)) if row < batch.size else "",
+                flatten(outcome.message(row)),
+            )
+            push = heapq.heappushpop if len(self._heap) == _KEPT else heapq.heappush
+            push(self._heap, mistake)
+        self._seen += len(scored.truth)
+
+    def explained(self, model: NaiveBayes, count: int) -> list[Mistake]:
+        """Explained by the final model less that message, which would otherwise vouch for itself.
+
+        Those that it still gets wrong come first: the rest only show that it had yet to learn.
+        """
+        model, used = model.copy(), {summary.name for summary in model.fields}
+        explained = []
+        for mistake in sorted(self._heap, reverse=True):
+            fields = {name: value for name, value in mistake.fields.items() if name in used}
+            unlearned = False
+            with suppress(ValueError):
+                model.unlearn_one(fields, mistake.label)
+                unlearned = True
+            explanation = model.explain_one(fields)
+            if unlearned:
+                model.learn_one(fields, mistake.label)
+            explained.append(replace(mistake, fields=fields, explanation=explanation))
+        return sorted(explained, key=lambda m: m.explanation.prediction == m.label)[:count]

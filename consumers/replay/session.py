@@ -1,0 +1,138 @@
+"""One pass over a stream, which every candidate predicts and then learns."""
+
+import gc
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.logs.known import listed, loosely
+from streamnb.consumers.logs.origins import Lines
+from streamnb.consumers.loop import consume
+from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.replay.candidates import Candidate
+from streamnb.consumers.replay.options import ReplayOptions
+from streamnb.consumers.replay.rejects import Rejects
+from streamnb.consumers.replay.sample import Sample
+from streamnb.consumers.replay.summary import Compared, Scores, Summary
+from streamnb.consumers.replay.trial import Trial
+from streamnb.errors import SettingsError, StreamnbError
+from streamnb.messages import pack
+from streamnb.spans import parse_span
+
+Sink = Callable[[Batch, Outcome], None]
+
+_END = Batch(pack([]), 0, Lines("", 0, b""))
+_LOWER_IS_BETTER = ("log_loss", "ece")
+
+
+class Replay:
+    """Use it in a `with` block, which clears away the messages that waited for labels."""
+
+    def __init__(
+        self, candidates: list[Candidate], options: ReplayOptions, *, keeps_mistakes: bool = False
+    ) -> None:
+        self._options, self._stream = options, candidates[0].stream
+        self._sample, self._messages = Sample(), 0
+        self.trials: list[Trial] = []
+        """After `run`, the best first."""
+        delay = parse_span(options.delay) if options.delay else None
+        with ExitStack() as stack:
+            for candidate in candidates:
+                waiting = None
+                if options.labels:
+                    waiting = Path(stack.enter_context(tempfile.TemporaryDirectory("-streamnb")))
+                self.trials.append(Trial(candidate, delay, waiting, keeps_mistakes))
+                stack.callback(self.trials[-1].learner.close)
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def run(self, batches: Iterable[Batch], rejects: Rejects, *sinks: Sink) -> Summary:
+        """The summary of the best candidate. Sinks see the first one's predictions."""
+
+        def name_rejects(batch: Batch, outcome: Outcome) -> None:
+            rejects.add(batch, outcome)
+            if all(trial.learner.setup_checked for trial in self.trials):
+                rejects.say()
+
+        # A full collection would walk every object that numba and river imported.
+        gc.freeze()
+        try:
+            started = time.perf_counter()
+            consume(chain(batches, [_END]), self._process, name_rejects, *sinks)
+            seconds = time.perf_counter() - started
+        finally:
+            gc.unfreeze()
+        rejects.finish()
+        return self._summary(seconds)
+
+    def _process(self, batch: Batch) -> Outcome:
+        self._messages += batch.size - (
+            0 if batch.from_labels is None else int(batch.from_labels.sum())
+        )
+        self._sample.add(batch)
+        outcomes = []
+        for trial in (trial for trial in self.trials if not trial.error):
+            try:
+                outcomes.append(trial.process(batch, last=batch is _END))
+            except StreamnbError as error:
+                trial.error = str(error)
+                if all(trial.error for trial in self.trials):
+                    raise
+        # A row may be bad for one model and not for another.
+        first, *others = outcomes
+        for other in others:
+            first = replace(first, rejects=dict(sorted((other.rejects | first.rejects).items())))
+        return first
+
+    def _summary(self, seconds: float) -> Summary:
+        fpr, sample = self._options.fpr, self._sample.messages()
+        if not any(trial.evaluation.labelled or trial.evaluation.learned for trial in self.trials):
+            raise StreamnbError(self._why_no_labels({name: None for m in sample for name in m}))
+        compared = []
+        if self._options.compare:
+            scores = {trial: trial.scores(fpr) for trial in self.trials}
+            self.trials.sort(key=lambda trial: (bool(trial.error), self._rank(scores[trial])))
+            compared = [
+                Compared(**vars(scores[trial]), settings=trial.name, error=trial.error)
+                for trial in self.trials
+            ]
+            if self.trials[0].is_scored and self._rank(compared[0]) == math.inf:
+                raise SettingsError(f"--rank-by {self._options.rank_by} needs --positive")
+        summary = self.trials[0].summary(self._messages, seconds, fpr, sample)
+        summary.compared = compared
+        summary.warnings += [f"Not ranked: {c.settings}: {c.error}." for c in compared if c.error]
+        return summary
+
+    def _rank(self, scores: Scores) -> float:
+        metric = self._options.rank_by or "accuracy"
+        value = getattr(scores.recall_at_fpr if metric == "recall" else scores, metric, None)
+        if value is None:
+            return math.inf
+        return float(value if metric in _LOWER_IS_BETTER else -value)
+
+    def _why_no_labels(self, fields: Iterable[str]) -> str:
+        label, names = self._stream.label, list(fields)
+        if not self._messages:
+            return "there are no messages to replay"
+        if self._options.labels:
+            return (
+                "no label was joined to a message: check --id, --label, --time and --label-wait. "
+                f"The fields are {listed(names)}"
+            )
+        alike = next((name for name in names if loosely(name) == loosely(label) != name), None)
+        way_on = (
+            f"give --label {alike!r}" if alike and label not in names else "name one with --label"
+        )
+        return f"no message has a label in {label!r}. The fields are {listed(names)}: {way_on}"

@@ -1,0 +1,112 @@
+"""One candidate's pass over a log, and the summary of it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.labels.classes import Classes
+from streamnb.consumers.learner import Learner
+from streamnb.consumers.logs.known import listed
+from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.replay.audit import audit_fields
+from streamnb.consumers.replay.candidates import Candidate
+from streamnb.consumers.replay.evaluation import Evaluation
+from streamnb.consumers.replay.mistakes import Mistakes
+from streamnb.consumers.replay.summary import Scores, Summary
+from streamnb.labels import label_text
+from streamnb.spans import Span
+
+
+class Trial:
+    def __init__(
+        self, candidate: Candidate, delay: Span | None, waiting: Path | None, keeps_mistakes: bool
+    ) -> None:
+        self.candidate, self.model = candidate, candidate.model.build()
+        self.name = candidate.name or "as given"
+        self.learner = Learner(self.model, candidate.stream, delay=delay, waiting=waiting)
+        self._classes: Classes = self.learner._classes
+        self.evaluation = Evaluation(self._classes, candidate.stream.positive)
+        self.mistakes = Mistakes() if keeps_mistakes else None
+        self.error: str | None = None
+        """Why the candidate dropped out of a comparison."""
+        self.first_age = self.model.learned
+        self._first_counts = self.model.class_counts
+
+    def process(self, batch: Batch, last: bool = False) -> Outcome:
+        outcome = self.learner.finish() if last else self.learner.process(batch)
+        self.learner.check_setup(final=last)
+        scored = self.evaluation.add(outcome)
+        if self.mistakes:
+            self.mistakes.add(batch, outcome, scored)
+        return outcome
+
+    @property
+    def is_scored(self) -> bool:
+        """With one class a model is always right, and that says nothing."""
+        return not self.error and self.evaluation.labelled > 0 and len(self.model.class_counts) > 1
+
+    def scores(self, fpr: float) -> Scores:
+        return self.evaluation.scores(fpr) if self.is_scored else Scores()
+
+    def summary(
+        self, messages: int, seconds: float, fpr: float, sample: list[dict[str, Any]]
+    ) -> Summary:
+        evaluation = self.evaluation
+        summary = Summary(
+            **vars(self.scores(fpr)),
+            **evaluation.details() if self.is_scored else {},
+            model=self.model.name,
+            messages=messages,
+            labelled=evaluation.labelled,
+            labelled_share=evaluation.labelled / max(1, messages),
+            learned=evaluation.learned,
+            rejected=evaluation.rejected,
+            seconds=seconds,
+            classes={
+                label_text(label): count - self._first_counts.get(label, 0)
+                for label, count in self.model.class_counts.items()
+            },
+            drifts=evaluation.drifts,
+            fields=audit_fields(self.model.fields, sample, self.candidate.stream.label),
+        )
+        summary.warnings = list(self._warnings(summary, sample))
+        return summary
+
+    def _warnings(self, summary: Summary, sample: list[dict[str, Any]]) -> Iterator[str]:
+        classes, options = list(summary.classes), self.candidate.stream
+        if len(classes) == 1:
+            yield (
+                f"The model has learned only one class, {classes[0]!r}, so it has no accuracy. "
+                "If only one class is ever reported, give --labels and --default-label."
+            )
+        elif self.is_scored:
+            yield from _doubts(summary)
+        if options.positive is not None and self.evaluation.positive < 0:
+            yield f"--positive {options.positive!r} is not among the classes: {listed(classes)}."
+        seen = {name for message in sample for name in message}
+        seen |= {field.name for field in summary.fields}
+        for name in self.model.declared_kinds():
+            if not any(other == name or other.startswith(f"{name}.") for other in seen):
+                yield f"The declared field {name!r} was not seen. There are {listed(sorted(seen))}."
+        for field in summary.fields:
+            for note in field.notes:
+                yield f"The field {field.name!r} {note}."
+
+
+def _doubts(summary: Summary) -> Iterator[str]:
+    """Reasons not to take the accuracy at face value."""
+    accuracy, (majority, repeat) = summary.accuracy or 0, summary.baselines.values()
+    if accuracy <= majority:
+        yield f"Always answering with the commonest class scores {majority:.2%}, which is no worse."
+    runs = round((1 - repeat) * summary.labelled)
+    if runs <= len(summary.per_class) <= summary.labelled / 10:
+        yield "The log is sorted by label, which makes scores meaningless: put it in time order."
+    elif majority < accuracy <= repeat:
+        yield f"Repeating the previous label scores {repeat:.2%}, which is no worse."
+    if len(summary.per_class) > max(20, summary.labelled / 2):
+        yield f"There are {len(summary.per_class):,} classes, nearly one a message: check --label."
+    spellings: dict[str, str] = {}
+    for label in summary.per_class:
+        if (first := spellings.setdefault(label.rstrip(".。,;!"), label)) != label:
+            yield f"The classes {first!r} and {label!r} look alike; --label-map can merge them."

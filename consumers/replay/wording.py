@@ -1,0 +1,135 @@
+"""A summary in words and figures, the same in the terminal and in the report."""
+
+import math
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+
+from streamnb.consumers.replay.summary import Summary
+from streamnb.consumers.terminal import printable
+from streamnb.metrics import ROLLING_WINDOW
+
+
+class Line(NamedTuple):
+    name: str
+    value: str
+    remark: str = ""
+
+
+class Grid(NamedTuple):
+    title: str
+    heads: list[str]
+    rows: list[list[str]]
+    figures: range
+    """The columns that hold numbers."""
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    # Only a perfect score is shown as 100%.
+    return f"{min(share, 0.9999) if share < 1 else share:.2%}"
+
+
+def decimal(value: float | None) -> str:
+    return "–" if value is None else f"{value:.4f}"
+
+
+def shortened(text: str, width: int) -> str:
+    text = printable(text[: 4 * width])
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1).rstrip() + "…"
+
+
+def overview(summary: Summary) -> str:
+    return (
+        f"{summary.model} model: {summary.messages:,} messages, "
+        f"{percent(summary.labelled_share)} with a label, {summary.learned:,} learned, "
+        f"{summary.rejected:,} rejected, in {summary.seconds:.3g} s "
+        f"({summary.messages / summary.seconds:,.0f} a second)"
+    )
+
+
+def score_lines(summary: Summary) -> list[Line]:
+    if summary.accuracy is None:
+        return []
+    majority, repeat = map(percent, summary.baselines.values())
+    lines = [
+        Line(
+            "Accuracy",
+            percent(summary.accuracy),
+            f"commonest class {majority}, previous label {repeat}",
+        ),
+        Line(
+            "Recent accuracy",
+            percent(summary.rolling_accuracy),
+            f"the last {min(ROLLING_WINDOW, summary.labelled):,} labels",
+        ),
+        Line("Macro F1", percent(summary.macro_f1), "every class counts the same"),
+        Line("Kappa", decimal(summary.kappa), "0 is chance, 1 is perfect"),
+        Line("Log loss", decimal(summary.log_loss), "lower is better"),
+        Line("Calibration error", decimal(summary.ece), "confidence against accuracy"),
+    ]
+    if point := summary.recall_at_fpr:
+        positive = f"for {shortened(summary.positive or '', 30)}"
+        how = "no threshold flags so few"
+        if point.threshold is not None:
+            how = f"{positive}, with --threshold {_rounded_down(point.threshold)}"
+        lines += [
+            Line("ROC AUC", decimal(summary.roc_auc), "0.5 is chance"),
+            Line("PR AUC", decimal(summary.pr_auc), positive),
+            Line(f"Recall at {100 * point.limit:g}% FPR", percent(point.recall), how),
+        ]
+    return lines
+
+
+def _rounded_down(probability: float) -> str:
+    """With enough digits to tell it from 0 and from 1."""
+    scale = 10 ** (3 - math.floor(math.log10(max(1e-12, min(probability, 1 - probability)))))
+    return repr(math.floor(probability * scale) / scale or probability)
+
+
+def drift_note(summary: Summary) -> str:
+    ages = ", ".join(f"{age:,}" for age in summary.drifts[-8:])
+    count = len(summary.drifts)
+    return f"Drift: {count:,} seen, {'the latest ' * (count > 8)}after {ages} learned messages"
+
+
+def comparison_grid(summary: Summary) -> Grid:
+    heads = ["Settings", "Accuracy", "Macro F1", "Kappa", "Log loss", "Cal. error"]
+    rows = []
+    for one in summary.compared:
+        shares, values = [one.accuracy, one.macro_f1], [one.kappa, one.log_loss, one.ece]
+        rows.append([one.settings, *map(percent, shares), *map(decimal, values)])
+        if summary.recall_at_fpr:
+            rows[-1] += [decimal(one.roc_auc), decimal(one.pr_auc)]
+            rows[-1].append(percent(one.recall_at_fpr.recall if one.recall_at_fpr else None))
+    heads += ["ROC AUC", "PR AUC", "Recall"] if summary.recall_at_fpr else []
+    return Grid("Comparison, best first", heads, rows, range(1, len(heads)))
+
+
+def class_grid(summary: Summary, most: int) -> Grid:
+    taken_for = {label: f"{shortened(b, 30)} ({n:,})" for label, b, n in summary.mix_ups()[::-1]}
+    rows = [
+        [
+            shortened(label, 50),
+            f"{one.support:,}",
+            *map(percent, (one.precision, one.recall, one.f1)),
+            taken_for.get(label, ""),
+        ]
+        for label, one in list(summary.per_class.items())[:most]
+    ]
+    heads = ["Class", "Messages", "Precision", "Recall", "F1", "Most often taken for"]
+    return Grid(_first("Classes", most, len(summary.per_class)), heads, rows, range(1, 5))
+
+
+def field_grid(summary: Summary, most: int) -> Grid:
+    rows = [
+        [shortened(f.name, 40), f.kind, f"{f.terms:,}" if f.terms else "", shortened(f.example, 40)]
+        for f in summary.fields[:most]
+    ]
+    heads = ["Field", "Read as", "Terms", "Example"]
+    return Grid(_first("Fields", most, len(summary.fields)), heads, rows, range(2, 3))
+
+
+def _first(title: str, most: int, total: int) -> str:
+    return title if total <= most else f"{title}: the first {most:,} of {total:,}"
