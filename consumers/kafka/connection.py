@@ -45,6 +45,7 @@ class ConnectionOptions:
         [],
         "A client setting. A value of env:NAME or file:PATH is read from there.",
         "-X",
+        "--client-setting",
         metavar="KEY=VALUE",
     )
 

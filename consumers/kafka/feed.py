@@ -116,6 +116,17 @@ class Feed:
         sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
         return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
 
+    def peek(self, count: int, skip: str | None = None) -> tuple[Step, list[Records]]:
+        """Up to `count` buffered records from the fronts of the partitions, left where they are."""
+        buffers = {p: b for p, b in self.buffers.items() if p.topic != skip and len(b)}
+        ranges, runs = [], []
+        for index, partition in enumerate(sorted(buffers, key=lambda p: len(buffers[p]))):
+            run = buffers[partition][: -(-count // (len(buffers) - index))]
+            count -= len(run)
+            ranges.append(Range(partition, self.positions[partition], 0, len(run)))
+            runs.append(run)
+        return Step(ranges, time.time()), runs
+
     def retake(self, step: Step) -> list[Records]:
         """The records of a step that was taken before, by a feed that had the same positions."""
         deadline = time.monotonic() + 3 * TIMEOUT

@@ -18,3 +18,14 @@ def connection(request):
 def client(connection):
     with closing(connection.connect()) as connected:
         yield connected
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """About twenty messages a commit."""
+    monkeypatch.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 7000)

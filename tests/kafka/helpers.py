@@ -1,13 +1,23 @@
 """What the Kafka tests share."""
 
+import itertools
 import json
 import time
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
+import pytest
+
+from streamnb import MultinomialNB
+from streamnb.consumers import Daemon
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.demo_messages import support_messages
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.consumers.learner import Learner
+from streamnb.messages import pack
 
 CLIENTS = ["kafka-python", "confluent"]
 
@@ -52,3 +62,76 @@ def eventually(condition, timeout=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
+
+
+def tickets(count, first=0):
+    """Generated messages, all labelled, with ids from `first`."""
+    generated = support_messages(2 * count + 20, change_at=0, seed=first)
+    labelled = (message for message in generated if "label" in message)
+    return [next(labelled) | {"id": number} for number in range(first, first + count)]
+
+
+def daemon(connection, topic, state=None, **settings):
+    defaults = {"model": "multinomial", "output": f"{topic}-out", "until_end": True}
+    return Daemon(connection, topic=topic, state=state, **defaults | settings)
+
+
+@contextmanager
+def running(worker):
+    """The daemon on a thread until the block ends. Yields the future of its run."""
+    with ThreadPoolExecutor(1) as thread:
+        finished = thread.submit(worker.run)
+        try:
+            eventually(lambda: worker.status().ready or finished.done())
+            yield finished
+        finally:
+            worker.stop()
+        finished.result()
+
+
+def learned_from(messages, **settings):
+    """The multinomial model of one pass over `messages`, with no Kafka involved."""
+    learner = Learner(MultinomialNB(**settings))
+    learner.process(Batch(pack(messages), len(messages), None))
+    return learner.model
+
+
+def assert_same_model(model, expected, tolerance=1e-9):
+    assert model.class_counts == expected.class_counts
+    assert model.n_terms == expected.n_terms
+    for message in tickets(30, first=10**6):
+        fields = {"text": message["text"]}
+        chances = expected.predict_proba_one(fields)
+        assert model.predict_proba_one(fields) == pytest.approx(chances, rel=tolerance)
+
+
+def ids_of(client, topic):
+    return sorted(prediction["id"] for prediction in objects_of(client, topic))
+
+
+def rejects_in(state):
+    path = state / "rejected.jsonl"
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+def on(*backends):
+    """Run a test on these backends only."""
+    return pytest.mark.parametrize("connection", backends, indirect=True)
+
+
+class Crash(BaseException):
+    pass
+
+
+def fail_once(monkeypatch, owner, name, error, *, call=3, after=False):
+    """Make that call of a method raise, before or after it has done its work."""
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def failing(*arguments):
+        if next(calls) != call:
+            return original(*arguments)
+        if after:
+            original(*arguments)
+        raise error
+
+    monkeypatch.setattr(owner, name, failing)

@@ -1,0 +1,130 @@
+"""The commands that talk to Kafka."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamnb.consumers.cli.command import command
+from streamnb.consumers.daemon.options import RunOptions
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.option import option
+from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.errors import SettingsError
+
+log = logging.getLogger("streamnb")
+
+
+@command
+def run(
+    connection: ConnectionOptions, options: RunOptions, model: ModelOptions, stream: StreamOptions
+) -> None:
+    """Predict every message on a topic and learn from the labelled ones, exactly once."""
+    from streamnb.consumers import Daemon
+
+    Daemon(connection, options, model, stream).run()
+
+
+@dataclass
+class DemoOptions:
+    messages: int = option(12_000, "How many messages to generate.", metavar="N")
+    rate: float = option(2000.0, "Messages a second.", metavar="N")
+
+    def __post_init__(self) -> None:
+        if self.messages < 1 or not self.rate > 0:
+            raise SettingsError("--messages and --rate must be more than 0")
+
+
+@command
+def demo(connection: ConnectionOptions, options: DemoOptions, model: ModelOptions) -> None:
+    """Watch the daemon learn a generated, drifting stream; on Kafka if --bootstrap is given."""
+    from streamnb.consumers.demo import run_demo
+
+    run_demo(connection, model, options.messages, options.rate)
+
+
+@dataclass
+class ProduceOptions:
+    topic: str = option(..., "The topic to write to.", metavar="TOPIC")
+    partitions: int = option(1, "Partitions of the topic, if it has to be created.", metavar="N")
+    id: str = option("id", "The field that becomes each record's key.", metavar="FIELD")
+    timestamp: str | None = option(
+        None, "The field that becomes each record's timestamp. Default: now.", metavar="FIELD"
+    )
+    rate: float | None = option(None, "Messages a second. Default: no limit.", metavar="N")
+
+    def __post_init__(self) -> None:
+        if self.partitions < 1 or not (self.rate is None or self.rate > 0):
+            raise SettingsError("--partitions and --rate must be more than 0")
+
+
+@command
+def produce(
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="- is standard input.")],
+    connection: ConnectionOptions,
+    options: ProduceOptions,
+    files: FileOptions,
+) -> None:
+    """Put logs on a topic, as JSON keyed by id."""
+    from streamnb.consumers.kafka.produce import produce_batches
+    from streamnb.consumers.kafka.topics import ensure_topic
+    from streamnb.consumers.logs.known import KnownFields
+    from streamnb.consumers.logs.read import read_logs
+
+    for path in set(logs) - {"-"}:
+        Path(path).stat()  # A misspelt name should not leave half of the logs sent.
+    known = KnownFields()
+    known.verbatim += filter(None, [options.id, options.timestamp])
+    batches = read_logs(logs, files, known)
+    with closing(connection.connect()) as client:
+        topic = ensure_topic(client, options.topic, options.partitions)
+        sent = produce_batches(client, topic, batches, options.id, options.timestamp, options.rate)
+    log.info(f"Sent {sent:,} messages to {topic.name}.")
+
+
+@dataclass
+class ExportOptions:
+    model_topic: str = option(..., "The group's model topic.", metavar="TOPIC")
+    out: Path = option(..., "The model file to write.", "-o", "--out", metavar="MODEL")
+
+
+@command
+def export(connection: ConnectionOptions, options: ExportOptions) -> None:
+    """Write a group's shared model as a file."""
+    from streamnb.consumers.daemon.model_log import export_model
+
+    with closing(connection.connect()) as client:
+        model = export_model(client, options.model_topic)
+    model.save(options.out)
+    log.info(f"Wrote {options.out}, which has learned {model.learned:,} messages.")
+
+
+@dataclass
+class RollbackOptions:
+    to: str = option(..., "A time (UTC unless it has a zone), or an age: 2h.", metavar="TIME")
+    state: Path | None = option(None, "The folder of a stopped lone worker.", metavar="DIR")
+    model_topic: str | None = option(None, "Or a group's model topic.", metavar="TOPIC")
+
+
+@command
+def rollback(options: RollbackOptions, connection: ConnectionOptions) -> None:
+    """Go back to an earlier model, and don't relearn what came since."""
+    from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
+    from streamnb.consumers.kafka.topics import format_time, parse_when
+
+    to = parse_when(options.to)
+    if options.model_topic:
+        with closing(connection.connect()) as client:
+            restored = roll_back_group(client, options.model_topic, to)
+    elif options.state:
+        restored = roll_back_state(options.state, to)
+    else:
+        raise SettingsError("name what to roll back: --state, or --bootstrap and --model-topic")
+    print(
+        f"Rolled back to the model of {format_time(restored.time)}, "
+        f"which had learned {restored.learned:,} messages."
+    )

@@ -1,0 +1,166 @@
+"""The daemon: sessions of the one loop, one after another until it is stopped."""
+
+import itertools
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.daemon.lone import LoneWorker
+from streamnb.consumers.daemon.options import RunOptions
+from streamnb.consumers.daemon.state import State
+from streamnb.consumers.daemon.status import Status, Tracker
+from streamnb.consumers.daemon.worker import Job, Worker
+from streamnb.consumers.decode import decode_json
+from streamnb.consumers.kafka.client import Client, Interrupted
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.step import Decode
+from streamnb.consumers.kafka.topics import parse_moment
+from streamnb.consumers.learner import Learner
+from streamnb.consumers.loop import consume
+from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.outcome import Outcome
+from streamnb.errors import SettingsError
+from streamnb.spans import parse_duration
+
+log = logging.getLogger("streamnb")
+
+Options = TypeVar("Options", ConnectionOptions, RunOptions, ModelOptions, StreamOptions)
+Observer = Callable[[Batch, Outcome], None]
+
+_TRIES_AT_START = 3
+_LONGEST_PAUSE = 5.0
+
+
+class Daemon:
+    """Predicts every message on Kafka topics and learns from the labelled ones, exactly once.
+
+        Daemon(bootstrap="localhost:9092", topic="tickets", output="queues", state="state").run()
+
+    Keywords are the options of `streamnb run`, with underscores; the option dataclasses may be
+    passed instead. `decode` turns a record's value into a message. It raises ValueError for a bad
+    one, and Interrupted for an outage that should be ridden out. `observers` are called with each
+    batch and its outcome after they are committed.
+    """
+
+    def __init__(
+        self,
+        *options: ConnectionOptions | RunOptions | ModelOptions | StreamOptions,
+        decode: Decode = decode_json,
+        observers: Sequence[Observer] = (),
+        **settings: Any,
+    ) -> None:
+        self.connection = _gather(ConnectionOptions, options, settings)
+        self.options = _gather(RunOptions, options, settings)
+        model = _gather(ModelOptions, options, settings)
+        stream = _gather(StreamOptions, options, settings)
+        if settings:
+            raise SettingsError(f"the daemon has no option {min(settings)}")
+        for moment in filter(None, (self.options.start_at, self.options.publish_from)):
+            parse_moment(moment)
+        self.observers = list(observers)
+        self.learner: Learner | None = None
+        """None until the model is restored, and another one after an interruption."""
+        self._tracker = Tracker(parse_duration(self.options.status_every))
+        self._job = Job(self.options, model, stream, decode, self._tracker)
+
+    def status(self) -> Status:
+        """A snapshot. Any thread may ask."""
+        return self._tracker.status()
+
+    def stop(self) -> None:
+        """Ask `run` to commit the batch in hand, checkpoint and return. Any thread may ask."""
+        self._job.stopping.set()
+
+    def run(self) -> Status:
+        """Blocks until `stop`, SIGTERM, SIGINT or the end of `until_end`.
+
+        A broker that cannot be reached at the start is an error; later outages are ridden out.
+        """
+        with ExitStack() as stack:
+            stack.enter_context(self._stopping_on_signals())
+            stack.callback(self._tracker.set_ready, False)
+            new_worker = self._worker_factory(stack)
+            client: Client | None = self.connection.connect()
+            failures = 0
+            for attempt in itertools.count(1):
+                committed = self.status().messages
+                try:
+                    with closing(client or self.connection.connect()) as connected:
+                        self._session(new_worker(connected))
+                    break
+                except Interrupted as error:
+                    if self.learner is None and attempt == _TRIES_AT_START:
+                        raise
+                    self._tracker.interrupted()
+                    log.warning("Going back to the last commit: %s", error)
+                client = None
+                failures = 0 if self.status().messages > committed else failures + 1
+                if self._job.stopping.wait(min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 10))):
+                    break
+        self._tracker.log("Stopped after ")
+        return self.status()
+
+    def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
+        job = self._job
+        if self.options.model_topic:
+            from streamnb.consumers.daemon.group import Follower, GroupWorker, scratch_folder
+
+            scratch = stack.enter_context(scratch_folder(self.options.state))
+            kind = Follower if self.options.no_learn else GroupWorker
+            return lambda client: kind(job, client, scratch)
+        assert self.options.state
+        state = stack.enter_context(closing(State(self.options.state)))
+        return lambda client: LoneWorker(job, client, state)
+
+    def _session(self, worker: Worker) -> None:
+        with closing(worker):
+            worker.open()
+            self.learner = worker.learner
+            self._tracker.set_ready(True)
+            model = worker.learner.model
+            log.info(
+                "Reading %s with the %s model, which has learned %s messages.",
+                ", ".join(self.options.inputs),
+                model.name,
+                f"{model.learned:,}",
+            )
+            sinks = worker.commit, self._tracker.record, *self.observers
+            consume(worker.batches(), worker.process, *sinks)
+            worker.save()
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """The first signal stops cleanly. A second acts as it would have: no commit is lost."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def restore() -> None:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+        def handle(*_: object) -> None:
+            restore()
+            # Setting the event here could deadlock with the wait that the signal interrupted.
+            threading.Thread(target=self.stop).start()
+
+        previous = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        finally:
+            restore()
+
+
+def _gather(kind: type[Options], given: Sequence[object], settings: dict[str, Any]) -> Options:
+    """The options of one kind, taking its keywords out of `settings`."""
+    names = [field.name for field in fields(kind) if field.name in settings]
+    own = {name: settings.pop(name) for name in names}
+    for options in given:
+        if isinstance(options, kind):
+            return replace(options, **own)
+    return kind(**own)

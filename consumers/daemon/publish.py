@@ -1,0 +1,80 @@
+"""Predictions and bad messages as records."""
+
+import base64
+import hashlib
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Topic, Writer
+from streamnb.consumers.kafka.records import Offsets
+from streamnb.consumers.kafka.step import KafkaOrigin
+from streamnb.consumers.outcome import Outcome
+
+_PREFIX_BYTES = 2**16
+_SHORT = 1000
+
+
+def publish_predictions(
+    writer: Writer,
+    output: Topic,
+    inputs: list[Topic],
+    start: Offsets,
+    batch: Batch,
+    outcome: Outcome,
+) -> None:
+    """Send the predictions of records at or past `start`, each under its message's key."""
+    origin, rows = batch.origin, outcome.predicted
+    assert isinstance(origin, KafkaOrigin) and batch.partitions is not None
+    offsets, numbers = origin.records.offsets[rows], batch.partitions[rows]
+    wanted = offsets >= origin.column(lambda partition: start.get(partition, 0), np.int64)[rows]
+    if not wanted.any():
+        return
+    topics = origin.column(lambda partition: partition.topic, object)[rows]
+    values = outcome.predictions(
+        {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()}
+    )
+    if not wanted.all():
+        values = [values[row] for row in wanted.nonzero()[0]]
+    keys = origin.records.keys[rows[wanted]].tolist()
+    if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > MAX_RECORD_BYTES:
+        keys, values = map(list, zip(*map(_fitted, keys, values), strict=True))
+    # Between topics of one size the partition's number carries over, which saves hashing keys.
+    alike = all(topic.size == output.size for topic in inputs)
+    writer.send(output.name, values, keys, numbers[wanted].tolist() if alike else None)
+
+
+def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:
+    """A prediction that no broker would take must not stop the stream: drop its long parts."""
+    if len(key or b"") + len(value) <= MAX_RECORD_BYTES:
+        return key, value
+    fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    kept = {name: raw for name, raw in fields.items() if len(raw) <= _SHORT}
+    short = msgspec.json.encode({"prediction": None, **kept, "trimmed": True})
+    return (key if len(key or b"") + len(short) <= MAX_RECORD_BYTES else None), short
+
+
+def dead_letters(batch: Batch, outcome: Outcome) -> list[bytes]:
+    """One JSON object for each bad message, with its position, reason and bytes."""
+    origin = batch.origin
+    rejects = [(origin.position(r), origin.raw(r), why) for r, why in outcome.rejects.items()]
+    return [_dead_letter(*reject) for reject in (*rejects, *outcome.expired)]
+
+
+def _dead_letter(position: dict[str, Any], raw: bytes, reason: str) -> bytes:
+    head = {**position, "reason": reason[:_SHORT]}
+    if len(raw) <= MAX_RECORD_BYTES:
+        whole = msgspec.json.encode(head | _bytes_field(raw))
+        if len(whole) <= MAX_RECORD_BYTES:
+            return whole
+    digest = {"truncated": True, "size": len(raw), "sha256": hashlib.sha256(raw).hexdigest()}
+    return msgspec.json.encode(head | digest | _bytes_field(raw[:_PREFIX_BYTES]))
+
+
+def _bytes_field(raw: bytes) -> dict[str, str]:
+    try:
+        return {"value": raw.decode()}
+    except UnicodeDecodeError:
+        return {"value_base64": base64.b64encode(raw).decode()}

@@ -1,0 +1,82 @@
+"""Going back to an earlier model, while the offsets stay where they are."""
+
+import shutil
+import time
+import uuid
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from streamnb import load, loads
+from streamnb.consumers.daemon.bases import next_base, read_kept, write_base
+from streamnb.consumers.daemon.history import latest_until
+from streamnb.consumers.daemon.model_log import read_model_log
+from streamnb.consumers.daemon.state import State
+from streamnb.consumers.kafka.client import Client
+from streamnb.errors import StreamnbError
+from streamnb.models.base import NaiveBayes
+
+
+class Restored(NamedTuple):
+    time: float
+    learned: int
+
+
+def roll_back_state(folder: Path, to: float) -> Restored:
+    """Make the last checkpoint from before `to` a stopped worker's model."""
+    if not (folder / "id").exists():
+        raise StreamnbError(f"{folder} is not the --state of a lone worker")
+    with closing(State(folder)) as state:
+        saved = state.load()
+        if saved is None:
+            raise StreamnbError(f"{folder} has no checkpoints")
+        current, progress = saved
+        entries, confirmed = state.journal.read(progress.checkpoint)
+        latest = state.checkpoint(progress.checkpoint)
+        waiting = latest.waiting if latest and latest.waiting.exists() else None
+        if entries and waiting:
+            raise StreamnbError(
+                "the worker did not stop cleanly, so its waiting messages are not all saved: "
+                "start it, stop it with SIGTERM, and then roll back"
+            )
+        by_time = {found.time: found for found in state.checkpoints() if found.model.exists()}
+        at = latest_until(by_time, to)
+        model = load(by_time[at].model)
+        restored = _carry_on(model, at, current)
+        checkpoint = state.begin_checkpoint()
+        if waiting:
+            shutil.copytree(waiting, checkpoint.waiting)
+        # Steps since the last checkpoint still move the offsets, but teach nothing. If this is
+        # cut short, the old model file finds each of them twice, and the copies change nothing.
+        skipped = [msgspec.structs.replace(entry, rolled_back=True) for entry in entries]
+        state.journal.begin(checkpoint.number, skipped, confirmed)
+        state.save(checkpoint, model, progress)
+    return restored
+
+
+def roll_back_group(client: Client, topic: str, to: float) -> Restored:
+    """Write the shared model of time `to` as a base, which running workers then rebuild from."""
+    now = read_model_log(client, topic)
+    history = {kept.time: kept for kept in now.require_base().history}
+    then = read_model_log(client, topic, as_of=to)
+    if then.base:
+        model, at = then.model, min(to, time.time())
+    else:
+        at = latest_until(history, to)
+        model = loads(bytes(read_kept(client, topic, history[at]).model))
+    restored = _carry_on(model, at, now.model)
+    base = next_base(now)
+    writer_id = f"{base.group}-{uuid.uuid4().hex[:12]}-rollback"
+    base = msgspec.structs.replace(base, model=memoryview(model.to_bytes()), rollback=True)
+    write_base(client, topic, base, writer_id, keep=float("inf"))
+    return restored
+
+
+def _carry_on(model: NaiveBayes, at: float, current: NaiveBayes) -> Restored:
+    """Give the earlier model today's place in the stream."""
+    voided = [*model.notes.get("rolled_back", []), [at, time.time()]]
+    model.notes.clear()
+    model.notes.update(current.notes, rolled_back=voided)
+    return Restored(at, model.learned)
