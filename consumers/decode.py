@@ -27,8 +27,6 @@ def decode_values(
         else:
             try:
                 messages[row] = decode(value)
-            except UnicodeDecodeError:
-                problems[row] = "invalid UTF-8"
             except RecursionError:
                 problems[row] = f"nested more than {MAX_DEPTH} levels deep"
             except (ValueError, msgspec.DecodeError) as error:

@@ -1,4 +1,4 @@
-"""The middle of the one loop: a batch goes in, is predicted and learned, and an outcome comes out."""
+"""The middle of the one loop: a batch is predicted and learned, and an outcome comes out."""
 
 import logging
 import math
@@ -74,7 +74,7 @@ class Learner:
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
         self._learns = learn
         self._reader = model.stream_reader([*own, *options.passthrough], ignore=own)
-        self._classes = Classes(model, options)
+        self.classes = Classes(model, options)
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
         self._job = Job(
@@ -88,7 +88,7 @@ class Learner:
             from streamnb.consumers.labels import join
 
             self._timing = self._join = join.Join(
-                waiting, options, self._classes, model.notes, share
+                waiting, options, self.classes, model.notes, share
             )
         self._fields_logged, self._has_time = 0, False
         self._load_kernels()
@@ -115,7 +115,7 @@ class Learner:
         problems = reader.read(batch.messages) | batch.problems
         weights, times = self._weights(problems), self._times(batch, problems)
         with self.model.lock:
-            labels = self._classes.read(
+            labels = self.classes.read(
                 reader.picked(options.label), problems if self._learns else dict(problems)
             )
             arrivals = Arrivals(batch, problems, labels, weights, times)
@@ -132,7 +132,7 @@ class Learner:
         return Outcome(
             size=batch.size,
             rejects=dict(sorted(problems.items())),
-            classes=self._classes.names,
+            classes=self.classes.names,
             steps=_copied(plan.steps),
             top=_copied(job.arrays.top[: len(plan.steps)]),
             published=plan.published,
@@ -147,7 +147,7 @@ class Learner:
 
     def _run(self, plan: Plan) -> list[Explanation]:
         engine, job, positive = self.model.engine, self._job, self.options.positive
-        job.state["positive"] = 0 if positive is None else self._classes.find(positive)
+        job.state["positive"] = 0 if positive is None else self.classes.find(positive)
         plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
         explanations, done = [], 0
         # A message is explained by the model as it was when it predicted it.

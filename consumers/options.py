@@ -64,6 +64,7 @@ class ModelOptions:
             raise SettingsError(f"the saved model is {saved.name}, not {name}: drop --model")
         given = self._given()
         usable = {field.name for field in dataclasses.fields(MODELS[name])}
+        usable -= {"max_terms"} if name == "gaussian" else set()
         if ignored := [flag(setting) for setting in given if setting not in usable]:
             raise SettingsError(f"the {name} model would ignore {', '.join(ignored)}")
         asked = MODELS[name](**(saved.parameters if saved else {}) | given)

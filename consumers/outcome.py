@@ -33,7 +33,7 @@ class Scored(NamedTuple):
     positive_probability: NDArray[np.float64]
     """Of `--positive`, or else of class 0."""
     row: NDArray[np.int32]
-    """-1 if the message came in an earlier batch."""
+    """Past the batch's own rows if the message came earlier; `message` still finds it."""
 
 
 class _Prediction(msgspec.Struct, gc=False):
@@ -74,15 +74,15 @@ class Outcome:
     @property
     def predicted(self) -> NDArray[np.int32]:
         """The rows that have a prediction."""
-        return self.steps["row"][self.published]  # type: ignore[no-any-return]
+        return self.steps["row"][self.published]
 
     @property
     def best(self) -> NDArray[np.int32]:
-        return self.steps["predicted"][self.published]  # type: ignore[no-any-return]
+        return self.steps["predicted"][self.published]
 
     @property
     def confidence(self) -> NDArray[np.float64]:
-        return self.steps["confidence"][self.published]  # type: ignore[no-any-return]
+        return self.steps["confidence"][self.published]
 
     def _with_label(self, action: int) -> NDArray[np.bool_]:
         return (self.steps["action"] & action > 0) & (self.steps["label"] >= 0)  # type: ignore[no-any-return]
@@ -104,8 +104,7 @@ class Outcome:
             "positive_probability",
             "row",
         )
-        *columns, rows = (np.ascontiguousarray(self.steps[name][chosen]) for name in names)
-        return Scored(*columns, np.where(rows < self.size, rows, -1))  # type: ignore[call-arg]
+        return Scored(*(np.ascontiguousarray(self.steps[name][chosen]) for name in names))
 
     def message(self, row: int) -> Any:
         return self.messages.decoded([row])[0]

@@ -4,17 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamnb.models.catalog import (
-        BernoulliNB,
-        CategoricalNB,
-        ComplementNB,
-        GaussianNB,
-        MixedNB,
-        MultinomialNB,
-        NaiveBayes,
-        load,
-        loads,
-    )
+    from streamnb.models.base import NaiveBayes
+    from streamnb.models.bernoulli import BernoulliNB
+    from streamnb.models.catalog import load, loads
+    from streamnb.models.categorical import CategoricalNB
+    from streamnb.models.complement import ComplementNB
+    from streamnb.models.gaussian import GaussianNB
+    from streamnb.models.mixed import MixedNB
+    from streamnb.models.multinomial import MultinomialNB
 
 __all__ = [
     "BernoulliNB",

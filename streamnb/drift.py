@@ -9,7 +9,7 @@ _MAX_HISTORY = 2048
 
 
 class DriftDetector:
-    """ADWIN on the mean error of blocks of messages. Its whole state is `history`, which is data."""
+    """ADWIN on the mean error of blocks of messages. `history` is its whole state."""
 
     def __init__(self, history: Iterable[float] = ()) -> None:
         self._restart(list(history))

@@ -48,7 +48,7 @@ def encode(contents: Contents) -> list[bytes]:
     columns = {"messages": snapshot.messages}
     columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
     columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
-    totals = columns.pop("fields.totals")
+    totals: Any = columns.pop("fields.totals")
     columns |= {f"totals.{name}": totals[name].ravel() for name in _TOTALS}
     compress = zstandard.ZstdCompressor(level=1).compress
     layout, blocks = [], []

@@ -1,4 +1,4 @@
-"""A model's statistics as flat columns: what is saved, pickled, merged and sent to other workers."""
+"""A model's statistics as flat columns: what is saved, merged and sent to other workers."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,3 +35,18 @@ def data_set(shared_data):
             return [json.loads(line) for line, _ in zip(lines, range(limit or 10**9), strict=False)]
 
     return read
+
+
+@pytest.fixture
+def streamnb(capfd):
+    """Runs the command line in this process."""
+    from streamnb.consumers.cli.app import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        out, err = capfd.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run

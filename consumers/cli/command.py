@@ -1,4 +1,4 @@
-"""Turns a function that takes option dataclasses into a command, with a config file and variables."""
+"""Makes a command of a function that takes option dataclasses, with config file and variables."""
 
 import dataclasses
 import functools
@@ -69,7 +69,8 @@ def _parameters(group: Any) -> list[inspect.Parameter]:
             show_envvar=False,
             show_default=bool(default),
             rich_help_panel=group.__name__.removesuffix("Options"),
-            **{"callback": _read_config, "is_eager": True} if field.name == "config" else {},  # type: ignore[arg-type]
+            callback=_read_config if field.name == "config" else None,
+            is_eager=field.name == "config",
         )
         parameters.append(
             inspect.Parameter(

@@ -1,4 +1,4 @@
-"""Holds each label back for a fixed number of messages or length of time, as river's `delay` does."""
+"""Holds each label back for a number of messages or a length of time, like river's `delay`."""
 
 import math
 from collections import deque

@@ -188,7 +188,7 @@ class Join:
             self._room.note_field_names(names, self._last_partition)
 
     def _is_full_message(self, row: int) -> bool:
-        """Whether a label has the input's fields, rather than none or only notes such as its author."""
+        """Whether a label has the input's fields, not just notes such as who gave it."""
         if not self._steps.has_fields(row):
             return False
         self._note_field_names()

@@ -82,7 +82,7 @@ class Steps:
         return start, self._traced
 
     def _memo_for_today(self, memo: bytes, chunk: Chunk) -> bytes:
-        """Another worker, or a model since rolled back or relabelled, may number classes otherwise."""
+        """Another worker, or a model since rolled back or relabelled, numbers classes otherwise."""
         if chunk.classes == self._classes.names[: len(chunk.classes)]:
             return memo
         values = np.frombuffer(memo)

@@ -76,12 +76,12 @@ class Store:
         self._tables: dict[str, Any] = {name: self._db.get_column_family(name) for name in TABLES}
         self._handles = {name: self._db.get_column_family_handle(name) for name in TABLES}
         self._unlogged = rocksdict.WriteOptions()
-        self._unlogged.disable_wal = True
+        self._unlogged.disable_wal = True  # type: ignore[method-assign,assignment]
         self.reloaded = True
 
     def get(self, table: str, keys: list[bytes]) -> list[bytes | None]:
         with _named_errors(self._folder):
-            return self._tables[table].get(keys) if keys else []  # type: ignore[no-any-return]
+            return self._tables[table].get(keys) if keys else []
 
     def items(self, table: str, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         with _named_errors(self._folder):

@@ -3,7 +3,7 @@
 import math
 import struct
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -91,7 +91,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             raise ValueError(f"a time must be finite: got {t!r}")
         return seconds
 
-    def learn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:  # type: ignore[override]
+    def learn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
         """Learn a message with weight `w`. A half-life in time reads `t`, by default now."""
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
@@ -217,7 +217,7 @@ def _per_row(name: str, values: NDArray[np.float64], rows: int) -> NDArray[np.fl
     return np.broadcast_to(values, rows)
 
 
-def _label_array(labels: list[Hashable]) -> NDArray[Any]:
+def _label_array(labels: Sequence[Hashable]) -> NDArray[Any]:
     """Numbers and booleans as such; anything else untouched."""
     if set(map(type, labels)) in ({int}, {float}, {bool}):
         return np.array(labels)

@@ -36,8 +36,9 @@ def loads(
     saved_tokenizer = str(settings.get("tokenizer"))
     if saved_tokenizer.startswith(OWN_TOKENIZER):
         if tokenizer is None:
+            function = saved_tokenizer.removeprefix(OWN_TOKENIZER)
             raise ModelFileError(
-                f"{source} needs its own tokenizer, {saved_tokenizer.removeprefix(OWN_TOKENIZER)!r}: "
+                f"{source} needs its own tokenizer, {function!r}: "
                 "open it from Python with streamnb.load(path, tokenizer=...)"
             )
         settings["tokenizer"] = tokenizer

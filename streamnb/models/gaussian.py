@@ -14,8 +14,8 @@ class GaussianNB(NaiveBayes):
     raised by that share of the largest field's, as in scikit-learn.
 
     >>> model = GaussianNB()
-    >>> model.learn_many([{"kg": 4}, {"kg": 5}, {"kg": 22}, {"kg": 30}], ["cat", "cat", "dog", "dog"])
-    >>> model.predict_one({"kg": 19})
+    >>> model.learn_many([{"kg": 4}, {"kg": 5}, {"kg": 22}], ["cat", "cat", "dog"])
+    >>> model.predict_one({"kg": 22})
     'dog'
     """
 

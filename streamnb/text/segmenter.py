@@ -1,4 +1,4 @@
-"""Chinese word segmentation. Only runs of Han characters go to jieba; the kernels split the rest."""
+"""Chinese word segmentation. Only runs of Han characters go to jieba; kernels split the rest."""
 
 import functools
 import itertools

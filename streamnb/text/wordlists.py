@@ -1,5 +1,6 @@
 """User dictionaries and stop words, from a file or from Python."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ _TAG = re.compile(
 )
 _FREQUENCY = re.compile(r"[0-9]+")
 _NOT_A_FREQUENCY = re.compile(r"-[0-9]+|[0-9]+([.,][0-9]+)+")
+_HAS_DIGIT = re.compile(r"[0-9]")
 
 
 def _lines(source: Source) -> tuple[str, list[Any]]:
@@ -67,6 +69,10 @@ def _parse(line: str) -> UserWord:
     if re.search(r"[^,;，；]+[,;，；]\s*([0-9]+|[a-z]{1,4})\s*([,;，；]|$)", line.strip()):
         raise ValueError("separate the word, frequency and tag with spaces")
     items = line.split()
+    if any(
+        _FREQUENCY.fullmatch(a) and _TAG.fullmatch(b) for a, b in itertools.pairwise(items[1:-1])
+    ):
+        raise ValueError("nothing may come after the tag")
     tag = frequency = None
     after_number = len(items) > 2 and _FREQUENCY.fullmatch(fold(items[-2]))
     if len(items) > 1 and (_TAG.fullmatch(items[-1]) or (after_number and items[-1].isalpha())):
@@ -75,7 +81,9 @@ def _parse(line: str) -> UserWord:
         frequency = int(items.pop())
         if tag is None and len(items) > 1 and _TAG.fullmatch(items[-1]):
             tag = items.pop()
-    elif len(items) > 1 and _NOT_A_FREQUENCY.fullmatch(items[-1]):
+    elif len(items) > 1 and (
+        _NOT_A_FREQUENCY.fullmatch(items[-1]) or (tag and _HAS_DIGIT.match(items[-1]))
+    ):
         raise ValueError("a frequency is a whole number, 0 or more")
     word = fold(" ".join(items))
     if len(word) > MAX_WORD_LENGTH:

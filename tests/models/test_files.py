@@ -1,0 +1,66 @@
+import pickle
+import struct
+import zlib
+
+import pytest
+
+from streamnb import MultinomialNB, load, loads, model_file
+from streamnb.errors import ModelFileError
+from tests.support.generated import suited, trained
+
+
+@pytest.fixture
+def model():
+    return trained(MultinomialNB(), suited(MultinomialNB, 30))
+
+
+def test_labels_and_notes_keep_their_types(tmp_path):
+    labels = ["1", 2, 2.5, False, ("a", 1), "退款"]
+    model = trained(MultinomialNB(prior={2: 0.5}), [("x", label) for label in labels])
+    model.notes["offsets"] = {"events": {"0": 12}}
+    model.save(tmp_path / "m.snb")
+    opened = load(tmp_path / "m.snb")
+    assert list(map(repr, opened.classes_)) == list(map(repr, labels))
+    assert (opened.notes, opened.prior) == (model.notes, {2: 0.5})
+    assert [path.name for path in tmp_path.iterdir()] == ["m.snb"]
+
+
+def test_any_damage_is_noticed(model):
+    data = model.to_bytes()
+    for at in range(0, len(data), 7):
+        for damaged in data[:at], data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]:
+            with pytest.raises(ModelFileError):
+                loads(damaged)
+
+
+def test_a_pickle_is_not_opened(model):
+    with pytest.raises(ModelFileError, match="not a streamnb model"):
+        loads(pickle.dumps(model))
+
+
+def test_a_newer_format_asks_for_an_upgrade(model):
+    body = b"STREAMNB" + struct.pack("<I", 99) + model.to_bytes()[12:-4]
+    with pytest.raises(ModelFileError, match=r"format 99.*upgrade"):
+        loads(body + struct.pack("<I", zlib.crc32(body)))
+
+
+@pytest.mark.parametrize("column", ["labels", "fields", "row_sizes", "text_sizes"])
+def test_a_well_formed_file_with_wrong_indices_is_refused(model, column):
+    snapshot = model.snapshot()
+    getattr(snapshot.terms, column)[0] = 999
+    data = b"".join(model_file.encode(model_file.Contents(model.name, {}, {}, snapshot)))
+    with pytest.raises(ModelFileError, match="disagree"):
+        loads(data)
+
+
+def test_a_failed_save_leaves_the_old_file(model, tmp_path):
+    model.save(tmp_path / "m.snb")
+    model.learn_one("x", frozenset("a"))
+    with pytest.raises(ModelFileError, match="cannot be saved"):
+        model.save(tmp_path / "m.snb")
+    assert load(tmp_path / "m.snb").learned == 30
+
+
+def test_settings_cannot_drift_from_the_statistics(model):
+    with pytest.raises(AttributeError, match="fixed"):
+        model.alpha = 2

@@ -1,0 +1,53 @@
+import doctest
+import inspect
+
+import pandas as pd
+import pytest
+from river import checks, compose, datasets, evaluate, feature_extraction, metrics, naive_bayes
+
+from streamnb import GaussianNB, MultinomialNB
+from tests.support.generated import ALL_MODELS, messages
+
+
+@pytest.mark.parametrize("model", ALL_MODELS)
+def test_estimator_checks(model):
+    assert not model()._unit_test_skips()
+    checks.check_estimator(model())
+
+
+@pytest.mark.parametrize("model", ALL_MODELS)
+def test_docstring_example(model):
+    failed, attempted = doctest.testmod(inspect.getmodule(model))
+    assert attempted
+    assert not failed
+
+
+@pytest.mark.parametrize("ngram_range", [(1, 1), (1, 2)])
+def test_pipeline_after_bag_of_words(ngram_range):
+    pairs = [(x["text"], y) for x, y in messages(200)]
+    ours, theirs = (
+        feature_extraction.BagOfWords(ngram_range=ngram_range) | model
+        for model in (MultinomialNB(), naive_bayes.MultinomialNB())
+    )
+    for x, y in pairs:
+        ours.learn_one(x, y)
+        theirs.learn_one(x, y)
+    for x, _ in pairs[:20]:
+        assert ours.predict_proba_one(x) == pytest.approx(theirs.predict_proba_one(x))
+
+
+def test_pipeline_on_batches():
+    texts, labels = zip(*((x["text"], y) for x, y in messages(200)), strict=True)
+    many, one = (feature_extraction.BagOfWords() | MultinomialNB() for _ in range(2))
+    many.learn_many(pd.Series(texts), pd.Series(labels))
+    for x, y in zip(texts, labels, strict=True):
+        one.learn_one(x, y)
+    answer = many.predict_proba_many(pd.Series(texts[:3])).iloc[0].to_dict()
+    assert answer == pytest.approx(one.predict_proba_one(texts[0]))
+
+
+def test_progressive_validation():
+    model = compose.Discard("age_of_domain") | GaussianNB()
+    assert (
+        evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.85
+    )

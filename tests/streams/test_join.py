@@ -1,0 +1,198 @@
+"""Late labels, corrections and silence, against a plain statement of the rules."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from streamnb import MixedNB, MultinomialNB
+from streamnb.consumers.learner import Learner
+from streamnb.consumers.options import StreamOptions
+from streamnb.delta import apply_delta
+from tests.support.generated import ALL_MODELS, suited, trained
+from tests.support.streams import batch_of, feed, holdings
+
+WAIT = 100
+
+
+@pytest.fixture
+def joining(tmp_path):
+    opened = []
+
+    def start(model=None, share=False, **options):
+        folder = tmp_path / f"waiting{len(opened)}"
+        options = StreamOptions(label_wait=f"{WAIT}s", **options)
+        opened.append(Learner(model or MultinomialNB(), options, waiting=folder, share=share))
+        return opened[-1]
+
+    yield start
+    for learner in opened:
+        learner.close()
+
+
+def message(name, ts, text="x"):
+    return {"id": name, "ts": ts, "text": text}
+
+
+def label(name, ts, value, **more):
+    return {"id": name, "ts": ts, "label": value, "_late": True} | more
+
+
+def final_labels(events, default):
+    """What each message should end up learned as, and how many labels match nothing."""
+    now, arrived = events[-1]["ts"], {e["id"]: e for e in events if "_late" not in e}
+    final, unmatched = {}, 0
+    for event in events:
+        if "_late" in event and (event["label"] or event.get("retract")):
+            if event["id"] in arrived and abs(event["ts"] - arrived[event["id"]]["ts"]) <= WAIT:
+                final[event["id"]] = event["label"]
+            else:
+                unmatched += 1
+    for name, event in arrived.items():
+        if now - event["ts"] > WAIT:
+            final.setdefault(name, default)
+    return [(arrived[name]["text"], value) for name, value in final.items() if value], unmatched
+
+
+@st.composite
+def histories(draw):
+    count = draw(st.integers(1, 90))
+    texts = [x["text"] for x, _ in suited(MultinomialNB, count)]
+    events = [message(index, 1000 + 5 * index, text) for index, text in enumerate(texts)]
+    verdicts = st.sampled_from(["a", "b", "ok", None, "retract"])
+    for name, lag, value in draw(
+        st.lists(st.tuples(st.integers(0, count), st.integers(-130, 130), verdicts), max_size=60)
+    ):
+        more = {"retract": True} if value == "retract" else {}
+        events.append(label(name, 1000 + 5 * name + lag, None if more else value, **more))
+    return sorted(events, key=lambda event: event["ts"])
+
+
+@given(histories(), st.integers(1, 70), st.sampled_from([None, "ok"]), st.booleans())
+def test_any_history_in_any_batches_with_restarts(events, size, default, restarts):
+    options = StreamOptions(label_wait=f"{WAIT}s", default_label=default)
+    with tempfile.TemporaryDirectory() as name:
+        folder, model, set_aside, predictions = Path(name), MultinomialNB(), 0, 0
+        learner = Learner(model, options, waiting=folder / "live")
+        for first in range(0, len(events), size):
+            outcome = learner.process(batch_of(events[first : first + size], first))
+            set_aside += len(outcome.expired)
+            predictions += len(outcome.predictions())
+            if restarts and first % (7 * size) == 0 and first < 22 * size:
+                learner.waiting.checkpoint(folder / "saved")
+                learner.close()
+                learner = Learner(model, options, waiting=folder / "live")
+                learner.waiting.restore(folder / "saved")
+        set_aside += len(learner.finish().expired)
+        learner.close()
+    expected, unmatched = final_labels(events, default)
+    assert holdings(model) == holdings(trained(MultinomialNB(), expected))
+    assert (set_aside, predictions) == (unmatched, sum("_late" not in e for e in events))
+
+
+@pytest.mark.parametrize("model", ALL_MODELS)
+def test_results_do_not_depend_on_batches(joining, model):
+    events = []
+    for index, (x, y) in enumerate(suited(model, 200)):
+        events += [x | {"id": index, "ts": index}, label(index - 20, index, y)]
+        events += [label(index - 30, index, "c0")] * (index % 3 == 0)
+    learners = [joining(model(half_life=90), confirm_predictions=True) for _ in range(2)]
+    assert feed(learners[0], events, 9)[0] == feed(learners[1], events)[0]
+    assert learners[0].model.to_bytes() == learners[1].model.to_bytes()
+
+
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_label_is_scored_once_on_the_prediction_made_at_the_time(joining, size):
+    learner = joining(trained(MultinomialNB(), [("x", "a"), ("y", "b")]))
+    later = [message(n, 2) | {"label": "b"} for n in (2, 3, 4)]
+    events = [message("1", 1), *later, label(1, 3, "b"), label(1, 4, "b"), label(1, 5, "a")]
+    predictions, outcomes = feed(learner, events, size)
+    scored = [row for outcome in outcomes for row in zip(*outcome.scored[:4], strict=True)]
+    assert len(scored) == 4
+    assert scored[-1] == (1, 0, predictions[0]["confidence"], predictions[0]["proba"]["b"])
+
+
+@pytest.mark.parametrize("settings", [{"weighting": "tfidf"}, {"half_life": "30s"}])
+@pytest.mark.parametrize("size", [1, 9])
+def test_a_retraction_takes_back_what_was_really_applied(joining, settings, size):
+    learner = joining(MultinomialNB(**settings))
+    events = [message(0, 0, "p q") | {"label": "a"}, message(1, 5, "p r r"), label(1, 9, "a")]
+    events += [message(2, 40, "r") | {"label": "b"}, label(1, 50, None, retract=True)]
+    feed(learner, events, size)
+    assert {key[2:4] for key in holdings(learner.model) if key[-1] == ""} == {
+        ("p", "a"),
+        ("q", "a"),
+        ("r", "b"),
+    }
+    held = holdings(learner.model)
+    assert held["text", 1, "p", "a", ""] == approx(
+        0.5 ** (40 / 30) if "half_life" in settings else 1
+    )
+
+
+def test_a_full_message_on_the_labels_topic_is_learned_once_and_not_predicted(joining):
+    learner = joining(default_label="ok")
+    events = [
+        message(1, 0),
+        label(2, 1, "a", text="full"),
+        label(2, 2, "a", text="full"),
+        label(None, 3, "b", text="nameless"),
+        label(3, 4, "b", agent="a note, not a message"),
+        message(2, 5, "full"),
+        message(3, 6, "third"),
+        message(4, 500),
+    ]
+    predictions, _ = feed(learner, events, 3)
+    assert [prediction["id"] for prediction in predictions] == [1, 2, 3, 4]
+    expected = [("full", "a"), ("nameless", "b"), ("third", "b"), ("x", "ok")]
+    assert holdings(learner.model) == holdings(trained(MultinomialNB(), expected))
+
+
+def test_labels_that_match_nothing_are_kept(joining):
+    events = [label(None, 0, "a"), label(9, 1, "a"), message(1, 500)]
+    _, (first, second, third) = feed(joining(), events, 1)
+    assert "no 'id' field" in first.rejects[0]
+    assert not second.expired
+    ((position, raw, reason),) = third.expired
+    assert (position["line"], b'"id": 9' in raw, "'9'" in reason) == (2, True, True)
+
+
+def test_waits_end_on_a_quiet_stream_and_may_confirm_the_prediction(joining):
+    learner = joining(trained(MultinomialNB(), [("x", "a"), ("y", "b")]), confirm_predictions=True)
+    feed(learner, [message(1, 0, "y")])
+    quiet = batch_of([])
+    quiet.read_until = WAIT + 1
+    learner.process(quiet)
+    assert (learner.model.class_counts, learner.waiting_counts) == ({"a": 1, "b": 2}, (0, 0))
+
+
+def test_another_worker_takes_over_from_the_changelog(joining):
+    first, shared = joining(MixedNB(), share=True), MixedNB()
+    big = "word " * 400_000
+    events = [message(n, n, "p q") | {"label": y} for n, y in enumerate("ab")]
+    feed(first, [*events, message(2, 2, big), message(3, 3, "r s"), label(3, 4, "b")], 2)
+    delta, changes = first.take_delta(), first.waiting.take_changes()
+    assert max(len(record) for _, record in changes) < 1_000_000
+
+    second = joining(trained(MixedNB(), [("z z", "b")]), share=True)
+    apply_delta(second.model, delta)
+    for _, record in changes:
+        second.waiting.apply(record)
+    _, (outcome,) = feed(second, [label(3, 5, "a"), label(2, 6, "a")])
+    assert outcome.scored.truth_probability.tolist() == [0.5]
+    apply_delta(shared, delta)
+    apply_delta(shared, second.take_delta())
+    expected = [("p q", "a"), ("p q", "b"), (big, "a"), ("r s", "a")]
+    assert holdings(shared) == holdings(trained(MixedNB(), expected))
+
+
+def test_an_update_that_was_rolled_back_is_not_taken_away_again(joining):
+    learner = joining()
+    feed(learner, [message(0, 0) | {"label": "wrong"}, message(1, 1), label(1, 10, "wrong")])
+    learner.model.unlearn_one("x", "wrong")
+    learner.model.notes["rolled_back"] = [[5, 20]]
+    feed(learner, [label(1, 30, "right")])
+    assert learner.model.class_counts == {"wrong": 1, "right": 1}
