@@ -18,11 +18,10 @@ from streamnb.consumers.logs import packing
 from streamnb.consumers.logs.known import KnownFields
 from streamnb.consumers.logs.origins import Items, split_messages
 from streamnb.consumers.logs.packing import Bytes, Cells, Integers, Packer, as_bytes
-from streamnb.consumers.logs.source import Source
+from streamnb.consumers.logs.source import HEAD_BYTES, Source, chunk_bytes
 from streamnb.errors import StreamnbError
 from streamnb.messages import pack
 
-_BATCH_BYTES = 2**19
 _BATCH_ROWS = 8192
 
 
@@ -48,14 +47,15 @@ def warm_up() -> None:
 
 
 def _read(name: str, file: Any, known: KnownFields) -> Iterator[Batch]:
-    reader = pq.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False)
+    reader = pq.ParquetFile(file, buffer_size=HEAD_BYTES, pre_buffer=False)
     # pandas stores a shuffled frame's old row numbers under such a name.
     columns = [c for c in reader.schema_arrow.names if not c.startswith("__index_level_")]
     packer = Packer(known.match(name, columns))
     first_row = 1
     for index in range(reader.num_row_groups if columns else 0):
         group = reader.metadata.row_group(index)
-        rows = min(_BATCH_ROWS, 1 + _BATCH_BYTES * group.num_rows // (1 + group.total_byte_size))
+        size = 1 + group.total_byte_size
+        rows = min(_BATCH_ROWS, 1 + chunk_bytes(size) * group.num_rows // size)
         for table in reader.iter_batches(rows, [index], use_threads=False):
             cells = packing.join_columns([_cells(table.column(column)) for column in columns])
             messages = packer.messages(cells, len(table))

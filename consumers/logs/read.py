@@ -1,6 +1,7 @@
 """Logs of any format as one stream of batches."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -40,27 +41,47 @@ def read_logs(
     asked for. `on_read` is told how many more bytes of the stored files have been read.
     """
     formats = [options.format or _format_by_name(path) for path in paths]
-    if {"csv", "tsv"} & set(formats):
-        from streamnb.consumers.logs import delimited
-
-        delimited.warm_up()
-    if "parquet" in formats:
-        from streamnb.consumers.logs import parquet
-
-        parquet.warm_up()
+    _warm_up(bool({"csv", "tsv"} & set(formats) or options.columns), "parquet" in formats)
     fields = replace(known) if known else KnownFields()
 
     def batches() -> Iterator[Batch]:
         for path, file_format in zip(paths, formats, strict=True):
             with open_source(path, options.encoding) as source:
-                told = 0
-                for batch in _read(source, file_format, options, fields):
-                    if on_read and source.file.seekable():
-                        on_read(source.file.tell() - told)
-                        told = source.file.tell()
-                    yield batch
+                read = _read(source, file_format, options, fields)
+                yield from _ahead(read, source, on_read) if source.file.seekable() else read
 
     return batches()
+
+
+def _warm_up(for_delimited: bool, for_parquet: bool) -> None:
+    if for_delimited or for_parquet:
+        import pyarrow
+
+        # Its own allocator claims memory by the megabyte, which a short log spends longer on.
+        pyarrow.set_memory_pool(pyarrow.system_memory_pool())
+    if for_delimited:
+        from streamnb.consumers.logs import delimited
+
+        delimited.warm_up()
+    if for_parquet:
+        from streamnb.consumers.logs import parquet
+
+        parquet.warm_up()
+
+
+def _ahead(
+    batches: Iterator[Batch], source: Source, on_read: Callable[[int], None] | None
+) -> Iterator[Batch]:
+    """Read the next batch while this one is learned. Not for pipes, which may block for ever."""
+    told = 0
+    with ThreadPoolExecutor(1, "streamnb-read") as reader:
+        following = reader.submit(next, batches, None)
+        while batch := following.result():
+            if on_read:
+                on_read(source.file.tell() - told)
+                told = source.file.tell()
+            following = reader.submit(next, batches, None)
+            yield batch
 
 
 def _read(

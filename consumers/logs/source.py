@@ -22,8 +22,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-CHUNK_BYTES = 2**18
 HEAD_BYTES = 2**16
+LARGEST_CHUNK = 2**19
 _PATIENCE_SECONDS = 0.1
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, igzip_lib.IsalError, zstd.ZstdError)
@@ -43,7 +43,7 @@ class Source:
 
     def text(self) -> tuple[bytes, Iterator[bytes]]:
         """The first bytes, from which to tell the layout, and all the bytes as they arrive."""
-        chunks = iter(lambda: self.plain.read1(CHUNK_BYTES), b"")
+        chunks = self._chunks()
         if codecs.lookup(self.encoding).name != "utf-8":
             chunks = _as_utf8(chunks, self.encoding)
         head = b""
@@ -58,10 +58,21 @@ class Source:
         head = head.removeprefix(codecs.BOM_UTF8)
         return head[: max(HEAD_BYTES, head.find(b"\n") + 1)], chain([head], chunks)
 
+    def _chunks(self) -> Iterator[bytes]:
+        read = 0
+        while chunk := self.plain.read1(chunk_bytes(read)):
+            read += len(chunk)
+            yield chunk
+
     def _ready_by(self, deadline: float) -> bool:
         if self.file.seekable():
             return True
         return bool(select.select([self.file], [], [], max(0, deadline - time.monotonic()))[0])
+
+
+def chunk_bytes(read: int) -> int:
+    """A short log's time goes on touching fresh memory, and a long one's on batches' overhead."""
+    return min(max(HEAD_BYTES, read // 8), LARGEST_CHUNK)
 
 
 @contextmanager

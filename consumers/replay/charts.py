@@ -108,7 +108,7 @@ def confusion_matrix(counts: Counts, supports: Sequence[int], classes: Sequence[
     size, names = len(classes), [shortened(name, _LABEL_WIDTH) for name in classes]
     # matplotlib cannot measure glyphs that its fonts lack, so margins are counted in characters.
     names_width = 0.083 * max(map(cell_len, names))
-    side = float(np.clip(0.55 * size, 1.9, max(3.3, 0.34 * size)))
+    side = float(np.clip(0.55 * size, 1.9, max(3.3, 0.42 * size)))
     left, bottom, right = 0.5 + names_width, 0.55 + 0.72 * names_width, 0.05
     width, height = left + side + right, bottom + side + right
     figure = Figure((width, height))
@@ -120,10 +120,10 @@ def confusion_matrix(counts: Counts, supports: Sequence[int], classes: Sequence[
         axes.pcolormesh(cells, cmap=colours, vmin=0, vmax=1.2, edgecolors="white", linewidth=1)
     for row, column in zip(*np.nonzero(counts), strict=True):
         count = int(counts[row, column])
-        text = EngFormatter(sep="")(float(f"{count:.2g}")) if count > 9999 else str(count)
-        colour = "white" if shade[row, column] > 0.7 else _INK
-        font = 8 if size > 8 else 9.5
-        axes.text(column + 0.5, row + 0.5, text, color=colour, size=font, ha="center", va="center")
+        fits = len(f"{count:,}") <= 12 * side / size
+        text = f"{count:,}" if fits else EngFormatter(sep="")(float(f"{count:.2g}"))
+        colour = "white" if shade[row, column] > 0.75 else _INK
+        axes.text(column + 0.5, row + 0.5, text, color=colour, size=8.5, ha="center", va="center")
     ticks = np.arange(size) + 0.5
     axes.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(ticks, names)

@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from streamnb.consumers.labels.classes import Classes
+from streamnb.consumers.options import DecisionOptions
 from streamnb.consumers.outcome import Outcome, Scored
-from streamnb.consumers.replay.summary import ClassReport, RecallAtRate, Scores
+from streamnb.consumers.replay.summary import ClassReport, RecallAtRate, Scores, Sure
 from streamnb.metrics import NO_PREDICTION, Metrics
 
 _PENDING_ROWS = 2**15
 
 
 class Evaluation:
-    def __init__(self, classes: Classes, positive: str | None) -> None:
-        self._classes, self._positive = classes, positive
+    def __init__(self, classes: Classes, options: DecisionOptions) -> None:
+        self._classes, self._positive = classes, options.positive
+        self._min_confidence, self._sure, self._sure_hits = options.min_confidence, 0, 0
         self._metrics = Metrics()
         self._pending: list[Scored] = []
         self._pending_rows = 0
@@ -39,6 +41,10 @@ class Evaluation:
             scored = Scored(*map(np.concatenate, zip(*self._pending, strict=True)))
             self._metrics.update(*scored[:5], positive=self.positive)  # type: ignore[arg-type]
             self._pending, self._pending_rows = [], 0
+            if self._min_confidence:
+                sure = scored.confidence >= self._min_confidence
+                self._sure += int(sure.sum())
+                self._sure_hits += int((sure & (scored.truth == scored.predicted)).sum())
 
     @property
     def positive(self) -> int:
@@ -60,6 +66,8 @@ class Evaluation:
         )
         if calibration.counts.any():
             scores.log_loss, scores.ece = calibration.log_loss, calibration.error
+        if self._min_confidence:
+            scores.sure = Sure(self._sure / self.labelled, self._sure_hits / max(1, self._sure))
         ranking, positive, names = self.metrics.ranking, self.positive, self._classes.names
         if ranking.has_both_classes and (self._positive is not None or len(names) == 2):
             per_class = confusion.per_class()

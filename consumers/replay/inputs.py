@@ -31,8 +31,8 @@ class Inputs:
 
     def __post_init__(self) -> None:
         self._offsets: Offsets = {}
-        if not self.logs and not self.topic.topic:
-            raise SettingsError("give a LOG, - for standard input, or --bootstrap and --topic")
+        if not self.logs and len(self.topic.topic) != 1:
+            raise SettingsError("give a LOG, - for standard input, or --bootstrap and one --topic")
         if self.logs and (self.topic.since or self.topic.until):
             raise SettingsError("--from and --to are for a topic, not for a log")
         if self.paths.count("-") > 1:
@@ -48,7 +48,7 @@ class Inputs:
     @property
     def name(self) -> str:
         names = ["standard input" if log == "-" else Path(log).name for log in self.logs]
-        return ", ".join(names) or f"topic {self.topic.topic}"
+        return ", ".join(names) or f"topic {self.topic.topic[0]}"
 
     def batches(self, trials: list[Trial], on_read: Callable[[int], None]) -> Iterator[Batch]:
         stream, joining = trials[0].candidate.stream, bool(self.replay.labels)
@@ -58,7 +58,7 @@ class Inputs:
             known = _known(trials, {stream.id: "--id"} if joining else {stream.label: "--label"})
             batches = read_logs(self.logs, self.files, known, on_read)
         else:
-            batches = self._read_topic(str(self.topic.topic))
+            batches = self._read_topic(self.topic.topic[0])
         if not (joining or self.replay.time_format):
             return batches
         labels = None

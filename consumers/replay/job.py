@@ -70,9 +70,6 @@ def _check_outputs(
 ) -> None:
     if output.predictions and len(candidates) > 1:
         raise SettingsError("--predictions cannot be used with --compare: replay the winner alone")
-    stream = candidates[0].stream
-    if not output.predictions and (stream.explain or stream.min_confidence):
-        raise SettingsError("--explain and --min-confidence need --predictions")
     taken = {Path(path).resolve(): "a log being read" for path in inputs.paths if path != "-"}
     if output.json:
         taken[_STANDARD_OUTPUT.resolve()] = "where --json goes"

@@ -1,8 +1,10 @@
 """The wrong predictions that a model was surest of."""
 
 import heapq
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from streamnb.consumers.batch import Batch
 from streamnb.consumers.outcome import Outcome, Scored
 from streamnb.consumers.replay.rejects import place
 from streamnb.consumers.replay.sample import flatten
-from streamnb.explanation import Explanation
+from streamnb.explanation import Explanation, explain
+from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
 
 _KEPT = 200
@@ -45,7 +48,7 @@ class Mistakes:
                 self._seen + index,
                 outcome.classes[scored.truth[index]],
                 outcome.classes[scored.predicted[index]],
-                place(batch.origin.position(row)) if row < batch.size else "",
+                PurePath(place(batch.origin.position(row))).name if row < batch.size else "",
                 flatten(outcome.message(row)),
             )
             push = heapq.heappushpop if len(self._heap) == _KEPT else heapq.heappush
@@ -58,15 +61,25 @@ class Mistakes:
         Those that it still gets wrong come first: the rest only show that it had yet to learn.
         """
         model, used = model.copy(), {summary.name for summary in model.fields}
+        reader = model.stream_reader([], ignore=[])
         explained = []
         for mistake in sorted(self._heap, reverse=True):
             fields = {name: value for name, value in mistake.fields.items() if name in used}
-            unlearned = False
-            with suppress(ValueError):
-                model.unlearn_one(fields, mistake.label)
-                unlearned = True
-            explanation = model.explain_one(fields)
-            if unlearned:
-                model.learn_one(fields, mistake.label)
+            with _unlearned(model, fields, mistake.label):
+                reader.read(pack([fields]))
+                explanation = explain(model.engine, reader, 0)
             explained.append(replace(mistake, fields=fields, explanation=explanation))
         return sorted(explained, key=lambda m: m.explanation.prediction == m.label)[:count]
+
+
+@contextmanager
+def _unlearned(model: NaiveBayes, fields: dict[str, Any], label: str) -> Iterator[None]:
+    done = False
+    # A model that forgets holds only a part of the message by now.
+    if model.half_life is None:
+        with suppress(ValueError):
+            model.unlearn_one(fields, label)
+            done = True
+    yield
+    if done:
+        model.learn_one(fields, label)

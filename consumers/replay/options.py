@@ -46,7 +46,7 @@ class OutputOptions:
 
 @dataclass(kw_only=True)
 class TopicOptions:
-    topic: str | None = option(None, "Replay this Kafka topic, if no log is given.")
+    topic: list[str] = option([], "Replay this Kafka topic, if no log is given.", metavar="TOPIC")
     since: str | None = option(
         None, "Start at this offset, time or age (2h).", "--from", metavar="WHERE"
     )

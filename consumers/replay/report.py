@@ -9,11 +9,12 @@ from streamnb.consumers.replay import charts, wording
 from streamnb.consumers.replay.summary import Summary
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.terminal import printable
+from streamnb.labels import label_text
 
 _MATRIX_CLASSES = 20
 _MOST_ROWS = 1000
 _TERMS = 10
-_MISTAKES = 15
+_MISTAKES = 12
 
 
 def render_report(source: str, summary: Summary, trial: Trial) -> str:
@@ -27,7 +28,9 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
     }
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     confused = _most_confused(summary)
-    strongest = {str(label): terms for label, terms in trial.model.strongest_terms(_TERMS).items()}
+    strongest = {
+        label_text(label): terms for label, terms in trial.model.strongest_terms(_TERMS).items()
+    }
     return environment.from_string(template).render(
         source=wording.shortened(source, 100),
         summary=summary,

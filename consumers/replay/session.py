@@ -1,6 +1,7 @@
 """One pass over a stream, which every candidate predicts and then learns."""
 
 import gc
+import logging
 import math
 import tempfile
 import time
@@ -26,6 +27,8 @@ from streamnb.errors import SettingsError, StreamnbError
 from streamnb.messages import pack
 from streamnb.spans import parse_span
 
+log = logging.getLogger("streamnb")
+
 Sink = Callable[[Batch, Outcome], None]
 
 _END = Batch(pack([]), 0, Lines("", 0, b""))
@@ -50,6 +53,9 @@ class Replay:
                     waiting = Path(stack.enter_context(tempfile.TemporaryDirectory("-streamnb")))
                 self.trials.append(Trial(candidate, delay, waiting, keeps_mistakes))
                 stack.callback(self.trials[-1].learner.close)
+            if len(candidates) > 1:
+                log.addFilter(_not_from_a_learner)
+                stack.callback(log.removeFilter, _not_from_a_learner)
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -136,3 +142,8 @@ class Replay:
             f"give --label {alike!r}" if alike and label not in names else "name one with --label"
         )
         return f"no message has a label in {label!r}. The fields are {listed(names)}: {way_on}"
+
+
+def _not_from_a_learner(record: logging.LogRecord) -> bool:
+    """Several would talk over each other, and the summary has the winner's fields and drifts."""
+    return record.module != "learner"

@@ -21,6 +21,14 @@ class RecallAtRate:
     threshold: float | None
 
 
+@dataclass
+class Sure:
+    """The labelled messages whose predictions reached `--min-confidence`."""
+
+    share: float
+    accuracy: float
+
+
 @dataclass(kw_only=True)
 class Scores:
     """A score is None where it would mean nothing, as with a model that knows one class."""
@@ -35,6 +43,7 @@ class Scores:
     roc_auc: float | None = None
     pr_auc: float | None = None
     recall_at_fpr: RecallAtRate | None = None
+    sure: Sure | None = None
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.logs.known import listed
 from streamnb.consumers.outcome import Outcome
@@ -25,8 +24,7 @@ class Trial:
         self.candidate, self.model = candidate, candidate.model.build()
         self.name = candidate.name or "as given"
         self.learner = Learner(self.model, candidate.stream, delay=delay, waiting=waiting)
-        self._classes: Classes = self.learner._classes
-        self.evaluation = Evaluation(self._classes, candidate.stream.positive)
+        self.evaluation = Evaluation(self.learner.classes, candidate.stream)
         self.mistakes = Mistakes() if keeps_mistakes else None
         self.error: str | None = None
         """Why the candidate dropped out of a comparison."""

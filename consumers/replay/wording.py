@@ -69,6 +69,9 @@ def score_lines(summary: Summary) -> list[Line]:
         Line("Log loss", decimal(summary.log_loss), "lower is better"),
         Line("Calibration error", decimal(summary.ece), "confidence against accuracy"),
     ]
+    if sure := summary.sure:
+        remark = f"{percent(sure.share)} reach --min-confidence"
+        lines.append(Line("Accuracy when sure", percent(sure.accuracy), remark))
     if point := summary.recall_at_fpr:
         positive = f"for {shortened(summary.positive or '', 30)}"
         how = "no threshold flags so few"
@@ -91,7 +94,8 @@ def _rounded_down(probability: float) -> str:
 def drift_note(summary: Summary) -> str:
     ages = ", ".join(f"{age:,}" for age in summary.drifts[-8:])
     count = len(summary.drifts)
-    return f"Drift: {count:,} seen, {'the latest ' * (count > 8)}after {ages} learned messages"
+    earlier = f", and {count - 8:,} times before that" * (count > 8)
+    return f"The error rate rose (drift) at {ages} messages learned{earlier}."
 
 
 def comparison_grid(summary: Summary) -> Grid:
