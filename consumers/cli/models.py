@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from streamnb.consumers.cli.command import command
 from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.option import option
 from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions
+from streamnb.files import replacing
 
 log = logging.getLogger("streamnb")
 
@@ -20,7 +22,8 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
 
 
 @dataclass
-class PriorOptions:
+class PredictOptions:
+    rejected: Path | None = option(None, "Keep bad rows in this file.", metavar="FILE")
     prior: list[str] = option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
 
 
@@ -28,7 +31,7 @@ class PriorOptions:
 def predict(
     path: ModelPath,
     decision: DecisionOptions,
-    priors: PriorOptions,
+    own: PredictOptions,
     files: FileOptions,
     logs: Annotated[
         list[str] | None, typer.Argument(metavar="[LOG]...", show_default=False)
@@ -37,9 +40,10 @@ def predict(
     """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
     from streamnb.consumers.predict import predict_logs
 
-    model = ModelOptions(load=path, prior=priors.prior).build()
+    model = ModelOptions(load=path, prior=own.prior).build()
     options = StreamOptions(**dataclasses.asdict(decision))
-    predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer)
+    with replacing(own.rejected) if own.rejected else nullcontext() as rejected:
+        predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer, rejected)
 
 
 @dataclass

@@ -1,0 +1,94 @@
+"""`streamnb replay` beside Vowpal Wabbit and river."""
+
+import tempfile
+from pathlib import Path
+
+from river import naive_bayes
+
+from benchmarks import peers
+from benchmarks.timing import (
+    ENGLISH,
+    TEXT,
+    generated_text,
+    geometric_mean,
+    rate,
+    read_set,
+    replay,
+    run_parts,
+    side_by_side,
+    table,
+    write_log,
+)
+
+SCRATCH = tempfile.TemporaryDirectory()
+FOLDER = Path(SCRATCH.name)
+
+
+def _against_vw(data, title, flags, vw_flags):
+    row = table(title, "set", "ours/s", "VW/s", "times", "in CPU time", "accuracy", "VW's")
+    ratios = []
+    for name in [*TEXT, "generated"]:
+        rows = read_set(data, name) if name in TEXT else generated_text(500_000)
+        log, vw = write_log(FOLDER / "log.jsonl", rows), FOLDER / "log.vw"
+        classes, count = peers.write_vw(vw, rows), len(rows)
+        del rows
+        ours, theirs = side_by_side(
+            lambda: replay(log, *flags),
+            lambda: peers.vowpal_wabbit(vw, f"{classes} {vw_flags}"),
+            repeats=7,
+        )
+        ratios += [theirs.wall / ours.wall] * (name in TEXT)
+        row(
+            name,
+            rate(count, ours),
+            rate(count, theirs),
+            f"{theirs.wall / ours.wall:.1f}",
+            f"{theirs.cpu / ours.cpu:.1f}",
+            f"{ours.result['accuracy']:.1%}",
+            f"{theirs.result:.1%}",
+        )
+    row("geometric mean of the public sets", "", "", f"{geometric_mean(ratios):.1f}", "", "", "")
+
+
+def multinomial(data):
+    _against_vw(data, "Multinomial against Vowpal Wabbit", ["--model", "multinomial"], "")
+
+
+def default(data):
+    _against_vw(data, "The default model against Vowpal Wabbit --ngram 2", [], "--ngram 2")
+
+
+def _numbers(x):
+    return {name: value for name, value in x.items() if isinstance(value, int | float)}
+
+
+def _present(x):
+    return {name: value for name, value in x.items() if value is not None}
+
+
+def river(data):
+    """river reads only the start of a log, where its model is smallest and fastest."""
+    row = table("Each model against river's", "model", "set", "ours/s", "river/s", "times")
+    cases = [("multinomial", name, peers.river_text, dict, 3000) for name in ENGLISH]
+    for name in "sms_spam", "banking77":
+        cases.append(("complement", name, lambda: peers.river_text("ComplementNB"), dict, 1000))
+        cases.append(("bernoulli", name, lambda: peers.river_text("BernoulliNB"), dict, 500))
+    for model, name in ("gaussian", "elec2"), ("gaussian", "noaa_weather"), ("adaptive", "elec2"):
+        cases.append((model, name, naive_bayes.GaussianNB, _numbers, 10_000))
+    cases.append(("categorical", "mushroom", naive_bayes.CategoricalNB, _present, 10_000))
+    for model, name, peer, prepare, limit in cases:
+        rows = read_set(data, name)
+        log, start = (
+            write_log(FOLDER / "log.jsonl", rows),
+            write_log(FOLDER / "start.jsonl", rows[:limit]),
+        )
+        ours, theirs = side_by_side(
+            lambda: replay(log, "--model", model),
+            lambda: peers.river_replay(peer(), start, prepare),
+        )
+        speeds = len(rows) / ours.wall, len(rows[:limit]) / theirs.wall
+        row(model, name, *(f"{speed:,.0f}" for speed in speeds), f"{speeds[0] / speeds[1]:.0f}")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, multinomial, default, river)
