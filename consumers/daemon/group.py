@@ -126,7 +126,6 @@ class GroupWorker(Member):
         )
         self._serial = itertools.count()
         self._next_base = self._trimmed = -math.inf
-        self._clock = 0.0
         self._waiting_at: Offsets | None = None
         self._keys = self._prepare_labels() if self.options.labels_topic else None
         ensure_lasting_topic(self.client, self.model_topic, 1)
@@ -141,6 +140,12 @@ class GroupWorker(Member):
             raise SettingsError(
                 f"topic {self.model_topic} belongs to group {base.group}: "
                 "join that group, or follow its model with --no-learn"
+            )
+        added = {topic.name for topic in self.topics} - base.topic_ids.keys()
+        if changed := self.job.first_change(base.reading) or (added and "--topic"):
+            raise SettingsError(
+                f"{changed} disagrees with the group on topic {self.model_topic}: give every "
+                "worker the same, or export the model and --load it into a new --model-topic"
             )
         check_topics(self.topics, base.topic_ids, self._way_on)
         self.publish_from = unnest(base.publish_from)
@@ -171,9 +176,9 @@ class GroupWorker(Member):
             )
         model = self.job.model.build()
         start = choose_start(self.client, self.topics, self.options, model, committed)
-        model.notes.pop("daemon", None)
         base = Base(
             group=self.group,
+            reading=self.job.reading,
             topic_ids={topic.name: topic.id for topic in self.topics},
             offsets=nest(start.offsets),
             publish_from=nest(start.publish_from),
@@ -201,7 +206,7 @@ class GroupWorker(Member):
         self.learner.close()
         self.learner = self.new_learner()
         assert self.learner.waiting
-        self._clock = 0.0
+        self.clock = 0.0
         mine = [Partition(self._changelog, number) for number in numbers]
         start, stop = self.client.offsets(mine, "earliest"), self.client.offsets(mine, "written")
         for _, runs in read_steps(self.client, start, stop):
@@ -210,9 +215,8 @@ class GroupWorker(Member):
             self.job.tracker.turn(self.learner, 0)
 
     def process(self, batch: Batch) -> Outcome:
-        if self._keys and batch.times is not None:
+        if self._keys:
             self._keys.check(batch)
-            self._clock = max(self._clock, batch.read_until or 0, batch.times.max(initial=0))
         return super().process(batch)
 
     def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
@@ -223,7 +227,7 @@ class GroupWorker(Member):
             self._waiting_at = dict(self.feed.positions)
         learned = self.learner.take_delta()
         if learned or step.ranges:
-            delta = Delta(nest(step.ends), memoryview(learned) if learned else None)
+            delta = Delta(nest(step.ends), self.clock, memoryview(learned) if learned else None)
             entry_id = f"{self.log.own_prefix}-{next(self._serial)}"
             write_entry(self.writer, self.model_topic, delta, entry_id)
         return ""
@@ -236,7 +240,11 @@ class GroupWorker(Member):
         if not self.is_saving() and self._base_is_due():
             self._next_base = time.monotonic() + 2 * _DELETION_DELAY
             self.save_in_background(self._replace_base, False)
-        if self._clock and time.monotonic() > self._trimmed + _TRIM_SECONDS:
+        if (
+            self.options.labels_topic
+            and self.clock
+            and time.monotonic() > self._trimmed + _TRIM_SECONDS
+        ):
             self._trimmed = time.monotonic()
             self._trim_changelog()
         return True
@@ -275,7 +283,7 @@ class GroupWorker(Member):
     def _trim_changelog(self) -> None:
         """Nothing written two waits before the stream's clock can be waiting still."""
         mine = {Partition(self._changelog, partition.number) for partition in self.feed.positions}
-        before = self._clock - 2 * self.job.label_wait - _TRIM_SECONDS
+        before = self.clock - 2 * self.job.label_wait - _TRIM_SECONDS
         self.client.delete_before(self.client.offsets(mine, before))
 
     def finished(self) -> bool:

@@ -5,8 +5,6 @@ import os
 import secrets
 import time
 from contextlib import closing
-from dataclasses import asdict
-from typing import Any
 
 import msgspec
 
@@ -20,15 +18,12 @@ from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
 from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import flag
 from streamnb.consumers.outcome import Outcome
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes
 from streamnb.spans import parse_duration
 
 log = logging.getLogger("streamnb")
-
-_OUTPUT_ONLY = ("explain", "passthrough", "min_confidence")
 
 
 class LoneWorker(Worker):
@@ -58,13 +53,14 @@ class LoneWorker(Worker):
             offsets[span.partition] = span.first  # A partition may be newer than the checkpoint.
         check_offsets(self.client, offsets, self._way_on)
 
+        self.clock = model.notes.get("clock", 0.0)
         self.publish_from = unnest(self.progress.publish_from)
         self._open_learner(model, restored=bool(saved))
         self.reader = self.own(self.client.reader(group))
         self.start_feed(self._relearn(entries, offsets))
         self.on_trial = self.progress.new
-        if not saved or entries or self.progress.reading != self._reading():
-            self.progress.reading = self._reading()
+        if not saved or entries or self.progress.reading != self.job.reading:
+            self.progress.reading = self.job.reading
             self._checkpoint()
             self.is_saving(wait=True)
         else:
@@ -87,7 +83,7 @@ class LoneWorker(Worker):
             group=group,
             marks=sorted({mark for _, mark in committed.values()}),
             publish_from=nest(start.publish_from),
-            reading=self._reading(),
+            reading=self.job.reading,
         )
 
     def _settle(self) -> list[Entry]:
@@ -105,12 +101,13 @@ class LoneWorker(Worker):
         if sizes and self.state.rejected.exists():
             os.truncate(self.state.rejected, min(sizes[0], self.state.rejected.stat().st_size))
         journal.keep(self.progress.checkpoint, count)
-        if count and self.progress.reading != self._reading():
-            changed = [k for k, v in self._reading().items() if self.progress.reading.get(k) != v]
-            raise SettingsError(
-                f"{flag(changed[0])} differs from the last run, which did not stop "
-                "cleanly: run once more as before and stop it, then make the change"
-            )
+        if changed := self.job.first_change(self.progress.reading):
+            if count:
+                raise SettingsError(
+                    f"{changed} differs from the last run, which did not stop cleanly: "
+                    "run once more as before and stop it, then make the change"
+                )
+            log.warning("%s is not as it was in the last run.", changed)
         if count:
             self.progress.marks, self.progress.new = [entries[count - 1].mark], False
         return entries[:count]
@@ -160,7 +157,7 @@ class LoneWorker(Worker):
                             f"--load {self.state.model_path} and --group {self.progress.group}"
                         )
                 if not entry.rolled_back:
-                    self.learner.process(self.batch_of(entry.step, runs))
+                    self.process(self.batch_of(entry.step, runs))
                 self.job.tracker.turn(self.learner, feed.lag)
         count = sum(span.records for entry in entries for span in entry.step.ranges)
         log.info("Went over the %s messages since the last checkpoint again.", f"{count:,}")
@@ -204,6 +201,7 @@ class LoneWorker(Worker):
         checkpoint = self.state.begin_checkpoint()
         model = self.learner.model.copy()
         note_offsets(model, self.feed.positions, self._topic_ids())
+        model.notes["clock"] = self.clock
         if self.learner.waiting:
             self.learner.waiting.checkpoint(checkpoint.waiting)
         self._unsaved, self._saved_at = False, time.monotonic()
@@ -218,8 +216,3 @@ class LoneWorker(Worker):
 
     def _topic_ids(self) -> dict[str, str]:
         return {topic.name: topic.id for topic in self.topics}
-
-    def _reading(self) -> dict[str, Any]:
-        stream = {k: v for k, v in asdict(self.job.stream).items() if k not in _OUTPUT_ONLY}
-        own = {"no_learn": self.options.no_learn, "labels_topic": self.options.labels_topic}
-        return msgspec.json.decode(msgspec.json.encode(stream | own, enc_hook=str), type=dict)

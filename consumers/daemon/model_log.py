@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -33,6 +33,7 @@ _SEGMENTS = {"segment.bytes": str(64 * 2**20)}
 class Delta(msgspec.Struct, array_like=True):
     offsets: NestedOffsets
     """Where the input partitions that it moved now stand."""
+    clock: float
     learned: memoryview | None
 
 
@@ -46,6 +47,7 @@ class Kept(NamedTuple):
 
 class Base(msgspec.Struct, kw_only=True):
     group: str
+    reading: dict[str, Any]
     topic_ids: dict[str, str]
     offsets: NestedOffsets
     publish_from: NestedOffsets
@@ -191,6 +193,7 @@ class ModelLog:
             return
         delta = self._decode(entry, Delta)
         self.offsets |= unnest(delta.offsets)
+        self.model.notes["clock"] = max(delta.clock, self.model.notes.get("clock", 0.0))
         self.delta_bytes += len(entry.data) + _ENTRY_OVERHEAD
         if learn and delta.learned and not entry.id.startswith(self.own_prefix):
             apply_delta(self.model, bytes(delta.learned))

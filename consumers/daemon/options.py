@@ -55,6 +55,8 @@ class RunOptions:
             self._check_group()
         elif self.state is None:
             raise SettingsError("--state is needed: a folder in which to keep the model")
+        if self.no_learn and self.labels_topic:
+            raise SettingsError("--labels-topic would be ignored with --no-learn")
         if self.publish_from and not self.output:
             raise SettingsError("--publish-from does nothing without --output")
         for duration in (self.checkpoint_every, self.keep_checkpoints, self.status_every):
@@ -72,8 +74,6 @@ class RunOptions:
     def _check_group(self) -> None:
         if not self.group:
             raise SettingsError("--model-topic needs --group: the name that its workers share")
-        if self.no_learn and self.labels_topic:
-            raise SettingsError("--labels-topic would be ignored by a --no-learn follower")
         if self.no_learn and self.publish_from:
             raise SettingsError("a --no-learn follower has no backlog to learn: use --start-at")
         if self.at_least_once and not self.no_learn:

@@ -76,7 +76,9 @@ def roll_back_group(client: Client, topic: str, to: float) -> Restored:
 
 def _carry_on(model: NaiveBayes, at: float, current: NaiveBayes) -> Restored:
     """Give the earlier model today's place in the stream."""
-    voided = [*model.notes.get("rolled_back", []), [at, time.time()]]
+    # The join must not take back, in a correction, what was learned between these two clocks.
+    between = [each.notes.get("clock", 0.0) for each in (model, current)]
+    voided = [*model.notes.get("rolled_back", []), between]
     model.notes.clear()
     model.notes.update(current.notes, rolled_back=voided)
     return Restored(at, model.learned)

@@ -37,6 +37,8 @@ def choose_start(
         same = partitions_of(topic for topic in topics if ids.get(topic.name, topic.id) == topic.id)
         loaded = unnest(model.notes.get("offsets", {}))
         offsets |= {partition: loaded[partition] for partition in same if partition in loaded}
+    for of_another_state in ("daemon", "clock", "rolled_back"):
+        model.notes.pop(of_another_state, None)
     publish_from = {}
     if options.publish_from:
         publish_from = client.offsets(partitions, parse_moment(options.publish_from))

@@ -24,7 +24,7 @@ from streamnb.consumers.kafka.records import Offsets, Records
 from streamnb.consumers.kafka.step import Decode, KafkaOrigin, Step, make_batch
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
 from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.options import ModelOptions, StreamOptions, flag
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.setup_check import TRIAL_MESSAGES
 from streamnb.errors import StreamnbError
@@ -38,6 +38,16 @@ _WATCH_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 1.0
 """How much older than its arrival a record's timestamp is expected to be, at most."""
+_READING = (
+    "label",
+    "id",
+    "time",
+    "weight",
+    "case_sensitive_labels",
+    "label_wait",
+    "default_label",
+    "confirm_predictions",
+)
 
 
 @dataclass
@@ -54,6 +64,16 @@ class Job:
     stop_at: Offsets | None = None
     stop_seen: float = 0.0
     """When the offsets in `stop_at` were the ends of their partitions."""
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options, other than the model's own, that decide what is learned."""
+        stream = {name: getattr(self.stream, name) for name in _READING}
+        return stream | {"no_learn": self.run.no_learn, "labels_topic": self.run.labels_topic}
+
+    def first_change(self, reading: dict[str, Any]) -> str | None:
+        """The flag of an option that is not as it is in `reading`."""
+        return next((flag(k) for k, value in self.reading.items() if reading.get(k) != value), None)
 
     @property
     def label_wait(self) -> float:
@@ -74,6 +94,8 @@ class Worker(ABC):
         self.topics = [find_topic(client, name) for name in self.options.inputs]
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
+        self.clock = 0.0
+        """The latest time that the stream has shown."""
         self.on_trial = False
         """Whether the state is new, and must see sound messages before it commits any."""
         self.closing = threading.Event()
@@ -162,6 +184,8 @@ class Worker(ABC):
         return make_batch(step, runs, self.job.decode, self.options.labels_topic)
 
     def process(self, batch: Batch) -> Outcome:
+        assert batch.times is not None
+        self.clock = max(self.clock, batch.read_until or 0, float(batch.times.max(initial=0)))
         return self.learner.process(batch)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
@@ -221,7 +245,8 @@ class Worker(ABC):
         """Try the first messages on a blank model, so that a wrong set-up commits nothing."""
         feed, labels = self.feed, self.options.labels_topic
         behind = [partition for partition in feed.behind() if partition.topic != labels]
-        feed.fetch(0 if self._has_last_step() else POLL_SECONDS, behind)
+        feed.fetch(0 if self.job.stop_at is not None and not behind else POLL_SECONDS, behind)
+        behind = [partition for partition in feed.behind() if partition in behind]
         step, runs = feed.peek(TRIAL_MESSAGES, skip=labels)
         count = sum(map(len, runs))
         if behind and count < TRIAL_MESSAGES:

@@ -88,13 +88,16 @@ class ConfluentClient(Client):
         self._settings = settings
         failures: deque[Any] = deque(maxlen=20)
         self._admin = self._open(AdminClient, {"error_cb": failures.append})
-        try:
-            self._admin.describe_cluster(request_timeout=6).result()
-        except KafkaException as error:
-            self._admin.poll(0)
+        answer, refused = self._admin.describe_cluster(request_timeout=6), False
+        while not answer.done() and not refused:
+            self._admin.poll(0.005)
+            refused = any(
+                f.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) for f in failures
+            )
+        if refused or answer.exception():
             causes = [f for f in failures if f.code() != KafkaError._ALL_BROKERS_DOWN]
-            cause = settings.redact((causes or error.args)[-1].str())
-            raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}") from None
+            cause = settings.redact(causes[-1].str() if causes else "timed out")
+            raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}")
 
     def _open(self, kind: Any, defaults: dict[str, Any]) -> Any:
         common = {

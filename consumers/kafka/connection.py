@@ -91,6 +91,8 @@ class ClientSettings:
             if _RESERVED.fullmatch(key):
                 raise SettingsError(f"-X {key} cannot be set: streamnb's guarantees rest on it")
             self.values[key] = value = _resolve(key, given)
+            if key.endswith(".location") and value != "probe" and not os.access(value, os.R_OK):
+                raise SettingsError(f"-X {key}: cannot read {value}")
             if value and _SECRET.search(key):
                 self._secrets.append(value)
 

@@ -85,11 +85,12 @@ _LASTING = (
 class _ConnectionFailures(logging.Handler):
     """kafka-python only logs why it could not connect, and raises a bare timeout."""
 
-    latest = ""
+    cause = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
-            self.latest = str(record.args[1])
+            # The first, because the last attempt is usually cut short by the deadline.
+            self.cause = self.cause or str(record.args[1])
 
 
 class KafkaPythonClient(Client):
@@ -104,7 +105,7 @@ class KafkaPythonClient(Client):
         try:
             self._admin = self._open(KafkaAdminClient, {})
         except Interrupted as error:
-            cause = self._redact(failures.latest or error)
+            cause = self._redact(failures.cause or error)
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}") from None
         finally:
             logger.removeHandler(failures)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,9 @@ from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.consumers.learner import Learner
+from streamnb.consumers.options import flag
 from streamnb.messages import pack
+from tests.support.streams import holdings
 
 CLIENTS = ["kafka-python", "confluent"]
 
@@ -97,12 +100,7 @@ def learned_from(messages, **settings):
 
 
 def assert_same_model(model, expected, tolerance=1e-9):
-    assert model.class_counts == expected.class_counts
-    assert model.n_terms == expected.n_terms
-    for message in tickets(30, first=10**6):
-        fields = {"text": message["text"]}
-        chances = expected.predict_proba_one(fields)
-        assert model.predict_proba_one(fields) == pytest.approx(chances, rel=tolerance)
+    assert holdings(model) == pytest.approx(holdings(expected), rel=tolerance)
 
 
 def ids_of(client, topic):
@@ -135,3 +133,49 @@ def fail_once(monkeypatch, owner, name, error, *, call=3, after=False):
         raise error
 
     monkeypatch.setattr(owner, name, failing)
+
+
+class LateLabels:
+    """Messages a minute apart, ending two hours ago, and labels that come early, late and never.
+
+    With a wait of half an hour and the default label "other", `expected` is what is learned.
+    """
+
+    def __init__(self, count):
+        chance, start = random.Random(1), int(time.time()) - 7200 - 60 * count
+        self.messages, self.labels, self.expected, self.unmatched = [], [], [], 0
+        for number, ticket in enumerate(tickets(count)):
+            at, truth = start + 60 * number, ticket["label"]
+            self.messages.append({"id": number, "text": ticket["text"], "ts": at})
+            events, final = chance.choice(
+                [
+                    ([], "other"),
+                    ([(-90, truth)], truth),
+                    ([(610, truth), (700, truth)], truth),
+                    ([(125, "mistake"), (905, truth)], truth),
+                    ([(125, truth), (300, None)], None),
+                    ([(2500, truth)], "other"),
+                ]
+            )
+            for delay, label in events:
+                content = {"label": label} if label else {"retract": True}
+                self.labels.append({"id": number, "ts": at + delay, **content})
+                self.unmatched += delay > 1800
+            if final:
+                self.expected.append(ticket | {"label": final})
+        self.labels.sort(key=lambda label: label["ts"])
+
+    def put(self, client, topic, partitions):
+        for name, events in ((topic, self.messages), (f"{topic}-labels", self.labels)):
+            keys = [b"%d" % event["id"] for event in events]
+            put(client, name, events, partitions, keys=keys, times=[e["ts"] * 1000 for e in events])
+        return {"labels_topic": f"{topic}-labels", "label_wait": "30m", "default_label": "other"}
+
+
+def flags(settings):
+    """Keywords as the command line spells them."""
+    pairs = (
+        (flag(name),) if value is True else (flag(name), str(value))
+        for name, value in settings.items()
+    )
+    return list(itertools.chain.from_iterable(pairs))

@@ -6,7 +6,10 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import deque
 from pathlib import Path
+
+import psutil
 
 # Each step is the call before which the process dies.
 COMMIT_STEPS = {
@@ -26,12 +29,14 @@ COMMIT_STEPS = {
 class Process:
     """`streamnb ARGUMENTS`, logging to a file. As a context manager, it is killed on the way out.
 
-    `step_bytes` makes batches small, so that a short stream takes many commits.
+    With `freeze` it stops at `die_at`, until SIGCONT. `step_bytes` makes
+    batches small, so that a short stream takes many commits.
     """
 
-    def __init__(self, arguments, log, *, die_at=None, step_bytes=None):
+    def __init__(self, arguments, log, *, die_at=None, freeze=False, step_bytes=None):
         self.log = Path(log)
         environment = os.environ | {"DIE_AT": die_at or "", "STEP_BYTES": str(step_bytes or "")}
+        environment["DIE_BY"] = "SIGSTOP" if freeze else "SIGKILL"
         command = [sys.executable, "-m", "tests.kafka.launcher", *map(str, arguments)]
         root = Path(__file__).parents[2]
         with self.log.open("ab") as file:
@@ -45,6 +50,10 @@ class Process:
     def has_logged(self, text):
         assert text in self.output or self.process.poll() is None, self.output
         return text in self.output
+
+    @property
+    def frozen(self):
+        return psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
 
     def wait(self, expected=0, timeout=300):
         assert self.process.wait(timeout) == expected, self.output
@@ -74,10 +83,10 @@ def _arm(step):
     from streamnb.consumers.kafka import confluent, kafka_python
 
     place, _, name = COMMIT_STEPS[step].rpartition(".")
-    calls, writers = itertools.count(1), []
+    calls, writers = itertools.count(1), deque(maxlen=1)
 
     def die():
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.Signals[os.environ["DIE_BY"]])
 
     def before(owner, name, action):
         original = getattr(owner, name)
@@ -96,7 +105,7 @@ def _arm(step):
         die()
 
     for writer in (kafka_python._Writer, confluent._Writer):
-        before(writer, "__init__", lambda self, *_: writers.append(self))
+        before(writer, "send", lambda self, *_: writers.append(self))
         if place == "Writer":
             before(writer, name, trap)
     if place != "Writer":
