@@ -104,9 +104,9 @@ def replay(*flags):
                 if stop.code:
                     raise RuntimeError(errors.getvalue()) from None
 
-    out, errors = io.StringIO(), io.StringIO()
+    out, errors = io.TextIOWrapper(io.BytesIO()), io.StringIO()
     whole = timed(run)
-    summary = json.loads(out.getvalue())
+    summary = json.loads(out.buffer.getvalue())
     return Timing(summary["seconds"], whole.cpu - (whole.wall - summary["seconds"]), summary)
 
 
