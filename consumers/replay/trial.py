@@ -29,6 +29,7 @@ class Trial:
         self.error: str | None = None
         """Why the candidate dropped out of a comparison."""
         self.first_age = self.model.learned
+        self._labels_are_late = bool(delay or waiting)
         self._first_counts = self.model.class_counts
 
     def process(self, batch: Batch, last: bool = False) -> Outcome:
@@ -79,7 +80,7 @@ class Trial:
                 "If only one class is ever reported, give --labels and --default-label."
             )
         elif self.is_scored:
-            yield from _doubts(summary)
+            yield from _doubts(summary, self._labels_are_late)
         if options.positive is not None and self.evaluation.positive < 0:
             yield f"--positive {options.positive!r} is not among the classes: {listed(classes)}."
         seen = {name for message in sample for name in message}
@@ -92,7 +93,7 @@ class Trial:
                 yield f"The field {field.name!r} {note}."
 
 
-def _doubts(summary: Summary) -> Iterator[str]:
+def _doubts(summary: Summary, labels_are_late: bool) -> Iterator[str]:
     """Reasons not to take the accuracy at face value."""
     accuracy, (majority, repeat) = summary.accuracy or 0, summary.baselines.values()
     if accuracy <= majority:
@@ -100,8 +101,8 @@ def _doubts(summary: Summary) -> Iterator[str]:
     runs = round((1 - repeat) * summary.labelled)
     if runs <= len(summary.per_class) <= summary.labelled / 10:
         yield "The log is sorted by label, which makes scores meaningless: put it in time order."
-    elif majority < accuracy <= repeat:
-        yield f"Repeating the previous label scores {repeat:.2%}, which is no worse."
+    elif max(majority, accuracy) < repeat and not labels_are_late:
+        yield f"Repeating the previous label scores {repeat:.2%}, which is better."
     if len(summary.per_class) > max(20, summary.labelled / 2):
         yield f"There are {len(summary.per_class):,} classes, nearly one a message: check --label."
     spellings: dict[str, str] = {}
