@@ -5,6 +5,9 @@ import math
 import re
 from datetime import UTC, datetime
 
+SERIAL_EPOCH = 25569
+"""The first day of 1970, as a spreadsheet counts days."""
+
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
@@ -32,7 +35,12 @@ def parse_time(value: object) -> float:
 
 
 def parse_formatted_time(value: object, time_format: str) -> float:
-    """Epoch seconds of a date written as `time_format`, in the notation of `strptime`."""
+    """Epoch seconds of a date written as `time_format`, in the notation of `strptime`.
+
+    The format `serial` is a spreadsheet's count of days.
+    """
+    if time_format == "serial":
+        return parse_time((float(str(value)) - SERIAL_EPOCH) * 86400)
     return _seconds(datetime.strptime(str(value).strip(), time_format))
 
 

@@ -32,8 +32,9 @@ def read_delimited(
         final, block = not block, pending + block
         rows = find_rows(block, layout.separator, final=final, header=layout.header)
         first = rows.lines.searchsorted(layout.first_line - line)
-        if first < len(rows.lines):
-            spans = rows.starts[first:], rows.ends[first:], rows.lines[first:] + line
+        for start in range(first, len(rows.lines), parser.packer.most_rows):
+            some = slice(start, start + parser.packer.most_rows)
+            spans = rows.starts[some], rows.ends[some], rows.lines[some] + line
             yield parser.parse(Spans(name, block, *spans), rows.standard)
         pending, line = block[rows.bytes_used :], line + rows.lines_used
 
@@ -48,7 +49,7 @@ class _Parser:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._reader = CellReader(layout.columns)
-        self._packer = Packer([column.name for column in layout.columns])
+        self.packer = Packer([column.name for column in layout.columns])
         names = [str(index) for index in range(len(layout.columns))]
         self._options = (
             csv.ReadOptions(column_names=names, use_threads=False, block_size=MAX_MESSAGE_BYTES),
@@ -62,7 +63,7 @@ class _Parser:
         cells, bad_numbers = self._reader.read(*text)
         problems |= bad_numbers
         size = len(rows.starts)
-        return Batch(self._packer.messages(cells, size, list(problems)), size, rows, problems)
+        return Batch(self.packer.messages(cells, size, list(problems)), size, rows, problems)
 
     def _parse_whole(self, rows: Spans) -> tuple[Integers, Bytes] | None:
         """The cells of all rows in one call, or None if any row is out of the ordinary."""

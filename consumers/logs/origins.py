@@ -64,7 +64,10 @@ class Items:
         return {"file": self.file, "row": self.first_row + row}
 
     def raw(self, row: int) -> bytes:
-        return msgspec.json.encode(unpack(self._items[row]))
+        try:
+            return msgspec.json.encode(unpack(self._items[row]))
+        except RecursionError:
+            return bytes(self._items[row])
 
 
 split_messages = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode

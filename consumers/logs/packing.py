@@ -17,6 +17,9 @@ NIL, FALSE, TRUE, FLOAT, UNSIGNED, INTEGER = 0xC0, 0xC2, 0xC3, 0xCB, 0xCF, 0xD3
 STRING, ARRAY, MAP = 0xDB, 0xDD, 0xDF
 PACKED = 0
 
+_BATCH_BYTES = 2**23
+_BYTES_PER_CELL = 34
+
 
 class Cells(NamedTuple):
     """The cells of a table, one column after another."""
@@ -60,6 +63,8 @@ class Packer:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._key_offsets, self._keys = pack_strings([msgspec.msgpack.encode(n) for n in names])
+        self.most_rows = 1 + _BATCH_BYTES // (1 + len(self._keys) + _BYTES_PER_CELL * len(names))
+        """For one batch. Rows of a wide, sparse table take far more room here than in a file."""
 
     def messages(self, cells: Cells, rows: int, bad_rows: Sequence[int] = ()) -> bytes:
         """`Batch.messages`."""

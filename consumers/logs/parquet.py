@@ -55,7 +55,7 @@ def _read(name: str, file: Any, known: KnownFields) -> Iterator[Batch]:
     for index in range(reader.num_row_groups if columns else 0):
         group = reader.metadata.row_group(index)
         size = 1 + group.total_byte_size
-        rows = min(_BATCH_ROWS, 1 + chunk_bytes(size) * group.num_rows // size)
+        rows = min(_BATCH_ROWS, packer.most_rows, 1 + chunk_bytes(size) * group.num_rows // size)
         for table in reader.iter_batches(rows, [index], use_threads=False):
             cells = packing.join_columns([_cells(table.column(column)) for column in columns])
             messages = packer.messages(cells, len(table))

@@ -78,7 +78,7 @@ def chunk_bytes(read: int) -> int:
 @contextmanager
 def open_source(path: str, encoding: str) -> Iterator[Source]:
     """Open a file, or standard input for `-`."""
-    name = "standard input" if path == "-" else path
+    name = "standard input" if path == "-" else path.encode(errors="backslashreplace").decode()
     with ExitStack() as stack:
         stored = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
         file = cast(io.BufferedReader, stored)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from streamnb.consumers.logs.numbers import MISSING, readings
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.times import SERIAL_EPOCH, parse_time
 
 if TYPE_CHECKING:
     from streamnb.models.store import FieldSummary
@@ -57,6 +57,12 @@ def audit_fields(
         example = str(values[0])[:80] if values else ""
         reports.append(FieldReport(name, " and ".join(kinds), terms, example, notes))
     return reports
+
+
+def are_serial_dates(times: list[Any]) -> bool:
+    """Whether all could be a spreadsheet's dates. As epoch seconds they would span under a day."""
+    numbers = [readings(str(time)).get(".", 0) for time in times if time is not None]
+    return bool(numbers) and all(SERIAL_EPOCH < number < 2 * SERIAL_EPOCH for number in numbers)
 
 
 def _label(value: object) -> str:

@@ -1,13 +1,13 @@
 """`streamnb replay` from start to end. No file is written unless the replay succeeds."""
 
+import json
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
-
-import msgspec
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.options import flag
@@ -57,7 +57,7 @@ def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOption
             files["report"].write(render_report(inputs.name, summary, best).encode())
 
     if output.json:
-        sys.stdout.buffer.write(msgspec.json.encode(summary) + b"\n")
+        print(json.dumps(asdict(summary)))
     else:
         print_summary(summary, stderr=_STANDARD_OUTPUT in paths.values())
     sys.stdout.flush()

@@ -17,7 +17,7 @@ class ReplayOptions:
     )
     labels: list[str] = option([], "A log of late labels, joined by id and time.", metavar="LOG")
     time_format: str | None = option(
-        None, "How the time field is written, such as '%d/%m/%Y %H:%M'.", metavar="FORMAT"
+        None, "How the time field is written, such as '%d/%m/%Y', or serial.", metavar="FORMAT"
     )
     fpr: float = option(0.01, "Give the recall at this false-positive rate.", metavar="RATE")
     compare: list[str] = option(

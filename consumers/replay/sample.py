@@ -1,5 +1,6 @@
 """A fair sample of a stream's messages, the same wherever its batches are cut."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,12 @@ class Sample:
 
     def __init__(self) -> None:
         self._kept: dict[int, bytes] = {}
-        self._pending: list[Batch] = []
+        self._pending: list[tuple[Batch, Container[int]]] = []
         self._pending_bytes = 0
         self._seen = 0
 
-    def add(self, batch: Batch) -> None:
-        self._pending.append(batch)
+    def add(self, batch: Batch, bad_rows: Container[int] = ()) -> None:
+        self._pending.append((batch, bad_rows))
         self._pending_bytes += len(batch.messages)
         if self._pending_bytes > _PENDING_BYTES:
             self._thin()
@@ -37,7 +38,7 @@ class Sample:
         return [flatten(message) for message in unpacked if isinstance(message, dict)]
 
     def _thin(self) -> None:
-        arrived = self._seen + sum(batch.size for batch in self._pending)
+        arrived = self._seen + sum(batch.size for batch, _ in self._pending)
         old = np.fromiter(self._kept, np.int64, len(self._kept))
         chosen = np.concatenate([old, np.arange(self._seen, arrived)])
         if len(chosen) > _SIZE:
@@ -45,12 +46,13 @@ class Sample:
             chosen = chosen[hashes < np.partition(hashes, _SIZE)[_SIZE]]
         for position in np.setdiff1d(old, chosen, assume_unique=True).tolist():
             del self._kept[position]
-        for batch in self._pending:
+        for batch, bad_rows in self._pending:
             first, last = chosen.searchsorted([self._seen, self._seen + batch.size])
             items = split_messages(batch.messages) if first < last else []
             for position in chosen[first:last].tolist():
-                item = items[position - self._seen]
-                self._kept[position] = bytes(item) if len(item) <= _LARGEST_MESSAGE else b""
+                row = position - self._seen
+                usable = len(items[row]) <= _LARGEST_MESSAGE and row not in bad_rows
+                self._kept[position] = bytes(items[row]) if usable else b""
             self._seen += batch.size
         self._pending, self._pending_bytes = [], 0
 

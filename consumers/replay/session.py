@@ -5,18 +5,19 @@ import logging
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.logs.known import listed, loosely
 from streamnb.consumers.logs.origins import Lines
 from streamnb.consumers.loop import consume
 from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.replay.audit import are_serial_dates
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.options import ReplayOptions
 from streamnb.consumers.replay.rejects import Rejects
@@ -87,7 +88,6 @@ class Replay:
         self._messages += batch.size - (
             0 if batch.from_labels is None else int(batch.from_labels.sum())
         )
-        self._sample.add(batch)
         outcomes = []
         for trial in (trial for trial in self.trials if not trial.error):
             try:
@@ -100,6 +100,7 @@ class Replay:
         first, *others = outcomes
         for other in others:
             first = replace(first, rejects=dict(sorted((other.rejects | first.rejects).items())))
+        self._sample.add(batch, first.rejects)
         return first
 
     def _summary(self, seconds: float) -> Summary:
@@ -118,8 +119,23 @@ class Replay:
                 raise SettingsError(f"--rank-by {self._options.rank_by} needs --positive")
         summary = self.trials[0].summary(self._messages, seconds, fpr, sample)
         summary.compared = compared
+        summary.warnings += self._misreadings(summary, sample)
         summary.warnings += [f"Not ranked: {c.settings}: {c.error}." for c in compared if c.error]
         return summary
+
+    def _misreadings(self, summary: Summary, sample: list[dict[str, Any]]) -> Iterator[str]:
+        reads_time = self.trials[0].learner.needs_time and not self._options.time_format
+        if reads_time and are_serial_dates([message.get(self._stream.time) for message in sample]):
+            yield (
+                f"The time field {self._stream.time!r} is read as seconds. If it holds a "
+                "spreadsheet's dates, give --time-format serial."
+            )
+        unlabelled = summary.messages - summary.labelled - summary.rejected
+        if 0 < unlabelled <= 2 < summary.labelled / 10 and not self._options.labels:
+            yield (
+                f"All rows but {unlabelled} have a label. A row of totals or units counts as a "
+                "message, but is not learned."
+            )
 
     def _rank(self, scores: Scores) -> float:
         metric = self._options.rank_by or "accuracy"

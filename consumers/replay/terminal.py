@@ -1,5 +1,6 @@
 """A replay in the terminal: a progress bar, then the summary."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Self
@@ -59,6 +60,8 @@ class ProgressBar:
 
 def print_summary(summary: Summary, stderr: bool) -> None:
     console = _console(stderr)
+    if isinstance(console.file, io.TextIOWrapper):
+        console.file.reconfigure(errors="backslashreplace")
     if summary.compared:
         _print_grid(console, wording.comparison_grid(summary))
     console.print(wording.overview(summary), style="bold", end="\n\n")

@@ -117,6 +117,14 @@ def test_a_huge_row_is_rejected_alone(read):
     assert "too large" in result.bad[0][2]
 
 
+def test_a_wide_table_comes_in_small_batches(tmp_path):
+    names = [f"{'long name ' * 20}{n}" for n in range(2000)]
+    (tmp_path / "a.csv").write_text(",".join(names) + "\n" + ("1," * 1999 + "1\n") * 99)
+    batches = list(read_logs([str(tmp_path / "a.csv")], FileOptions()))
+    assert sum(batch.size for batch in batches) == 99
+    assert max(len(batch.messages) for batch in batches) < 10 * 2**20
+
+
 def test_one_column_keeps_its_commas(read):
     result = read("text\nhello, you\nbye\n", known=KnownFields(others=["text"]))
     assert result.messages == [{"text": "hello, you"}, {"text": "bye"}]

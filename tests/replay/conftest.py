@@ -3,7 +3,6 @@ from typing import NamedTuple
 
 import pytest
 
-from streamnb.consumers.cli.app import main
 from tests.support.generated import messages
 
 
@@ -24,17 +23,10 @@ class Result(NamedTuple):
 
 
 @pytest.fixture
-def replay(tmp_path, monkeypatch, capsys):
+def replay(tmp_path, monkeypatch, streamnb):
     """Runs `streamnb replay` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main(["replay", *map(str, arguments)])
-        return Result(stop.value.code, *capsys.readouterr())
-
-    return run
+    return lambda *arguments: Result(**vars(streamnb("replay", *arguments)))
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_a_field_that_only_one_class_has_gives_the_label_away(replay, write, row
         ),
         (lambda rows: rows[:200], ["--label=amount"], "check --label"),
         (lambda rows: [*rows, rows[0] | {"label": "c1."}], [], "'c1' and 'c1.' look alike"),
+        (lambda rows: [*rows, {"text": "Total", "amount": 9}], [], "All rows but 1"),
         (lambda rows: rows, ["--ignore=pln"], "'pln' was not seen"),
         (lambda rows: rows, ["--positive=spam"], "'spam' is not among the classes"),
     ],

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from streamnb import load
-from streamnb.consumers.cli.app import main
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from tests.kafka.helpers import in_process, put
 from tests.support.streams import holdings
@@ -26,7 +25,7 @@ def test_each_candidate_scores_as_it_would_alone(replay, write, rows, metric, si
         assert one[metric] == alone[metric]
 
 
-def test_run_accepts_the_winning_config(replay, write, rows):
+def test_run_accepts_the_winning_config(streamnb, replay, write, rows):
     renamed = [{'问"题': row["text"], "n": row["amount"], "queue": row["label"]} for row in rows]
     given = ["--label=queue", '--text=问"题', "--ignore=n", "--compare", GRID]
     result = replay(write(renamed), *given, "--write-config=best.toml", "--save=best")
@@ -36,8 +35,7 @@ def test_run_accepts_the_winning_config(replay, write, rows):
     bootstrap = in_process().bootstrap
     put(ConnectionOptions(bootstrap).connect(), "t", renamed)
     command = f"run --config best.toml --bootstrap {bootstrap} --topic t --state s --until-end"
-    with pytest.raises(SystemExit, match="0"):
-        main(command.split())
+    assert streamnb(*command.split()).status == 0
     assert load("s/model.snb").settings == load("best").settings
     assert holdings(load("s/model.snb")) == holdings(load("best"))
 

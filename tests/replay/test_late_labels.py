@@ -48,6 +48,13 @@ def test_time_format_settles_ambiguous_dates(replay, write, rows):
     assert result.scores == replay(write(rows), "--delay=5h", "--json").scores
 
 
+def test_spreadsheet_dates_are_not_taken_for_seconds_in_silence(replay, write, rows):
+    days = [row | {"ts": 45292 + row["id"] / 8} for row in rows[:99]]
+    assert "--time-format serial" in replay(write(days), "--delay=1d").err
+    result = replay(write(days), "--delay=1d", "--time-format=serial", "--json")
+    assert result.scores == replay(write(days), "--delay=8", "--json").scores
+
+
 def split(rows, seconds):
     events = [{key: row[key] for key in row if key != "label"} for row in rows]
     return events, [{"id": r["id"], "label": r["label"], "ts": r["ts"] + seconds} for r in rows]

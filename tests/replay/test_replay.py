@@ -177,6 +177,22 @@ def test_users_text_stays_text_in_the_terminal(replay, write):
     assert all(label in result.out for label in [r"\x1b[2Jwipe", *labels[1:]])
 
 
+def test_a_terminal_without_unicode_gets_escapes(replay, write, monkeypatch):
+    screen = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", screen)
+    assert replay(write({"text": "好", "label": label} for label in "退款")).status == 0
+    assert rb"\u9000" in screen.buffer.getvalue()
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_messages_of_any_depth_are_set_aside(replay, write, rows, as_array):
+    lines = [json.dumps(row) for row in rows[:200]]
+    lines += [f'{{"text":{"[" * n}{"]" * n},"label":"c0"}}' for n in range(40, 1100, 10)]
+    text = f"[{','.join(lines)}]" if as_array else "\n".join(lines)
+    summary = replay(write([text]), "--json", "--rejected=bad").json
+    assert (summary["learned"], summary["rejected"], len(lines_of("bad"))) == (200, 106, 106)
+
+
 def test_a_terminal_gets_a_progress_bar(write, rows, tmp_path):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "streamnb", "replay", tmp_path / write(rows), "--json"]

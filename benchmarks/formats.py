@@ -1,0 +1,73 @@
+"""Replay from each format, and how its time and memory grow with the length of a log."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from benchmarks import timing
+from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.logs.read import read_logs
+
+FORMATS = ["jsonl", "csv", "tsv", "parquet"]
+
+
+def write_formats(folder, rows, copies=1):
+    """The rows, `copies` times over, in each format."""
+    paths = [Path(folder) / f"log.{suffix}" for suffix in FORMATS]
+    lines = timing.write_log(paths[0], rows).read_bytes()
+    with paths[0].open("ab") as log:
+        log.writelines([lines] * (copies - 1))
+    table = pa.concat_tables([pa.Table.from_pylist(rows)] * copies)
+    for path, separator in zip(paths[1:3], ",\t", strict=True):
+        pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(delimiter=separator))
+    pyarrow.parquet.write_table(table, paths[3])
+    return paths
+
+
+def _read(path):
+    batches = read_logs([str(path)], FileOptions())
+    return timing.timed(lambda: sum(batch.size for batch in batches))
+
+
+def _compare(data, title, measure):
+    row = timing.table(title, "set", "jsonl, messages/s", *(f"{f} ÷ jsonl" for f in FORMATS[1:]))
+    ratios = []
+    for name in timing.TEXT + timing.TABLES:
+        rows = timing.read_set(data, name)
+        with tempfile.TemporaryDirectory() as folder:
+            runs = [partial(measure, path) for path in write_formats(folder, rows)]
+            jsonl, *others = timing.side_by_side(*runs, repeats=9)
+        ratios.append([jsonl.wall / other.wall for other in others])
+        row(name, timing.rate(len(rows), jsonl), *(f"{ratio:.2f}" for ratio in ratios[-1]))
+    means = map(timing.geometric_mean, zip(*ratios, strict=True))
+    row("geometric mean", "", *(f"{mean:.2f}" for mean in means))
+
+
+def speed(data):
+    _compare(data, "Replay with the default model, by format", timing.replay)
+
+
+def reading(data):
+    _compare(data, "Reading alone, by format", _read)
+
+
+def scale(_):
+    """Needs 3 GB of temporary space. The vocabulary is fixed, so the model does not grow."""
+    rows = timing.generated_text(100_000, vocabulary=20_000, length=12)
+    rows = [row | {"amount": len(row["text"]) / 7, "items": n % 9} for n, row in enumerate(rows)]
+    row = timing.table("A whole replay process", "format", "rows", "seconds", "peak MB")
+    for copies in (10, 100):
+        with tempfile.TemporaryDirectory() as folder:
+            for path in write_formats(folder, rows, copies):
+                run = timing.process("-m", "streamnb", "replay", path, "--json", "--quiet")
+                row(
+                    path.suffix[1:], f"{len(rows) * copies:,}", f"{run.wall:.1f}", round(run.result)
+                )
+
+
+if __name__ == "__main__":
+    timing.run_parts(__doc__, speed, reading, scale)
