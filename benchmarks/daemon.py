@@ -25,6 +25,7 @@ from benchmarks.timing import (
     write_log,
 )
 from streamnb.consumers import Daemon
+from streamnb.consumers.daemon.daemon import collecting_rarely
 from streamnb.consumers.kafka import confluent, kafka_python
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
@@ -106,7 +107,7 @@ def copy_loop(kind, bootstrap, topic, output, is_done, partitions=PARTITIONS):
     batches = copy(bootstrap, topic, output, new_name(), range(partitions))
     copied = next(batches)
     started = time.perf_counter(), time.process_time()
-    with closing(batches):
+    with closing(batches), collecting_rarely():
         while not is_done(copied):
             copied += next(batches)
         return _since(*started)

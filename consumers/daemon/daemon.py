@@ -1,5 +1,6 @@
 """The daemon: sessions of the one loop, one after another until it is stopped."""
 
+import gc
 import itertools
 import logging
 import signal
@@ -34,6 +35,7 @@ Observer = Callable[[Batch, Outcome], None]
 
 _TRIES_AT_START = 3
 _LONGEST_PAUSE = 5.0
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class Daemon:
@@ -83,6 +85,7 @@ class Daemon:
         """
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
+            stack.enter_context(collecting_rarely())
             stack.callback(self._tracker.set_ready, False)
             new_worker = self._worker_factory(stack)
             client: Client | None = self.connection.connect()
@@ -154,6 +157,19 @@ class Daemon:
             yield
         finally:
             restore()
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """A batch is a great many short-lived objects, which Python would search for cycles."""
+    thresholds = gc.get_threshold()
+    if 0 < thresholds[0] < _OBJECTS_PER_COLLECTION:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if thresholds[0] < _OBJECTS_PER_COLLECTION:
+            gc.set_threshold(*thresholds)
 
 
 def _gather(kind: type[Options], given: Sequence[object], settings: dict[str, Any]) -> Options:

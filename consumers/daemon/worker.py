@@ -18,7 +18,7 @@ from streamnb.consumers.batch import Batch
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.publish import dead_letters, publish_predictions
 from streamnb.consumers.daemon.status import Tracker
-from streamnb.consumers.kafka.client import Client, Interrupted, Reader, Rebalanced, Writer
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Reader, Rebalanced, Writer
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
 from streamnb.consumers.kafka.step import Decode, KafkaOrigin, Step, make_batch
@@ -34,6 +34,7 @@ log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)
 
 POLL_SECONDS = 0.1
+_MOST_HALVINGS = 6
 _WATCH_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 1.0
@@ -64,6 +65,9 @@ class Job:
     stop_at: Offsets | None = None
     stop_seen: float = 0.0
     """When the offsets in `stop_at` were the ends of their partitions."""
+
+    halvings: int = 0
+    """Of the largest step, so that a slow link still commits before transactions time out."""
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -161,6 +165,7 @@ class Worker(ABC):
                 self.job.tracker.turn(self.learner, 0)
                 continue
             self._watch()
+            self.feed.shrink_steps(self.job.halvings)
             self.job.tracker.turn(self.learner, self.feed.lag)
             try:
                 if self.on_trial and not self._passes_trial():
@@ -191,6 +196,8 @@ class Worker(ABC):
     def commit(self, batch: Batch, outcome: Outcome) -> None:
         """Predictions, dead letters and offsets in one transaction, after the step is recorded."""
         assert isinstance(batch.origin, KafkaOrigin)
+        started, halvings = time.monotonic(), self.job.halvings
+        self.job.halvings = min(halvings + 1, _MOST_HALVINGS)  # Unless this commit proves quick.
         if self.output:
             publish_predictions(
                 self.writer, self.output, self.topics, self.publish_from, batch, outcome
@@ -201,6 +208,8 @@ class Worker(ABC):
         mark = self.record(batch.origin.step, outcome, [] if self.dead_letter else rejects)
         self.writer.stage(self.reader, self.feed.positions, mark)
         self.writer.commit()
+        if (share := (time.monotonic() - started) / TIMEOUT) < 0.3:
+            self.job.halvings = max(0, halvings - (share < 0.1))
 
     def save_in_background(self, *call: Any) -> None:
         self._saving = self._background.submit(*call)

@@ -296,7 +296,7 @@ class _Reader(Reader):
                 for event in [m for m, error in zip(messages, errors, strict=True) if error]:
                     self._note(event)
                 messages = [m for m, error in zip(messages, errors, strict=True) if not error]
-        polled = _by_partition(messages)
+        polled = _by_partition(messages, {partition.topic for partition in self._positions})
         for partition, records in polled.items():
             self._advance(partition, int(records.offsets[-1]) + 1)
         return polled
@@ -324,7 +324,7 @@ class _Reader(Reader):
             self.consumer.close()
 
 
-def _by_partition(messages: list[Any]) -> dict[Partition, Records]:
+def _by_partition(messages: list[Any], assigned: set[str]) -> dict[Partition, Records]:
     if not messages:
         return {}
     records = Records.of(
@@ -334,11 +334,14 @@ def _by_partition(messages: list[Any]) -> dict[Partition, Records]:
         list(map(Message.value, messages)),
     )
     numbers = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
-    topics = np.fromiter(map(Message.topic, messages), object, len(messages))
-    changes = np.flatnonzero((numbers[1:] != numbers[:-1]) | (topics[1:] != topics[:-1])) + 1
+    differs = numbers[1:] != numbers[:-1]
+    if len(assigned) > 1:
+        topics = np.fromiter(map(Message.topic, messages), object, len(messages))
+        differs |= topics[1:] != topics[:-1]
+    changes = np.flatnonzero(differs) + 1
     runs: dict[Partition, list[Records]] = {}
     for start, end in zip([0, *changes], [*changes, len(messages)], strict=True):
-        partition = Partition(topics[start], int(numbers[start]))
+        partition = Partition(messages[start].topic(), int(numbers[start]))
         runs.setdefault(partition, []).append(records[start:end])
     return {partition: Records.join(parts) for partition, parts in runs.items()}
 

@@ -10,6 +10,7 @@ from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Rec
 from streamnb.consumers.kafka.step import Range, Step, merge_times
 
 STEP_BYTES = 16 * 2**20
+_SMALLEST_STEP_BYTES = 2**18
 BUFFER_BYTES = 128 * 2**20
 
 
@@ -28,6 +29,7 @@ class Feed:
         self.ends: Offsets = stop or {}
         """How far the partitions are known to go. Without `stop`, the caller keeps this fresh."""
         self.buffers = dict.fromkeys(start, NO_RECORDS)
+        self.step_bytes = STEP_BYTES
         self._reader = reader
         self._stop = stop
         self._ordered = ordered
@@ -43,6 +45,9 @@ class Feed:
     def lag(self) -> int:
         return sum(max(0, end - self.positions[p]) for p, end in self._mine(self.ends).items())
 
+    def shrink_steps(self, halvings: int) -> None:
+        self.step_bytes = max(STEP_BYTES >> halvings, min(STEP_BYTES, _SMALLEST_STEP_BYTES))
+
     def behind(self) -> list[Partition]:
         """The partitions that are known to have more to fetch."""
         ends = self._mine(self.ends if self._stop is None else self._stop)
@@ -55,7 +60,7 @@ class Feed:
         """Fetch, unless there is a whole step to take already. Waits only if there is none."""
         awaited = [p for p in self.behind() if not len(self.buffers[p])] if self._ordered else []
         held = sum(int(buffer.sizes.sum()) for buffer in self.buffers.values())
-        if awaited or held < STEP_BYTES:
+        if awaited or held < self.step_bytes:
             self.fetch(timeout if awaited or not held else 0, awaited)
 
     def fetch(self, timeout: float, awaited: Collection[Partition] = ()) -> None:
@@ -104,12 +109,12 @@ class Feed:
         if not filled or any(partition not in filled for partition in behind):
             return {}
         sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
-        if not behind and sizes.sum() <= STEP_BYTES:
+        if not behind and sizes.sum() <= self.step_bytes:
             return {partition: len(buffer) for partition, buffer in filled.items()}
         times = np.concatenate([merge_times(buffer, now) for buffer in filled.values()])
         lengths = [len(buffer) for buffer in filled.values()]
         order = times.argsort(kind="stable")
-        count = int(sizes[order].cumsum().searchsorted(STEP_BYTES)) + 1
+        count = int(sizes[order].cumsum().searchsorted(self.step_bytes)) + 1
         if behind:  # What comes after such a partition's last buffered record must wait for more.
             last_rows = np.cumsum(lengths)[[partition in behind for partition in filled]] - 1
             count = min(count, int(np.isin(order, last_rows).argmax()) + 1)

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
@@ -36,6 +37,8 @@ from streamnb.consumers.kafka.client import (
 from streamnb.consumers.kafka.connection import KAFKA_PYTHON_NAMES, ClientSettings
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 from streamnb.errors import SettingsError, StreamnbError
+
+_Record = tuple[int, bytes | None, bytes | None]
 
 _MILLISECONDS = int(TIMEOUT * 1000)
 _COMMON = {
@@ -127,7 +130,9 @@ class KafkaPythonClient(Client):
             raise SettingsError(f"wrong Kafka settings: {self._redact(error)}") from None
         except (errors.KafkaError, TimeoutError) as error:
             # A producer that has failed once reports the cause only as text.
-            lasting = isinstance(error, _LASTING) or "AuthorizationFailed" in str(error)
+            lasting = isinstance(error, _LASTING) or any(
+                name in str(error) for name in ("AuthorizationFailed", "MessageSizeTooLarge")
+            )
             kind = StreamnbError if lasting else Interrupted
             raise kind(f"cannot {doing}: {self._redact(error)[:300]}") from None
 
@@ -339,23 +344,58 @@ class _Writer(Writer):
         with self._client.translating(f"write to topic {topic}"):
             self._begin()
             self._producer.partitions_for(topic)
-            self._sent += map(
-                self._producer.send,
-                repeat(topic),
-                values,
-                keys or repeat(None),
-                repeat(None),
-                partitions or repeat(None),
-                times or repeat(int(time.time() * 1000)),
+            records = zip(
+                times or repeat(int(time.time() * 1000)), keys or repeat(None), values, strict=False
             )
+            if partitions and self._transactional:
+                runs = defaultdict(list)
+                for number, record in zip(partitions, records, strict=True):
+                    runs[number].append(record)
+                for number, run in runs.items():
+                    self._send_run(TopicPartition(topic, number), run)
+            else:
+                self._sent += (
+                    self._producer.send(topic, value, key, None, number, at)
+                    for number, (at, key, value) in zip(
+                        partitions or repeat(None), records, strict=False
+                    )
+                )
+
+    def _send_run(self, partition: Any, run: list[_Record]) -> None:
+        """`send` opens each batch, and the rest go straight in, at a quarter of the cost.
+
+        They get no futures, which a transaction can do without: any failed batch aborts it.
+        """
+        accumulator, records = self._producer._accumulator, iter(run)
+        record = next(records, None)
+        while record:
+            at, key, value = record
+            topic, number = partition
+            self._sent.append(self._producer.send(topic, value, key, None, number, at))
+            with accumulator._tp_lock(partition):
+                if batches := accumulator._batches[partition]:
+                    append = batches[-1].records.append
+                    record = next((record for record in records if append(*record) is None), None)
+                else:
+                    record = next(records, None)
 
     def flush(self) -> None:
         sent, self._sent = self._sent, []
         if sent:
             with self._client.translating("write"):
-                self._producer.flush(self._timeout)
+                deadline = time.monotonic() + self._timeout
+                while not self._flushed():
+                    if time.monotonic() > deadline:
+                        raise TimeoutError(f"no answer in {self._timeout:g} s")
                 for error in filter(None, map(attrgetter("exception"), sent)):
                     raise error
+
+    def _flushed(self) -> bool:
+        try:
+            self._producer.flush(0.25)
+        except (errors.KafkaTimeoutError, errors.UnknownError):
+            return False  # Also when a batch that it waits for is split, being too large.
+        return not self._producer._accumulator.has_incomplete
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         assert isinstance(reader, _Reader)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 from streamnb.consumers.kafka.client import (
-    MAX_RECORD_BYTES,
     TIMEOUT,
     Client,
     Committed,
@@ -24,7 +23,12 @@ from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 from streamnb.errors import StreamnbError
 
-_DEFAULTS = {"cleanup.policy": "delete", "retention.ms": "604800000", "retention.bytes": "-1"}
+_DEFAULTS = {
+    "cleanup.policy": "delete",
+    "retention.ms": "604800000",
+    "retention.bytes": "-1",
+    "max.message.bytes": "1048588",
+}
 
 
 @dataclass
@@ -230,11 +234,12 @@ class _Writer(Writer):
         times: Sequence[int] | None = None,
     ) -> None:
         size, now = self._cluster.topics[topic].size, int(time.time() * 1000)
+        largest = int(self._cluster.settings[topic]["max.message.bytes"])
         with self._cluster.changed:
             self.flush()
             for row, value in enumerate(values):
                 key = keys[row] if keys else None
-                if len(key or b"") + len(value or b"") > MAX_RECORD_BYTES * 1.04:
+                if len(key or b"") + len(value or b"") > largest:
                     raise StreamnbError(f"cannot write to topic {topic}: the record is too large")
                 spread = row if key is None else murmur2(key)
                 partition = Partition(topic, partitions[row] if partitions else spread % size)

@@ -14,7 +14,7 @@ from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import StreamnbError
 from streamnb.messages import unpack
-from tests.kafka.helpers import eventually, put, values_of
+from tests.kafka.helpers import eventually, on, put, records_of, values_of
 
 
 @pytest.fixture
@@ -89,6 +89,37 @@ def test_a_new_writer_fences_the_old_and_aborts_its_work(client, topic, first, o
     new.send(topic, [b"alive"])
     new.commit()
     assert values_of(client, topic) == [b"alive"]
+
+
+def test_a_long_transaction_keeps_each_partitions_order(client, topic, opened):
+    ensure_topic(client, topic, 2)
+    values = [b"%06d" % n * 20 for n in range(8000)]
+    writer = opened(client.writer(topic))
+    writer.send(topic, values, values, [n % 2 for n in range(8000)])
+    writer.commit()
+    records = records_of(client, topic)
+    for number in (0, 1):
+        mine = [record for record in records if int(record[0][:6]) % 2 == number]
+        assert mine == [(value, value) for value in values[number::2]]
+
+
+def test_a_record_that_the_broker_refuses_fails_the_commit(client, topic):
+    ensure_topic(client, topic, 1, {"max.message.bytes": "2000"})
+    with closing(client.writer(topic)) as writer, pytest.raises(StreamnbError) as caught:
+        writer.send(topic, [b"small", bytes(5000), b"small"], None, [0] * 3)
+        writer.commit()
+    assert not isinstance(caught.value, Interrupted)
+    assert values_of(client, topic) == []
+
+
+@on("kafka-python")
+def test_batches_are_split_for_a_topic_that_takes_only_small_ones(client, topic, opened):
+    ensure_topic(client, topic, 1, {"max.message.bytes": "20000"})
+    values = [b"%06d" % n * 20 for n in range(1000)]
+    writer = opened(client.writer(topic))
+    writer.send(topic, values, None, [0] * 1000)
+    writer.commit()
+    assert values_of(client, topic) == values
 
 
 def test_closing_aborts(client, topic, first):
