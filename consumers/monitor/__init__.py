@@ -1,0 +1,1 @@
+"""The daemon over HTTP: metrics, probes, read-only predictions and a live page."""

@@ -1,0 +1,183 @@
+"""The routes, as a WSGI application."""
+
+import base64
+import hashlib
+import re
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from http import HTTPStatus
+from importlib import resources
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qs
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import msgspec
+from prometheus_client.exposition import choose_encoder
+
+from streamnb.consumers.daemon.status import Status
+from streamnb.consumers.decode import decode_json
+from streamnb.consumers.learner import Learner
+from streamnb.consumers.monitor.budget import Budget
+from streamnb.consumers.monitor.guard import Guard, Refusal
+from streamnb.consumers.monitor.health import why_unhealthy, why_unready
+from streamnb.consumers.monitor.history import History
+from streamnb.consumers.monitor.metrics import Metrics
+from streamnb.consumers.monitor.predictor import Predictor
+from streamnb.messages import MAX_DEPTH
+
+if TYPE_CHECKING:
+    from streamnb.consumers import Daemon
+
+MAX_BODY_BYTES = 2**20
+MAX_MESSAGES = 1000
+_FIELDS_SHOWN = 30
+
+
+class Response(NamedTuple):
+    body: bytes
+    kind: str = "application/json"
+    status: HTTPStatus = HTTPStatus.OK
+    headers: Sequence[tuple[str, str]] = ()
+
+
+class Route(NamedTuple):
+    answer: Callable[[WSGIEnvironment], Response]
+    private: bool
+    methods: tuple[str, ...] = ("GET", "HEAD")
+
+
+class App:
+    def __init__(self, daemon: "Daemon", guard: Guard, stuck_after: float) -> None:
+        self._daemon, self._guard, self._stuck_after = daemon, guard, stuck_after
+        self.history = History()
+        self._metrics = Metrics(daemon.status)
+        self._budget = Budget(lambda: daemon.status().lag > 0)
+        self._predictor: Predictor | None = None
+        page = _page()
+        self._routes = {
+            "/": Route(lambda _: page, private=True),
+            "/status": Route(self._status, private=True),
+            "/fields": Route(self._fields, private=True),
+            "/predict": Route(self._predict, private=True, methods=("POST",)),
+            "/metrics": Route(self._scrape, private=False),
+            "/healthz": Route(partial(self._probe, why_unhealthy), private=False),
+            "/readyz": Route(partial(self._probe, why_unready), private=False),
+        }
+
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        started = time.monotonic()
+        try:
+            body, kind, status, headers = self._answer(request)
+        except Refusal as refusal:
+            body, kind = msgspec.json.encode({"error": str(refusal)}), "application/json"
+            status, headers = refusal.status, refusal.headers
+        if request["PATH_INFO"] == "/predict":
+            self._metrics.predict_requests.labels(status.value).inc()
+            self._metrics.predict_seconds.observe(time.monotonic() - started)
+        start_response(
+            f"{status.value} {status.phrase}",
+            [
+                ("Content-Type", kind),
+                ("Content-Length", str(len(body))),
+                ("Cache-Control", "no-store"),
+                ("X-Content-Type-Options", "nosniff"),
+                *headers,
+            ],
+        )
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def sample(self) -> None:
+        self.history.add(self._daemon.status())
+        predictor = self._predictor
+        if predictor and predictor.stream is not self._daemon.learner:
+            self._predictor = None  # Or it would keep a replaced model in memory.
+
+    def _answer(self, request: WSGIEnvironment) -> Response:
+        route = self._routes.get(request["PATH_INFO"])
+        if route is None:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"the paths are {', '.join(self._routes)}")
+        self._guard.check(request, private=route.private)
+        if request["REQUEST_METHOD"] not in route.methods:
+            allowed = ("Allow", ", ".join(route.methods))
+            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use {route.methods[0]}", allowed)
+        return route.answer(request)
+
+    def _scrape(self, request: WSGIEnvironment) -> Response:
+        encode, kind = choose_encoder(request.get("HTTP_ACCEPT", ""))
+        return Response(encode(self._metrics.registry), kind)
+
+    def _probe(self, why: Callable[[Status, float], str | None], _: WSGIEnvironment) -> Response:
+        problem = why(self._daemon.status(), self._stuck_after)
+        status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
+        return Response(f"{problem or 'ok'}\n".encode(), "text/plain; charset=utf-8", status)
+
+    def _status(self, _: WSGIEnvironment) -> Response:
+        status, learner = self._daemon.status(), self._daemon.learner
+        facts = {name: value for name, value in vars(status).items() if name != "predictions"}
+        facts |= {
+            "topics": self._daemon.options.inputs,
+            "model": learner and learner.model.name,
+            "problem": why_unready(status, self._stuck_after),
+            "checkpoint_age": status.checkpoint_age,
+            "history": self.history.points(status),
+            "classes": self.history.class_mix(status),
+        }
+        return Response(msgspec.json.encode(facts))
+
+    def _fields(self, _: WSGIEnvironment) -> Response:
+        with self._budget.turn():
+            fields = sorted(self._learner().model.fields, key=lambda field: -field.terms)
+        return Response(msgspec.json.encode([f._asdict() for f in fields[:_FIELDS_SHOWN]]))
+
+    def _predict(self, request: WSGIEnvironment) -> Response:
+        if int(request.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
+            raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
+        query = parse_qs(request.get("QUERY_STRING", ""), keep_blank_values=True)
+        explain = query.get("explain", ["0"])[-1].lower() not in ("0", "false", "no")
+        with self._budget.turn():
+            asked = _decoded(request["wsgi.input"].read())
+            many = isinstance(asked, list)
+            if many and len(asked) > MAX_MESSAGES:
+                raise _too_large(f"{MAX_MESSAGES:,} messages")
+            stream, predictor = self._learner(), self._predictor
+            if predictor is None or predictor.stream is not stream:
+                predictor = self._predictor = Predictor(stream)
+            answers, problems = predictor.predict(asked if many else [asked], explain)
+        if many:
+            return Response(b"[%s]" % b",".join(answers))
+        if problems:
+            raise Refusal(HTTPStatus.BAD_REQUEST, problems[0])
+        return Response(answers[0])
+
+    def _learner(self) -> Learner:
+        if (learner := self._daemon.learner) is None:
+            reason = "the model is not restored yet"
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, reason, ("Retry-After", "1"))
+        return learner
+
+
+def _too_large(limit: str) -> Refusal:
+    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request holds at most {limit}")
+
+
+def _decoded(body: bytes) -> Any:
+    try:
+        return decode_json(body)
+    except RecursionError:
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"nested more than {MAX_DEPTH} levels deep") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        reason = f"send a JSON object or a list of them: {error}"
+        raise Refusal(HTTPStatus.BAD_REQUEST, reason) from None
+
+
+def _page() -> Response:
+    """The page, under a policy that lets only its own script and style take effect."""
+    html = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    policy = ["default-src 'none'", "connect-src 'self'", "img-src data:"]
+    policy += ["base-uri 'none'", "form-action 'none'", "frame-ancestors 'none'"]
+    for tag, code in re.findall(r"<(script|style)>(.*?)</\1>", html, re.DOTALL):
+        digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+        policy.append(f"{tag}-src 'sha256-{digest}'")
+    headers = [("Content-Security-Policy", "; ".join(policy))]
+    return Response(html.encode(), "text/html; charset=utf-8", headers=headers)

@@ -1,0 +1,26 @@
+"""What the probes answer. They read the status alone, so a stuck model cannot block them."""
+
+import time
+
+from streamnb.consumers.daemon.status import Status
+
+_RESTORING_PATIENCE = 10
+"""Compiling kernels and loading a large model take longer than any turn of the loop."""
+
+
+def why_unhealthy(status: Status, stuck_after: float) -> str | None:
+    """Something that a restart might cure. An outage of Kafka is not."""
+    still = time.time() - status.last_turn
+    if still > stuck_after * (1 if status.ready else _RESTORING_PATIENCE):
+        return f"the loop has been stuck for {still:.0f} seconds"
+    return None
+
+
+def why_unready(status: Status, stuck_after: float) -> str | None:
+    if stuck := why_unhealthy(status, stuck_after):
+        return stuck
+    if not status.ready:
+        return "going back to the last commit" if status.interruptions else "starting"
+    if status.high_reject_rate:
+        return f"{status.reject_rate:.0%} of the latest messages were rejected"
+    return None

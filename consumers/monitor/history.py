@@ -1,0 +1,53 @@
+"""The recent past, so that the live page has something to draw when it is opened."""
+
+import time
+from collections import Counter, deque
+from typing import Any
+
+from streamnb.consumers.daemon.status import Status
+
+SAMPLE_SECONDS = 2.0
+_SAMPLES = 450
+_MIX_SAMPLES = 30
+_CLASSES_SHOWN = 12
+
+
+class History:
+    """One thread adds samples, and any may read."""
+
+    def __init__(self) -> None:
+        self._points: deque[dict[str, float | None]] = deque(maxlen=_SAMPLES)
+        self._predictions: deque[dict[str, int]] = deque([{}], maxlen=_MIX_SAMPLES)
+
+    def add(self, status: Status) -> None:
+        self._points.append(_point(status))
+        self._predictions.append(status.predictions)
+
+    def points(self, now: Status) -> list[dict[str, float | None]]:
+        return [*self._points.copy(), _point(now)]
+
+    def class_mix(self, now: Status) -> list[dict[str, Any]]:
+        """The commonest predictions, lately and in all. The others share a row without a name."""
+        total = Counter(now.predictions)
+        recent = total - Counter(self._predictions[0])
+        names = sorted(total, key=lambda name: (-recent[name], -total[name]))
+        groups: list[tuple[str | None, list[str]]] = [(n, [n]) for n in names[:_CLASSES_SHOWN]]
+        if others := names[_CLASSES_SHOWN:]:
+            groups.append((None, others))
+        return [
+            {
+                "name": name,
+                "recent": sum(recent[member] for member in members),
+                "total": sum(total[member] for member in members),
+            }
+            for name, members in groups
+        ]
+
+
+def _point(status: Status) -> dict[str, float | None]:
+    return {
+        "time": time.time(),
+        "accuracy": status.accuracy,
+        "lag": status.lag,
+        "rate": round(status.rate, 1),
+    }

@@ -1,0 +1,65 @@
+"""Predictions from the stream's own model that leave no trace in it."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.consumers.batch import Batch, Origin
+from streamnb.consumers.labels.classes import NO_LABEL, Classes
+from streamnb.consumers.learner import Learner
+from streamnb.messages import pack
+from streamnb.models.base import NaiveBayes
+from streamnb.reader import Values
+
+
+class Predictor:
+    """Decides as `stream` does. For one thread at a time, which may be other than the stream's."""
+
+    def __init__(self, stream: Learner) -> None:
+        self.stream = stream
+        self._options = replace(
+            stream.options, label_map=None, default_label=None, confirm_predictions=False
+        )
+        model = cast(NaiveBayes, _WithOwnNotes(stream.model))
+        self._learner = Learner(model, self._options, learn=False)
+        self._learner.classes = _Unlabelled(stream)
+
+    def predict(self, messages: list[Any], explain: bool) -> tuple[list[bytes], dict[int, str]]:
+        """A JSON object for each message, and why any has an error in place of a prediction."""
+        batch = Batch(pack(messages), len(messages), cast(Origin, None))
+        self._learner.options = replace(self._options, explain=explain or self._options.explain)
+        with self.stream.model.lock:
+            outcome = self._learner.process(batch)
+        nowhere = [msgspec.UNSET] * len(outcome.predicted)
+        answers = outcome.predictions(dict.fromkeys(("topic", "partition", "offset"), nowhere))
+        for row, reason in outcome.rejects.items():
+            answers.insert(row, msgspec.json.encode({"error": reason}))
+        return answers, outcome.rejects
+
+
+class _WithOwnNotes:
+    """The model, but for the notes that a Learner writes in and a checkpoint saves."""
+
+    def __init__(self, model: NaiveBayes) -> None:
+        self._model = model
+        self.notes: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+
+class _Unlabelled(Classes):
+    """Reads no labels, since one would add a class or be judged by the drift detector."""
+
+    def __init__(self, stream: Learner) -> None:
+        super().__init__(stream.model, replace(stream.options, label_map=None))
+        self._stream = stream
+
+    def read(self, labels: Values, problems: dict[int, str]) -> NDArray[np.int32]:
+        return np.full(len(labels.starts), NO_LABEL, np.int32)
+
+    def find(self, label: str) -> int:
+        return self._stream.classes.find(label)  # It has the label map.

@@ -1,0 +1,21 @@
+"""Secrets come from the environment or a file, never from the command line."""
+
+import os
+from pathlib import Path
+
+from streamnb.errors import SettingsError
+
+
+def read_secret(variable: str, path: Path | None) -> bytes | None:
+    """The file's contents if one is named, or else the variable's."""
+    if path is None:
+        return os.fsencode(os.environ.get(variable, "")).strip() or None
+    try:
+        secret = Path(path).read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SettingsError(f"{path} is not UTF-8 text") from None
+    if not secret:
+        raise SettingsError(f"{path} is empty")
+    return secret.encode()
