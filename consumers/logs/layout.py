@@ -53,6 +53,7 @@ class _Guess(NamedTuple):
     separator: str
     header: int
     """Index of the header among the rows, or -1."""
+    is_certain: bool = False
 
 
 def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields) -> Layout:
@@ -62,15 +63,14 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
         separators, skip = options.separator or hint[1].decode(), max(skip, 1)
     elif options.format == "tsv":
         separators = options.separator or "\t"
-    present = [sep for sep in separators if sep.encode() in head]
-    absent = [sep for sep in separators if sep not in present]
-    _, separator, at = max(
-        (
-            _guess(_rows(head, sep, skip, _HEADER_WITHIN_ROWS), sep, options, known)
-            for sep in present + absent[:1]
-        ),
-        key=lambda guess: guess.score,
-    )
+    guesses = []
+    # Of the separators that do not occur, any one stands for a table of one column.
+    for separator in sorted(separators, key=lambda separator: separator.encode() not in head):
+        rows = _rows(head, separator, skip, _HEADER_WITHIN_ROWS)
+        guesses.append(_guess(rows, separator, options, known))
+        if guesses[-1].is_certain or separator.encode() not in head:
+            break
+    _, separator, at, _ = max(guesses, key=lambda guess: guess.score)
     rows = _rows(head, separator, skip, _SAMPLE_ROWS)
     header = rows[at] if at >= 0 else _Row(skip, b"", [])
     if problem := unreadable(header.raw):
@@ -121,7 +121,8 @@ def _guess(rows: list[_Row], separator: str, options: FileOptions, known: KnownF
 
     at = max(range(len(rows) if options.skip_lines is None else 1), key=merit)
     matches, width = merit(at)[0], len(rows[at].cells)
-    return _Guess((matches, width > 1 or matches, widths[width] / len(rows), width), separator, at)
+    score = matches, width > 1 or matches, widths[width] / len(rows), width
+    return _Guess(score, separator, at, matches > 0 and width > 1 and len(widths) == 1)
 
 
 def _columns(
