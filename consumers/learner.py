@@ -22,7 +22,7 @@ from streamnb.errors import SettingsError
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
-from streamnb.kernels.stream import LEARN
+from streamnb.kernels.steps import LEARN, MEMO_HEADS, NO_MEMOS, WHOLE_MEMOS
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
 from streamnb.spans import Span
@@ -78,7 +78,7 @@ class Learner:
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
         self._job = Job(
-            keeps_memos=joins or delay is not None,
+            keeps_memos=WHOLE_MEMOS if joins or delay else MEMO_HEADS if share else NO_MEMOS,
             keeps_receipts=joins or share,
             threshold=math.nan if options.threshold is None else options.threshold,
         )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 ModelName = Literal[
     "adaptive", "multinomial", "bernoulli", "complement", "categorical", "gaussian", "mixed"
 ]
-DEFAULT_MODEL = "mixed"
+DEFAULT_MODEL = "adaptive"
 RETRACT = "retract"
 
 
@@ -29,7 +29,7 @@ class ModelOptions:
 
     model: ModelName | None = option(None, f"Default: {DEFAULT_MODEL}.")
     load: Path | None = option(None, "Start from this model file.", metavar="MODEL")
-    alpha: float | None = option(None, "Smoothing of a textbook model's counts. Default: 1.")
+    alpha: float | None = option(None, "Smoothing of counts. Default: 1.")
     var_smoothing: float | None = option(None, "Smoothing of variances. Default: 1e-9.")
     half_life: str | None = option(
         None, "Forget by half over this many messages or this long: 10000, 7d.", metavar="SPAN"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamnb.explanation import Explanation
 from streamnb.kernels.hashing import Records
-from streamnb.kernels.stream import JUDGE, LEARN
+from streamnb.kernels.steps import JUDGE, LEARN
 from streamnb.reader import Values
 
 Unmatched = tuple[dict[str, Any], bytes, str]

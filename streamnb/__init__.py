@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamnb.models.adaptive import AdaptiveNB
     from streamnb.models.base import NaiveBayes
     from streamnb.models.bernoulli import BernoulliNB
     from streamnb.models.catalog import load, loads
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from streamnb.models.multinomial import MultinomialNB
 
 __all__ = [
+    "AdaptiveNB",
     "BernoulliNB",
     "CategoricalNB",
     "ComplementNB",

@@ -3,13 +3,15 @@
 import numpy as np
 
 from streamnb import model_file
+from streamnb.engine import Engine
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
-from streamnb.kernels.stream import LEARN, RECALL, REPEAT
+from streamnb.kernels.steps import LEARN, RECALL, REPEAT
 from streamnb.labels import first_spellings
 from streamnb.messages import pack, unpack
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Reader
+from streamnb.snapshot import Snapshot
 from streamnb.statistics import Statistics
 
 
@@ -20,6 +22,7 @@ class Delta:
         self._model = model
         self._engines = {1: model.new_engine(), -1: model.new_engine()}
         self._job = Job()
+        model.engine.stop_restarting()  # One worker cannot begin a shared model afresh.
 
     def record(self, reader: Reader, job: Job, steps: Records) -> None:
         """Take note of the steps that the model has just taken."""
@@ -31,12 +34,12 @@ class Delta:
                 continue
             for label in live.labels[len(engine.statistics.labels) :]:
                 engine.statistics.number_of(label)
+            engine.statistics.state["classes"] = live.state["classes"]
             engine.statistics.state["age"] = live.state["age"] - len(chosen)
             repeated = self._job.plan(len(chosen))
             steps.take(chosen, out=repeated)
             repeated["action"], repeated["source"] = LEARN | RECALL | REPEAT, -1
             repeated["weight"] *= sign
-            repeated["memo_end"] = repeated["memo_start"]
             if self._job.arrays.traces is not job.arrays.traces:
                 self._job.replace(traces=job.arrays.traces)
             engine.run(reader, self._job, 0, len(chosen))
@@ -46,10 +49,20 @@ class Delta:
         parts = []
         for sign, engine in self._engines.items():
             if engine.statistics.state["learned"]:
-                contents = model_file.Contents(self._model.name, {}, {}, engine.snapshot())
+                contents = model_file.Contents(self._model.name, {}, {}, self._snapshot(engine))
                 parts.append((sign, b"".join(model_file.encode(contents))))
                 engine.statistics = Statistics(engine.statistics.layout)
         return pack(parts) if parts else None
+
+    def _snapshot(self, engine: Engine) -> Snapshot:
+        """With the worker's own blend weights, which the others average into theirs."""
+        snapshot, live = engine.snapshot(), self._model.engine.statistics
+        if snapshot.fields.blend.size:
+            numbers = live.field_numbers()
+            for index, key in enumerate(engine.statistics.field_numbers()):
+                if key in numbers:
+                    snapshot.fields.blend[index] = live.arrays.blend[numbers[key]]
+        return snapshot
 
 
 def apply_delta(model: NaiveBayes, data: bytes) -> None:

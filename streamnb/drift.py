@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from river._river_rust.drift import AdaptiveWindowing
 
 _MAX_HISTORY = 2048
+_SCALE = 5.0
+"""ADWIN allows for single values that span 0 to 1. A block's mean varies far less than that."""
 
 
 class DriftDetector:
@@ -20,13 +22,13 @@ class DriftDetector:
             delta=0.002, clock=1, max_buckets=5, min_window_length=5, grace_period=10
         )
         for error in history:
-            self._adwin.update(error)
+            self._adwin.update(_SCALE * error)
 
     def update(self, error: float) -> bool:
         """Take the next block. True if the error has risen; a model that improves is not adrift."""
         before = self._adwin.get_total() / max(self._adwin.get_width(), 1)
         self.history.append(error)
-        if self._adwin.update(error):
+        if self._adwin.update(_SCALE * error):
             risen: bool = self._adwin.get_total() / self._adwin.get_width() > before
             self._restart([])
             return risen

@@ -1,13 +1,17 @@
 """Runs a model's kernel, and does what the kernel stops for: growth, eviction and drift."""
 
 import logging
+import math
 import secrets
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb import standby
 from streamnb.drift import DriftDetector
 from streamnb.job import Job
 from streamnb.kernels import bernoulli, message, status
@@ -15,10 +19,12 @@ from streamnb.kernels.attribution import Attribute, compile_attribute
 from streamnb.kernels.compiler import bind
 from streamnb.kernels.holdings import term_worth
 from streamnb.kernels.message import Message
-from streamnb.kernels.stream import DRIFT_BLOCK, PREDICT, Run, ScorePart, compile_run
+from streamnb.kernels.steps import LEARN, PREDICT
+from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
 from streamnb.kernels.tables import MAX_FIELDS
 from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
+from streamnb.standby import Standby
 from streamnb.statistics import Layout, Statistics
 from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
 from streamnb.workspace import Workspace, record
@@ -44,8 +50,8 @@ class Variant(NamedTuple):
     derived_width: int = 0
 
     @classmethod
-    def of(cls, score_part: ScorePart, *hooks: Any, derived_width: int = 0) -> "Variant":
-        return cls(compile_run(score_part, *hooks), compile_attribute(score_part), derived_width)
+    def of(cls, hooks: Hooks, derived_width: int = 0) -> "Variant":
+        return cls(compile_run(hooks), compile_attribute(hooks.score_part), derived_width)
 
 
 def message_space(text: TextSettings, **state: float) -> Workspace[Message]:
@@ -71,6 +77,7 @@ class Engine:
         self.variant, self.message = variant, scratch
         self.statistics = Statistics(layout)
         self.drift = DriftDetector()
+        self.standby: Standby | None = None
         self.evicted = 0
         self._spare_job: Job | None = None
         self._kernel: Callable[..., int] = self._bind_kernel
@@ -81,15 +88,69 @@ class Engine:
 
     def run(self, reader: Reader, job: Job, first: int, last: int) -> None:
         """Take a job's steps from `first` to `last`, on the rows that `reader` has just read."""
-        while outcome := self._kernel(
-            self.statistics.box, self.message.box, reader.box, job.box, reader.data, first, last
-        ):
-            first = int(job.state["step"])
+        while True:
+            outcome = self._kernel(
+                self.statistics.box, self.message.box, reader.box, job.box, reader.data, first, last
+            )
+            if not (outcome or self.standby):
+                return
+            done, first = first, int(job.state["step"])
+            if self.standby:
+                self._shadow(self.standby, reader, job.arrays.steps[done:first])
+            if not outcome:
+                return
             self._attend(outcome, job)
+
+    def _shadow(self, waiting: Standby, reader: Reader, steps: NDArray[Any]) -> None:
+        """Have the standby learn what the statistics in charge have just learned."""
+        if not (steps["action"] & LEARN).any():
+            return
+        for label in self.statistics.labels[len(waiting.statistics.labels) :]:
+            waiting.statistics.number_of(label)
+        job = self._spare()
+        with self._standing_in(waiting):
+            self.statistics.state["judged"] = 0
+            self.run(reader, job, 0, standby.plan_shadow(job, steps))
+            self.statistics.arrays.mistakes[:] = self.statistics.state["judged"] = 0
+
+    @contextmanager
+    def _standing_in(self, waiting: Standby) -> Iterator[None]:
+        in_charge, self.statistics, self.standby = self.statistics, waiting.statistics, None
+        try:
+            yield
+        finally:
+            waiting.statistics, self.statistics, self.standby = self.statistics, in_charge, waiting
+
+    def _review_standby(self, job: Job) -> None:
+        age, waiting = float(self.statistics.state["age"]), self.standby
+        if self.statistics.state["alarm"]:
+            job.drifts.append(int(self.statistics.state["learned"]))
+            fresh = standby.fresh_start(self.statistics)
+            standby.hand_over(self.statistics, fresh)
+            older = waiting.statistics if waiting and waiting.is_older else self.statistics
+            self.statistics, self.standby = fresh, Standby(older, age + standby.LENGTH)
+            self.drift = DriftDetector()
+        elif waiting and waiting.is_better(self.statistics):
+            self.statistics = waiting.swap(self.statistics)
+        elif waiting and age >= waiting.ends_at:
+            self.standby = None
+        self.statistics.state["pause_at"] = age + standby.BLOCK if self.standby else math.inf
+
+    def stop_restarting(self) -> None:
+        statistics = self.statistics
+        statistics.layout = statistics.layout._replace(
+            state={**statistics.layout.state, "may_restart": False}
+        )
+        statistics.state["may_restart"], statistics.state["pause_at"] = False, math.inf
+        self.standby = None
+
+    def _spare(self) -> Job:
+        self._spare_job = self._spare_job or Job()
+        return self._spare_job
 
     def examine(self, reader: Reader, row: int) -> NDArray[Any]:
         """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
-        job = self._spare_job = self._spare_job or Job()
+        job = self._spare()
         step = job.plan(1)[0]
         step["action"], step["label"], step["row"] = PREDICT, -1, row
         self.run(reader, job, 0, 1)
@@ -103,6 +164,9 @@ class Engine:
             job.grow("traces")
         elif outcome == status.BLOCKS_ENDED:
             job.drifts += self.watch_for_drift()
+        elif outcome == status.PAUSED:
+            job.drifts += self.watch_for_drift()
+            self._review_standby(job)
         elif outcome == status.OVER_CAP:
             self.evict()
         elif outcome == status.FIELDS_REFUSED:
@@ -153,30 +217,50 @@ class Engine:
         self._rebuild(keep)
 
     def _rebuild(self, keep: NDArray[np.bool_] | None = None) -> None:
-        snapshot = self.statistics.snapshot(keep)
-        self.statistics = Statistics(self.statistics.layout)
-        self.statistics.resume(snapshot)
+        may_restart = self.statistics.state["may_restart"]
+        self.statistics = self._resumed(self.statistics.snapshot(keep))
+        self.statistics.state["may_restart"] = may_restart
+
+    def _resumed(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> Statistics:
+        statistics = Statistics(self.statistics.layout)
+        statistics.resume(snapshot, labels)
+        return statistics
 
     def snapshot(self) -> Snapshot:
         snapshot = self.statistics.snapshot()
         snapshot.progress |= {"evicted": self.evicted, "block_errors": self.drift.history.copy()}
+        if self.standby:
+            snapshot.standby = self.standby.statistics.snapshot()
+            snapshot.progress["standby"] = self.standby.progress()
         return snapshot
 
     def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
-        statistics = Statistics(self.statistics.layout)
-        statistics.resume(snapshot, labels)
-        self.statistics = statistics
+        self.statistics, self.standby = self._resumed(snapshot, labels), None
+        if snapshot.standby:
+            waiting = self._resumed(
+                snapshot.standby, labels and labels[: len(snapshot.standby.labels)]
+            )
+            waiting.state["may_restart"] = False
+            self.standby = Standby(waiting, **snapshot.progress["standby"])
         self.evicted = snapshot.progress["evicted"]
         self.drift = DriftDetector(snapshot.progress["block_errors"])
 
     def become(self, other: "Engine") -> None:
         """Copy another engine's state, faster than through a snapshot."""
         self.statistics = other.statistics.copy()
+        self.standby = other.standby and replace(
+            other.standby, statistics=other.standby.statistics.copy()
+        )
         self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
 
     def merge(
         self, other: Snapshot, sign: int = 1, labels: Sequence[Hashable] | None = None
     ) -> None:
         self.statistics.absorb(other, sign, labels)
+        if self.standby:
+            for label in self.statistics.labels:
+                self.standby.statistics.number_of(label)
+            self.standby.statistics.state["age"] = self.statistics.state["age"]
+            self.standby.statistics.absorb(other, sign, labels)
         self.evicted += other.progress["evicted"]
         self.evict()

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamnb.engine import Engine
 from streamnb.kernels.cells import CATEGORY, NUMBER, PRIOR, TEXT
+from streamnb.kernels.tables import LEARNED_PRIOR
 from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
 
@@ -51,7 +52,8 @@ def _title(name: str, kind: int, term: str) -> str:
 
 def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
     """Explain the prediction for a row that `reader` has just read. Learns nothing."""
-    best, rival = engine.examine(reader, row)["label"][:2].tolist()
+    top = engine.examine(reader, row)
+    best, rival = top["label"][:2].tolist()
     labels = engine.statistics.labels
     if rival < 0:
         return Explanation(labels[best] if best >= 0 else None)
@@ -63,6 +65,13 @@ def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
         engine.statistics.box, engine.message.box, best, rival, by_part, by_token
     )
 
+    state = engine.statistics.state
+    if state["blends"]:
+        by_part, by_token = by_part * state["sharpness"], by_token * state["sharpness"]
+        if state["prior"] != LEARNED_PRIOR:  # It is applied after the blend.
+            odds = np.log(top["probability"][:2].clip(1e-300)) @ [1, -1]
+            by_part[0] += odds - by_part.sum() - by_token.sum()
+
     spelling = message.spelling[: message.state["spelling"][0]].tobytes()
     spans = list(
         zip(tokens["start"].tolist(), tokens["end"].tolist(), by_token.tolist(), strict=True)
@@ -73,7 +82,9 @@ def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
         whole = {PRIOR: "(prior)", NUMBER: f"{name} = {part['number']:g}"}
         entries = [(whole.get(kind, f"(terms absent from {name})"), share)]
         for start, end, value in spans[part["first"] : part["last"]]:
-            entries.append((_title(name, kind, spelling[start:end].decode()), value))
+            entries.append(
+                (whole.get(kind) or _title(name, kind, spelling[start:end].decode()), value)
+            )
         for title, value in entries:
             if value:
                 shares[title] = shares.get(title, 0.0) + value
@@ -88,6 +99,10 @@ def strongest_terms(snapshot: Snapshot, count: int) -> dict[Hashable, list[tuple
     """
     terms, fields, names = snapshot.terms, snapshot.fields, snapshot.field_names()
     term_of = snapshot.term_of_pair()
+    if fields.blend.size:  # AdaptiveNB counts a term by a fraction; this restores about 1 each.
+        per_message = fields.totals["mass"].sum(axis=1) / fields.weights.clip(1e-300)
+        fields.totals["mass"] *= per_message[:, None]
+        terms = terms._replace(counts=terms.counts * per_message[terms.fields[term_of]])
     field_of, mass = terms.fields[term_of], fields.totals["mass"]
     own_mass, size = mass[field_of, terms.labels], np.bincount(terms.fields)[field_of]
     elsewhere = np.bincount(term_of, terms.counts)[term_of] - terms.counts

@@ -3,22 +3,22 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels import stream
+from streamnb.kernels import steps as layout
 from streamnb.kernels.hashing import Records
 from streamnb.workspace import Workspace, record
 
 
-class Job(Workspace[stream.Job]):
+class Job(Workspace[layout.Job]):
     def __init__(self, **settings: float) -> None:
-        state = record(stream.STATE, **{"threshold": np.nan} | settings)
+        state = record(layout.STATE, **{"threshold": np.nan} | settings)
         self.state = state[0]
         self.drifts: list[int] = []
         """The model's age at each drift noticed so far."""
         super().__init__(
-            stream.Job(
+            layout.Job(
                 state=state,
-                steps=np.zeros(1, stream.STEP),
-                top=np.zeros((1, stream.TOP), stream.CHOICE),
+                steps=np.zeros(1, layout.STEP),
+                top=np.zeros((1, layout.TOP), layout.CHOICE),
                 probabilities=np.zeros((0, 0)),
                 traces=np.zeros(1024),
             )

@@ -11,7 +11,10 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamnb.errors import ModelFileError
-from streamnb.kernels.tables import MAX_CLASSES, MAX_FIELDS, TOTAL
+from streamnb.kernels import tuning
+from streamnb.kernels.memories import HALF_LIVES
+from streamnb.kernels.stream import DRIFT_BLOCK
+from streamnb.kernels.tables import BLEND, MAX_CLASSES, MAX_FIELDS, TOTAL, VIEWS
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.messages import pack
 from streamnb.snapshot import KINDS, Snapshot
@@ -32,7 +35,11 @@ _COLUMN_TYPES: dict[str, Any] = {
     "terms.row_sizes": np.uint16,
     "terms.labels": np.uint16,
 }
-_TOTALS: tuple[str, ...] = TOTAL.names or ()
+_RECORD_TYPES: dict[str, Any] = {
+    "fields.totals": TOTAL,
+    "fields.recent": TOTAL,
+    "fields.blend": BLEND,
+}
 
 
 class Contents(NamedTuple):
@@ -48,8 +55,10 @@ def encode(contents: Contents) -> list[bytes]:
     columns = {"messages": snapshot.messages}
     columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
     columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
-    totals: Any = columns.pop("fields.totals")
-    columns |= {f"totals.{name}": totals[name].ravel() for name in _TOTALS}
+    columns["held"] = snapshot.held
+    for name in _RECORD_TYPES:
+        records: Any = columns.pop(name)
+        columns |= {f"{name}.{part}": records[part].ravel() for part in records.dtype.names}
     compress = zstandard.ZstdCompressor(level=1).compress
     layout, blocks = [], []
     for name, column in columns.items():
@@ -62,7 +71,9 @@ def encode(contents: Contents) -> list[bytes]:
         "notes": contents.notes,
         "labels": [_storable(label) for label in snapshot.labels],
         "progress": snapshot.progress,
+        "blends": bool(snapshot.fields.blend.shape[1]),
         "columns": layout,
+        "standby": snapshot.standby and b"".join(encode(Contents("", {}, {}, snapshot.standby))),
     }
     packed = compress(pack([header]))
     pieces = [_PREAMBLE.pack(_MAGIC, VERSION, len(packed)), packed, *blocks]
@@ -110,7 +121,7 @@ def decode(data: bytes, source: str) -> Contents:
         )
     try:
         return _read(body[_PREAMBLE.size :], header_size)
-    except (ValueError, LookupError, TypeError, zstandard.ZstdError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, zstandard.ZstdError) as error:
         raise ModelFileError(f"{source} is damaged: {error}") from error
 
 
@@ -123,16 +134,21 @@ def _read(body: memoryview, at: int) -> Contents:
             raise ValueError(f"{name} has an unknown type")
         stored = np.frombuffer(decompress(body[at : at + size]), stored_type)
         columns[name], at = stored.astype(_COLUMN_TYPES.get(name, np.float64)), at + size
-    totals = np.zeros((len(columns["fields.kinds"]), len(header["labels"])), TOTAL)
-    for name in _TOTALS:
-        totals[name] = columns[f"totals.{name}"].reshape(totals.shape)
-    columns["fields.totals"] = totals
+    fields, classes, blends = len(columns["fields.kinds"]), len(header["labels"]), header["blends"]
+    shapes = (classes,), (len(HALF_LIVES) * blends, classes), (VIEWS * blends,)
+    for (name, dtype), shape in zip(_RECORD_TYPES.items(), shapes, strict=True):
+        parts = {part: columns[f"{name}.{part}"].reshape(fields, *shape) for part in dtype.names}
+        columns[name] = np.zeros((fields, *shape), dtype)
+        for part, values in parts.items():
+            columns[name][part] = values
     snapshot = Snapshot(
         labels=[_hashable(label) for label in header["labels"]],
         messages=columns["messages"],
         progress=header["progress"],
         fields=FieldColumns(*(columns[f"fields.{name}"] for name in FieldColumns._fields)),
         terms=TermColumns(*(columns[f"terms.{name}"] for name in TermColumns._fields)),
+        held=columns["held"],
+        standby=decode(header["standby"], "its standby").snapshot if header["standby"] else None,
     )
     if not _is_consistent(snapshot):
         raise ValueError("its tables disagree with each other")
@@ -142,8 +158,8 @@ def _read(body: memoryview, at: int) -> Contents:
 def _is_consistent(snapshot: Snapshot) -> bool:
     """Kernels check no bounds, so nothing that they index by may be out of range."""
     fields, terms, classes = snapshot.fields, snapshot.terms, len(snapshot.labels)
-    per_field = (fields.name_sizes, fields.weights, fields.stamps)
-    per_term = (terms.text_sizes, terms.documents, terms.stamps, terms.row_sizes)
+    per_field = (fields.name_sizes, fields.weights, fields.stamps, fields.recent_stamps)
+    per_term = (terms.text_sizes, terms.documents, terms.missed, terms.stamps, terms.row_sizes)
     return bool(
         len(snapshot.messages) == classes <= MAX_CLASSES
         and len(fields.kinds) <= MAX_FIELDS
@@ -155,7 +171,23 @@ def _is_consistent(snapshot: Snapshot) -> bool:
         and terms.text_sizes.sum() == len(terms.text)
         and terms.row_sizes.sum() == len(terms.labels) == len(terms.counts) == len(terms.extras)
         and (not len(terms.fields) or terms.fields.max() < len(fields.kinds))
-        and (not len(terms.labels) or terms.labels.max() < classes)
+        and (not len(terms.labels) or terms.labels.max() < snapshot.progress["classes"])
         and terms.row_sizes.max(initial=0) <= classes
-        and terms.extras.min(initial=0) >= 0
+        and (fields.blend.shape[1] or not terms.extras.any())
+        and 0 <= snapshot.progress["classes"] <= classes
+        and 0 <= snapshot.progress["judged"] <= DRIFT_BLOCK * len(snapshot.progress["mistakes"])
+        and _holds_whole_memos(snapshot)
     )
+
+
+def _holds_whole_memos(snapshot: Snapshot) -> bool:
+    held, counts, at = snapshot.held, snapshot.progress["tuning"], 0
+    for _ in range(min(int(counts["held"]), tuning.MAX_HELD)):
+        classes, rows = map(int, held[at + tuning.MEMO :][:2])
+        start, label = at + tuning.MEMO + 1, held[at + tuning.LABEL]
+        at = start + (rows + 1) * (classes + 1)
+        if classes < 0 or rows < 1 or not 0 <= label < len(snapshot.labels):
+            return False
+        if not (held[start : at : classes + 1][1:] < VIEWS * len(snapshot.fields.kinds)).all():
+            return False
+    return bool(at == len(held) == counts["held_floats"] and counts["held"] <= tuning.MAX_HELD)

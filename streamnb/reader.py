@@ -35,7 +35,8 @@ class Routing(NamedTuple):
     number_kind: int
     boolean_kind: int
     declared_number_kind: int = cells.NUMBER
-    keeps_short_strings: bool = False
+    short_string_kind: int = IGNORED
+    """For a short ASCII string without spaces, kept whole. IGNORED splits it like other text."""
 
 
 class Values(NamedTuple):
@@ -78,6 +79,8 @@ class Reader(Workspace[Cells]):
     ) -> None:
         self._rewrite, python_sees = rewriter(text)
         self._picks = {name: index for index, name in enumerate(dict.fromkeys(picks))}
+        if routing.short_string_kind == cells.CATEGORY and not only:
+            kinds = {"text": cells.TEXT, **kinds}  # Plain strings go to this field too.
         rules = np.array(
             [
                 (hash_of(name.encode()), kinds.get(name, BY_VALUE), self._picks.get(name, -1))
@@ -93,7 +96,8 @@ class Reader(Workspace[Cells]):
             python_sees=python_sees,
             max_text_bytes=max_text_bytes(text),
         )
-        state["keeps_short_strings"] *= not callable(text.tokenizer)
+        if callable(text.tokenizer):
+            state["short_string_kind"] = IGNORED
         super().__init__(
             Cells(
                 state=state,

@@ -21,6 +21,8 @@ class Snapshot:
     """Clocks and counters."""
     fields: FieldColumns
     terms: TermColumns
+    held: NDArray[np.float64]
+    standby: "Snapshot | None" = None
 
     def field_names(self) -> list[str]:
         names, ends = self.fields.names.tobytes(), np.cumsum(self.fields.name_sizes).tolist()

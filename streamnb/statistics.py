@@ -10,13 +10,27 @@ from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables, transfer
 from streamnb.kernels.hashing import index_of
+from streamnb.kernels.memories import HALF_LIVES
 from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, Tables
 from streamnb.kernels.transfer import FieldColumns, TermColumns
+from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
 from streamnb.snapshot import Snapshot
 from streamnb.workspace import Workspace, enlarged, record
 
-_SAVED_STATE = ("age", "time", "unconfirmed_time", "times_agreed", "judged", "reported_fields")
-_WORK_ROWS = 2
+_SAVED_STATE = (
+    *("age", "time", "unconfirmed_time", "times_agreed", "restarted"),
+    *("judged", "errors", "pause_at", "reported_fields", "classes"),
+)
+_PLAIN_ARRAYS = {
+    status.FIELD_NAMES_FULL: "field_names",
+    status.TERM_TEXT_FULL: "term_text",
+    status.PAIRS_FULL: "pairs",
+    status.MEMO_FULL: "memo",
+}
+_WORK_ROWS = 7
+_DRIFT_BLOCKS = 64
+_FULL_SAY = 2000
+"""Messages after which a model's blend weights count no more in a merge."""
 
 
 class Layout(NamedTuple):
@@ -25,7 +39,7 @@ class Layout(NamedTuple):
     state: Mapping[str, float]
     fixed_priors: Mapping[Any, float]
     derived_width: int
-    drift_blocks: int
+    counts_documents: bool
 
 
 def _key(label: Hashable) -> str:
@@ -41,9 +55,9 @@ class Statistics(Workspace[Tables]):
         self.numbers: dict[Hashable, int] = {}
         self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
         fields, terms, classes = 8, 1024, 2
-        state = record(
-            tables.STATE, **layout.state, salt=secrets.randbits(62), unconfirmed_time=math.nan
-        )
+        state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
+        state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
+        blends = bool(state["blends"][0])
         self.state = state[0]
         super().__init__(
             Tables(
@@ -55,20 +69,40 @@ class Statistics(Workspace[Tables]):
                 totals=np.zeros((fields, classes), tables.TOTAL),
                 derived=np.zeros((fields, classes, layout.derived_width)),
                 terms=np.zeros(terms, tables.TERM),
+                documents=np.zeros(terms * layout.counts_documents),
                 term_slots=np.zeros(2 * terms, np.int64),
                 term_ends=np.zeros(terms + 1, np.int64),
                 term_text=np.zeros(16 * terms, np.uint8),
                 pairs=np.zeros(8 * terms, tables.PAIR),
                 free_blocks=np.full(16, -1, np.int64),
-                mistakes=np.zeros(layout.drift_blocks),
+                mistakes=np.zeros(_DRIFT_BLOCKS),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
+                memo=np.zeros(256),
+                recent=np.zeros((fields, len(HALF_LIVES) * blends, classes), tables.TOTAL),
+                blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
+                tuning=record(tables.TUNING),
+                held=np.empty(MAX_HELD_FLOATS * blends),
+                held_order=np.empty(MAX_HELD * blends, np.int64),
             )
         )
 
     @property
     def class_weights(self) -> NDArray[np.float64]:
         return self.arrays.totals["weight"][CLASS_FIELD, : len(self.labels)]
+
+    @property
+    def _held(self) -> NDArray[np.float64]:
+        return self.arrays.held[: int(self.arrays.tuning["held_floats"][0])]
+
+    def field_numbers(self) -> dict[tuple[str, int], int]:
+        """By name and kind."""
+        names = self.arrays.field_names[: self.state["field_names"]].tobytes()
+        fields = self.arrays.fields[: self.state["fields"]][["name_start", "name_end", "kind"]]
+        return {
+            (names[start:end].decode(), kind): number
+            for number, (start, end, kind) in enumerate(fields.tolist())
+        }
 
     def check_labels(self, labels: Sequence[Hashable]) -> None:
         """Raise unless all of these distinct labels can be classes."""
@@ -91,6 +125,7 @@ class Statistics(Workspace[Tables]):
                 classes=enlarged(arrays.classes, classes),
                 totals=enlarged(arrays.totals, fields, classes),
                 derived=enlarged(arrays.derived, fields, classes),
+                recent=enlarged(arrays.recent, *arrays.recent.shape[:2], classes),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
             )
@@ -107,7 +142,7 @@ class Statistics(Workspace[Tables]):
     def make_room(self, full: int, at_least: int = 0) -> None:
         """Grow the array that a kernel's status names."""
         if full == status.FIELDS_FULL:
-            self.grow("fields", "totals", "derived", at_least=at_least, factor=2)
+            self.grow("fields", "totals", "derived", "recent", "blend", at_least=at_least, factor=2)
             fields = self.arrays.fields
             self.replace(field_slots=index_of(fields[: self.state["fields"]], len(fields)))
         elif full == status.TERMS_FULL:
@@ -115,16 +150,18 @@ class Statistics(Workspace[Tables]):
             size = max(size * (4 if size < 2**18 else 2), at_least)
             terms = enlarged(self.arrays.terms, size)
             self.replace(terms=terms, term_ends=enlarged(self.arrays.term_ends, size + 1))
+            if self.layout.counts_documents:
+                self.grow("documents", at_least=size, factor=1)
             self.replace(term_slots=index_of(terms[: self.state["terms"]], size))
         else:
-            name = {status.FIELD_NAMES_FULL: "field_names", status.TERM_TEXT_FULL: "term_text"}
-            self.grow(name.get(full, "pairs"), at_least=at_least)
+            self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
 
     def copy(self) -> "Statistics":
         twin, state = Statistics(self.layout), self.state
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()
         text = self.arrays.term_ends[state["terms"]]
         used = {"terms": state["terms"], "term_text": text, "pairs": state["pairs"]}
+        used["held"] = len(self._held)
         twin.replace(
             **{
                 name: enlarged(array[: used.get(name)], *array.shape)
@@ -146,6 +183,7 @@ class Statistics(Workspace[Tables]):
             text_sizes=np.empty(count, np.uint16),
             text=np.empty(arrays.term_ends[state["terms"]], np.uint8),
             documents=np.empty(count),
+            missed=np.empty(count),
             stamps=np.empty(count),
             row_sizes=np.empty(count, np.uint16),
             labels=np.empty(pairs, np.uint16),
@@ -153,11 +191,13 @@ class Statistics(Workspace[Tables]):
             extras=np.empty(pairs),
         )
         text, pairs = transfer.export_terms(self.box, keep, terms)
+        tuning = dict(zip(tables.TUNING.names or (), arrays.tuning[0].item(), strict=True))
         return Snapshot(
             labels=self.labels.copy(),
             messages=arrays.classes["messages"][:classes].copy(),
             progress={name: state[name].item() for name in _SAVED_STATE}
-            | {"mistakes": arrays.mistakes.tolist()},
+            | {"mistakes": arrays.mistakes.tolist(), "tuning": tuning},
+            held=self._held.copy(),
             fields=FieldColumns(
                 kinds=fields["kind"].copy(),
                 name_sizes=fields["name_end"] - fields["name_start"],
@@ -165,6 +205,9 @@ class Statistics(Workspace[Tables]):
                 weights=fields["weight"].copy(),
                 stamps=fields["stamp"].copy(),
                 totals=arrays.totals[: len(fields), :classes].copy(),
+                recent_stamps=fields["recent_stamp"].copy(),
+                recent=arrays.recent[: len(fields), :, :classes].copy(),
+                blend=arrays.blend[: len(fields)].copy(),
             ),
             terms=terms._replace(
                 text=terms.text[:text],
@@ -178,18 +221,29 @@ class Statistics(Workspace[Tables]):
         """Become a snapshot's model, from empty. `labels` renames its classes."""
         for name in _SAVED_STATE:
             self.state[name] = snapshot.progress[name]
+        self.state["classes"] = 0
         self.arrays.mistakes[:] = snapshot.progress["mistakes"]
         self.absorb(snapshot, labels=labels)
+        tuning, held = snapshot.progress["tuning"], snapshot.held
+        if self.labels != snapshot.labels:  # Held memos number the classes as they were.
+            tuning, held = tuning | {"held": 0, "held_floats": 0}, held[:0]
+        self.arrays.tuning[0] = tuple(tuning[name] for name in tables.TUNING.names or ())
+        self.arrays.held[: len(held)] = held
 
     def absorb(
         self, other: Snapshot, sign: int = 1, labels: Sequence[Hashable] | None = None
     ) -> None:
         """Add a snapshot's statistics, taking both models' latest messages to be equally recent."""
         labels = other.labels if labels is None else labels
+        if other.fields.blend.shape[1] != self.arrays.blend.shape[1]:
+            raise ValueError("the statistics are of another kind of model")
         self.check_labels(list(dict.fromkeys(labels)))
         state, fields, terms = self.state, other.fields, other.terms
         numbers = np.array([self.number_of(label) for label in labels], np.int64)
-        state["classes"] = len(self.labels)
+        state["classes"] = max(
+            state["classes"], numbers[: other.progress["classes"]].max(initial=-1) + 1
+        )
+        ours, theirs = (min(n, _FULL_SAY) for n in (state["learned"], other.messages.sum()))
         state["time"] = max(state["time"], other.progress["time"])
         messages = self.arrays.classes["messages"]
         np.add.at(messages, numbers, sign * other.messages)
@@ -213,7 +267,8 @@ class Statistics(Workspace[Tables]):
 
         shift = float(state["age"] - other.progress["age"])
         places, cursor = np.empty(len(fields.kinds), np.int64), np.zeros(3, np.int64)
-        transfer.absorb_fields(self.box, fields, numbers, shift, float(sign), places)
+        say, numbers = float(theirs / max(ours + theirs, 1)), numbers[: other.progress["classes"]]
+        transfer.absorb_fields(self.box, fields, numbers, shift, float(sign), say, places)
         while full := transfer.absorb_terms(
             self.box, terms, places, numbers, shift, float(sign), cursor
         ):

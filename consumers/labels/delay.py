@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.labels.timing import Arrivals, Plan
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
-from streamnb.kernels.stream import JUDGE, LEARN, PREDICT, RECALL
+from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
 from streamnb.reader import Reader, Values
 from streamnb.spans import Span
 
@@ -30,6 +30,7 @@ class Delay:
     def __init__(self, span: Span) -> None:
         self._span, self._clock = span, -math.inf if span.in_seconds else 0.0
         self._held: deque[_Held] = deque()
+        self._position = 0
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
         rows = arrivals.good_rows()
@@ -65,6 +66,8 @@ class Delay:
                 arrivals.times[of],
             )
         steps["action"][predictions], steps["action"][lessons] = PREDICT, _LATE
+        steps["position"][predictions] = self._position + np.arange(len(rows))
+        self._position += len(rows)
         steps["source"][lessons[recalled:]] = predictions[own[:ready]]
         self._waiting = due[ready:], predictions[own[ready:]], messages
         return Plan(steps, predictions)

@@ -17,7 +17,7 @@ from streamnb.consumers.options import RETRACT, StreamOptions
 from streamnb.consumers.outcome import Unmatched
 from streamnb.errors import SettingsError
 from streamnb.job import Job
-from streamnb.kernels.stream import AS_PREDICTED
+from streamnb.kernels.steps import AS_PREDICTED
 from streamnb.labels import label_text
 from streamnb.reader import Reader
 from streamnb.spans import parse_duration
@@ -49,7 +49,7 @@ class Join:
         self._room = Room(self.store)
         self._options, self._classes, self._notes, self._share = options, classes, notes, share
         self._wait = parse_duration(options.label_wait)
-        self._clock = -math.inf
+        self._clock, self._position = -math.inf, 0
         self._unmatched: list[Unmatched] = []
         self._giving_up = False
 
@@ -71,6 +71,7 @@ class Join:
         room, batch, options = self._room, arrivals.batch, self._options
         room.refresh()
         self._clock = max([self._clock, *(lane.clock for lane in room.lanes.values())])
+        self._position = max([self._position, *(lane.position for lane in room.lanes.values())])
         self._arrivals, self._steps = arrivals, Steps(reader, job, self._classes)
         self._ids = list(map(_id_key, reader.picked(options.id).decoded()))
         self._retracts, self._messages = reader.picked(RETRACT), reader.messages()
@@ -99,7 +100,8 @@ class Join:
                     next_expiry = room.oldest_since() + self._wait
             if next_expiry == math.inf:
                 next_expiry = self._clock + self._wait
-            entry = Entry(self._ids[row], self._clock, weight, time)
+            self._position += 1
+            entry = Entry(self._ids[row], self._clock, self._position, weight, time)
             (self._take_label if is_label else self._take_message)(row, entry, label, partition)
         if batch.read_until is not None:
             self._clock = max(self._clock, batch.read_until)
@@ -114,7 +116,7 @@ class Join:
         self._steps.record(plan, job)
         if not self._share:
             self._room.touch(0)  # A checkpoint must hold the clock.
-        self._room.save(self._clock, self._classes.names)
+        self._room.save(self._clock, self._position, self._classes.names)
 
     def _take_message(self, row: int, entry: Entry, label: int, partition: int) -> None:
         room, options = self._room, self._options

@@ -32,6 +32,7 @@ _EPOCH = 62_135_596_800
 class Entry(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     id: bytes
     since: float
+    position: int
     weight: float
     time: float
     message: bytes = b""
@@ -49,7 +50,7 @@ class Fate(msgspec.Struct, array_like=True, gc=False):
     applied: float = 0.0
     weight: float = 0.0
     time: float = 0.0
-    error: float = 0.0
+    faith: float = 0.0
     receipt: bytes = b""
 
 
@@ -57,6 +58,7 @@ class Lane(msgspec.Struct, array_like=True):
     """A partition's counters."""
 
     clock: float = -math.inf
+    position: int = 0
     chunks: int = 0
     messages: int = 0
     early_labels: int = 0
@@ -233,7 +235,7 @@ class Room:
                     self.point(EARLY, entry.id, waiting, chunk.partition)
                 yield chunk, index
 
-    def save(self, clock: float, classes: list[str]) -> None:
+    def save(self, clock: float, position: int, classes: list[str]) -> None:
         for key, chunk in self._dirty.items():
             changes = self._changes[chunk.partition]
             if chunk.expired == len(chunk.entries):
@@ -248,7 +250,8 @@ class Room:
             if chunk.fates or chunk.expired:
                 changes[FATES][key] = _encode((chunk.fates, chunk.expired))
         for partition, changes in self._changes.items():
-            self.lane(partition).clock = clock
-            changes[LANES][b"%d" % partition] = _encode(self.lanes[partition])
+            lane = self.lane(partition)
+            lane.clock, lane.position = clock, position
+            changes[LANES][b"%d" % partition] = _encode(lane)
         self._store.write(self._changes)
         self._begin()

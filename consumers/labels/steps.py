@@ -8,11 +8,11 @@ from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.room import Chunk, Entry, Fate, Place
 from streamnb.consumers.labels.timing import Plan
 from streamnb.job import Job
-from streamnb.kernels.stream import JUDGE, LEARN, PREDICT, RECALL, REPEAT
+from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
 from streamnb.reader import Reader
 
-_COLUMNS = ("action", "label", "weight", "time", "source", "row")
-_RECALLED = ("age", "error", "memo_start", "memo_end", "receipt_start", "receipt_end")
+_COLUMNS = ("action", "label", "weight", "time", "source", "position", "row")
+_RECALLED = ("age", "faith", "memo_start", "memo_end", "receipt_start", "receipt_end")
 _FLOAT = 8
 
 
@@ -25,7 +25,7 @@ class Steps:
         self._bounds = [*rows["start"].tolist(), *rows["end"][-1:].tolist()]
         self._has_fields = rows["last"] > rows["first"]
         self._size = reader.size
-        self._steps: list[tuple[int, int, float, float, int, int]] = []
+        self._steps: list[tuple[int, int, float, float, int, int, int]] = []
         self._published: list[int] = []
         self._made_by: dict[int, int] = {}
         self._held: list[tuple[int, Entry]] = []
@@ -40,7 +40,7 @@ class Steps:
 
     def predict(self, row: int, entry: Entry, publish: bool) -> int:
         step = len(self._steps)
-        self._steps.append((PREDICT, -1, 0.0, entry.time, -1, row))
+        self._steps.append((PREDICT, -1, 0.0, entry.time, -1, entry.position, row))
         if publish:
             self._published.append(step)
         return step
@@ -66,14 +66,14 @@ class Steps:
         chunk, entry = place[0], place[0].entries[place[1]]
         source = self._made_by.get(id(fate or entry), -1)
         if source >= 0:
-            self._steps.append((action, label, weight, 0.0, source, self._steps[source][-1]))
+            self._steps.append((action, label, weight, 0.0, source, 0, self._steps[source][-1]))
             return
-        memo = self._trace(b"" if fate else self._memo_for_today(entry.memo, chunk))
+        memo = self._trace(self._memo_for_today(entry.memo, chunk))
         receipt = self._trace(fate.receipt if fate else b"")
-        self._recalled[len(self._steps)] = (entry.age, fate.error if fate else 0.0, *memo, *receipt)
+        self._recalled[len(self._steps)] = (entry.age, fate.faith if fate else 0.0, *memo, *receipt)
         row = self._size + len(self._earlier_messages)
         self._earlier_messages.append(entry.message)
-        self._steps.append((action, label, weight, (fate or entry).time, -1, row))
+        self._steps.append((action, label, weight, (fate or entry).time, -1, entry.position, row))
 
     def _trace(self, data: bytes) -> tuple[int, int]:
         start = self._traced
@@ -90,12 +90,13 @@ class Steps:
         if not then:
             return memo
         numbers = np.array([self._classes.number(name) for name in chunk.classes[:then]])
-        old = values[1:].reshape(-1, then)
-        new = np.zeros((len(old), numbers.max() + 1))
-        new[:, numbers], new[0] = old, -1
-        np.add.at(new[0], numbers[old[0] >= 0], old[0][old[0] >= 0])
-        new[0, np.unique(numbers[old[0] >= 0])] += 1
-        return np.append(new.shape[1], new).tobytes()
+        old = values[1:].reshape(-1, then + 1)
+        new = np.zeros((len(old), numbers.max() + 2))
+        new[:, 0], new[:, numbers + 1] = old[:, 0], old[:, 1:]
+        # Classes since merged add their probabilities; -1 marks one that the model lacked.
+        lacked = np.bincount(numbers, old[0, 1:] >= 0) == 0
+        new[0, 1:] = np.bincount(numbers, old[0, 1:].clip(0)) - lacked
+        return np.append(new.shape[1] - 1, new).tobytes()
 
     def plan(self) -> Plan:
         steps = self._job.plan(len(self._steps))
@@ -121,9 +122,9 @@ class Steps:
         for index, entry in self._held:
             entry.age, entry.memo = ages[index], traces[starts[index] : ends[index]]
         if self._fates:
-            times, errors = steps["time"].tolist(), steps["error"].tolist()
+            times, faiths = steps["time"].tolist(), steps["faith"].tolist()
             starts = (steps["receipt_start"] * _FLOAT).tolist()
             ends = (steps["receipt_end"] * _FLOAT).tolist()
             for index, fate in self._fates:
-                fate.time, fate.error = times[index], errors[index]
+                fate.time, fate.faith = times[index], faiths[index]
                 fate.receipt = traces[starts[index] : ends[index]]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.batch import Batch
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
-from streamnb.kernels.stream import JUDGE, LEARN, PREDICT
+from streamnb.kernels.steps import JUDGE, LEARN, PREDICT
 from streamnb.reader import Reader
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from streamnb.kernels.compiler import Box, inline, variant_kernel
 from streamnb.kernels.hashing import Record
+from streamnb.kernels.memo import ROWS
 from streamnb.kernels.message import Message
-from streamnb.kernels.stream import NEARLY_ZERO, ScorePart
+from streamnb.kernels.softmax import NEARLY_ZERO
+from streamnb.kernels.stream import ScorePart
 from streamnb.kernels.tables import Floats, Tables
 
 Attribute = Callable[[Box[Tables], Box[Message], int, int, Floats, Floats], None]
@@ -21,6 +23,7 @@ def compile_attribute(score_part: ScorePart) -> Attribute:
     def margin(tables: Tables, message: Message, part: Record, best: int, rival: int) -> float:
         for label in range(tables.state[0].classes):
             tables.scores[label] = 0.0
+        tables.memo[ROWS] = 0
         score_part(tables, message, part, max(tables.state[0].alpha, NEARLY_ZERO))
         difference: float = tables.scores[best] - tables.scores[rival]
         return 0.0 if np.isnan(difference) else difference

@@ -101,9 +101,8 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
 
 
 @inline
-def learn_part(
-    tables: Tables, message: Message, part: Record, label: int, weight: float, error: float
-) -> None:
+def learn_part(tables: Tables, message: Message, part: Record, step: Record, weight: float) -> None:
+    label = step.label
     total, sums = tables.totals[part.field, label], tables.derived[part.field, label]
     before = total.weight
     for index in range(part.first, part.last):
@@ -112,7 +111,7 @@ def learn_part(
             pair = tables.pairs[token.pair]
             _add_powers(sums, pair.count / before if before else 0.0, -1.0)
             _enlist(sums, pair, token.term)
-    count_part(tables, message, part, label, weight, 0.0)
+    count_part(tables, message, part, step, weight)
 
     ratio = before / total.weight if total.weight else np.inf
     sums[_SHRINKAGE] = max(sums[_SHRINKAGE], 1.0) * ratio

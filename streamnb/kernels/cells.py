@@ -58,7 +58,7 @@ STATE = np.dtype(
         ("boolean_kind", "i8"),
         ("declared_number_kind", "i8"),
         ("undeclared_kind", "i8"),
-        ("keeps_short_strings", "i8"),
+        ("short_string_kind", "i8"),
         ("accepts_plain_text", "i8"),
         ("python_sees", "i8"),
         ("max_text_bytes", "i8"),
@@ -156,10 +156,11 @@ def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
             return LONG_TEXT
         if (
             declared == BY_VALUE
-            and state.keeps_short_strings
+            and state.short_string_kind != IGNORED
+            and (state.short_string_kind == TEXT or cell.name_start != NAMELESS)
             and _is_short(data, cell.start, cell.end)
         ):
-            cell.form = SHORT
+            cell.form, cell.kind = SHORT, state.short_string_kind
         else:
             verdict = survey(table.characters, data, cell.start, cell.end)
             sees = state.python_sees

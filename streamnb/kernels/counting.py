@@ -52,7 +52,7 @@ def look_up(tables: Tables, message: Message) -> int:
     evidence = 0
     for index in range(message.state[0].parts):
         part = message.parts[index]
-        part.known = 0
+        part.known, part.index = 0, index
         if part.kind == TEXT and part.name_start == NAMELESS and state.text_fields == 1:
             part.field = state.last_text_field
         else:
@@ -91,15 +91,15 @@ def weigh_by_rarity(tables: Tables, message: Message) -> None:
             holding = 0.0
             if token.term >= 0:
                 term = tables.terms[token.term]
-                holding = min(term.documents * remaining(tables, field, term.stamp), documents)
-            token.value *= np.log((1 + documents) / (1 + holding)) + 1
+                holding = tables.documents[token.term] * remaining(tables, field, term.stamp)
+            token.value *= np.log((1 + documents) / (1 + min(holding, documents))) + 1
 
 
 @inline
 def lacks_room_for(tables: Tables, message: Message) -> int:
     state, size = tables.state[0], message.state[0]
     fields = text = 0
-    for index in range(size.parts):
+    for index in range(size.own_parts):
         fields += message.parts[index].field < 0
     for at in range(size.tokens):
         text += np.int64(message.tokens[at].end - message.tokens[at].start)  # type: ignore[assignment]
@@ -139,38 +139,44 @@ def open_part(tables: Tables, message: Message, part: Record, label: int, adding
             token.pair = -1
             continue
         term = tables.terms[token.term]
-        age_term(tables, field, term)
+        age_term(tables, field, token.term)
         token.pair = open_pair(tables, term, label) if adding else find_pair(tables, term, label)
 
 
 @inline
-def count_part(
-    tables: Tables, message: Message, part: Record, label: int, weight: float, error: float
+def count_tokens(tables: Tables, message: Message, part: Record, label: int, amount: float) -> None:
+    mass = 0.0
+    for at in range(part.first, part.last):
+        token = message.tokens[at]
+        if token.pair >= 0:
+            pair, change = tables.pairs[token.pair], amount * token.value
+            mass += max(change, -pair.count)
+            pair.count = shifted(pair.count, change)
+    total = tables.totals[part.field, label]
+    total.mass = shifted(total.mass, mass)
+
+
+@inline
+def count_message(
+    tables: Tables, message: Message, part: Record, label: int, weight: float
 ) -> None:
-    """Add an opened part to its class. `extra` gets the same counts scaled by `error`."""
+    """Everything about a part but its tokens' counts."""
     field, total = tables.fields[part.field], tables.totals[part.field, label]
     field.weight = shifted(field.weight, weight)
     if part.kind == NUMBER:
         add_moments(total, weight, part.number, 0.0)
-        return
-    total.weight = shifted(total.weight, weight)
-    mass = extra = 0.0
-    for at in range(part.first, part.last):
+    else:
+        total.weight = shifted(total.weight, weight)
+    for at in range(part.first, part.last if len(tables.documents) else 0):
         token = message.tokens[at]
-        if token.pair < 0:
-            continue
-        pair, term, change = (
-            tables.pairs[token.pair],
-            tables.terms[token.term],
-            weight * token.value,
-        )
-        term.documents = shifted(term.documents, weight)
-        mass += max(change, -pair.count)
-        pair.count = shifted(pair.count, change)
-        if error:
-            extra += max(change * error, -pair.extra)
-            pair.extra = shifted(pair.extra, change * error)
-    total.mass, total.extra = shifted(total.mass, mass), shifted(total.extra, extra)
+        if token.pair >= 0:
+            tables.documents[token.term] = shifted(tables.documents[token.term], weight)
+
+
+@inline
+def count_part(tables: Tables, message: Message, part: Record, step: Record, weight: float) -> None:
+    count_message(tables, message, part, step.label, weight)
+    count_tokens(tables, message, part, step.label, weight)
 
 
 @inline

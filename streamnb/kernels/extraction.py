@@ -6,6 +6,7 @@ from streamnb.kernels import status
 from streamnb.kernels.cells import (
     COUNT,
     IGNORED,
+    MAX_SHORT_BYTES,
     NAMELESS,
     NUMBER,
     PRIOR,
@@ -17,7 +18,7 @@ from streamnb.kernels.cells import (
 from streamnb.kernels.characters import MAX_DIGITS, write_integer
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, mix
-from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.machine import copy_bytes, store_word
 from streamnb.kernels.message import BINARY, BY_COUNT, Message
 from streamnb.kernels.msgpack import BOOLEAN, INTEGER
 from streamnb.kernels.tokenizer import (
@@ -30,6 +31,7 @@ from streamnb.kernels.tokenizer import (
 )
 
 _BOOLEANS = np.frombuffer(b"falsetrue", np.uint8)
+_LARGEST_CODE = 2**20
 
 
 @inline
@@ -43,6 +45,7 @@ def _add_part(message: Message, kind: int, name_hash: int, name_start: int, name
         name_end,
     )
     part.first = part.last = state.tokens
+    part.number = 0.0
     state.parts += 1
 
 
@@ -89,8 +92,29 @@ def _add_tokens(message: Message, table: Cells, cell: Record, data: Bytes) -> in
         end = _spell_whole(table, cell, data, message.spelling, state.spelling)
         add_token(message, state.spelling, end, cell.number if cell.kind == COUNT else 1.0)
         state.spelling = end + 1
-        if cell.form == SHORT and len(message.stop_words):
+        if cell.form == SHORT and cell.kind == TEXT and len(message.stop_words):
             finish_words(message, first)
+    return status.DONE
+
+
+@inline
+def _add_number_tokens(message: Message, number: float) -> int:
+    """A number's leading bits name a bucket an eighth of an octave wide; a whole one is also a code.
+
+    They let AdaptiveNB learn shapes that no mean and variance describe.
+    """
+    state = message.state[0]
+    at = state.spelling
+    if at + 24 > len(message.spelling):
+        return status.SPELLING_FULL
+    if state.tokens + 2 > len(message.tokens):
+        return status.TOKENS_FULL
+    store_word(message.spelling, at, np.float64(number + 0.0).view(np.int64) >> 49)
+    add_token(message, at, at + 2, 1.0)
+    if number == np.floor(number) and abs(number) < _LARGEST_CODE:
+        store_word(message.spelling, at + 8, int(number))
+        add_token(message, at + 8, at + 11, 1.0)
+    state.spelling = at + 16
     return status.DONE
 
 
@@ -124,7 +148,7 @@ def _merge_repeats(message: Message, part: Record) -> None:
 def extract(message: Message, table: Cells, data: Bytes, row: int) -> int:
     state = message.state[0]
     first, last = table.rows[row].first, table.rows[row].last
-    if last - first + 2 > len(message.parts):
+    if 2 * (last - first + 1) > len(message.parts):
         return status.PARTS_FULL
     state.parts = state.tokens = state.spelling = 0
     _add_part(message, PRIOR, 0, NAMELESS, NAMELESS)
@@ -143,18 +167,34 @@ def extract(message: Message, table: Cells, data: Bytes, row: int) -> int:
         part = message.parts[state.parts - 1]
         if cell.kind == NUMBER:
             part.number = cell.number
+            outcome = _add_number_tokens(message, cell.number) if state.blends else status.DONE
         else:
             outcome = _add_tokens(message, table, cell, data)
-            if outcome:
-                return outcome
-            part.last = state.tokens
+        if outcome:
+            return outcome
+        part.last = state.tokens
+
+    state.own_parts, state.own_tokens = state.parts, state.tokens
+    for index in range(first, last if state.reads_categories_as_text else first):
+        cell = table.cells[index]
+        if cell.form == SHORT:
+            # A one-word message in a text field is a category, but its word may be known as text.
+            if state.tokens == len(message.tokens):
+                return status.TOKENS_FULL
+            if state.spelling + MAX_SHORT_BYTES + 8 > len(message.spelling):
+                return status.SPELLING_FULL
+            _add_part(message, TEXT, cell.name_hash, cell.name_start, cell.name_end)
+            end = _spell_whole(table, cell, data, message.spelling, state.spelling)
+            add_token(message, state.spelling, end, 1.0)
+            part = message.parts[state.parts - 1]
+            part.last, state.spelling = state.tokens, end
 
     if state.weighting != BY_COUNT:
         if 8 * state.tokens + 2 > len(message.seen):
             return status.SEEN_FULL
         for index in range(state.parts):
             part = message.parts[index]
-            if part.last - part.first > 1:
+            if part.last - part.first > 1 and part.kind != NUMBER:
                 _merge_repeats(message, part)
             elif part.last > part.first and state.weighting == BINARY:
                 message.tokens[part.first].value = 1.0

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamnb.kernels.cells import NUMBER
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.hashing import Record
+from streamnb.kernels.hashing import Record, Records
 from streamnb.kernels.tables import Tables
 
 _ROUNDING = 1e-29
@@ -12,20 +12,19 @@ _ROUNDING = 1e-29
 
 
 @inline
-def pooled(tables: Tables, field: int) -> tuple[float, float]:
-    """A field's mean and variance over all classes; the variance is 0 if it is constant."""
-    totals, classes = tables.totals[field], tables.state[0].classes
+def pooled(totals: Records, classes: int) -> tuple[float, float, float]:
+    """A field's weight, mean and variance over all classes; the variance is 0 if it is constant."""
     weight = origin = offset = m2 = 0.0
     for label in range(classes):
         total = totals[label]
         origin = origin if weight else total.mean
         weight, offset = weight + total.weight, offset + total.weight * (total.mean - origin)
     if weight == 0:
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     mean = origin + offset / weight
     for label in range(classes):
         m2 += totals[label].m2 + totals[label].weight * (totals[label].mean - mean) ** 2
-    return mean, m2 / weight if m2 > _ROUNDING * weight * mean * mean else 0.0
+    return weight, mean, m2 / weight if m2 > _ROUNDING * weight * mean * mean else 0.0
 
 
 @inline
@@ -33,7 +32,7 @@ def largest_variance(tables: Tables) -> float:
     largest = 0.0
     for field in range(tables.state[0].fields):
         if tables.fields[field].kind == NUMBER:
-            largest = max(largest, pooled(tables, field)[1])
+            largest = max(largest, pooled(tables.totals[field], tables.state[0].classes)[2])
     return largest
 
 
@@ -41,7 +40,7 @@ def largest_variance(tables: Tables) -> float:
 def score_number(tables: Tables, part: Record) -> None:
     """A constant field says nothing. A class that never had the field is given the field's own."""
     state = tables.state[0]
-    field_mean, field_variance = pooled(tables, part.field)
+    _, field_mean, field_variance = pooled(tables.totals[part.field], state.classes)
     if field_variance == 0:
         return
     scale = state.largest_variance if state.shared_floor else field_variance

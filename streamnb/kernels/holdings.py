@@ -1,7 +1,5 @@
 """Questions about what a model holds: what a term is worth, and what can be unlearned."""
 
-import numpy as np
-
 from streamnb.kernels.compiler import Box, kernel
 from streamnb.kernels.message import Message
 from streamnb.kernels.tables import Floats, Tables, find_pair, now, remaining
@@ -9,37 +7,27 @@ from streamnb.kernels.tables import Floats, Tables, find_pair, now, remaining
 
 @kernel
 def term_worth(box: Box[Tables], worth: Floats) -> None:
-    """How much each term has said about the classes, discounted by how long ago it was seen.
+    """Each term's count over the time since it was last seen, where no time is under `horizon`.
 
-    That is its count times the divergence of its classes from those of its whole field, smoothed
-    so that a rare term ranks by its count. One as old as the mean term keeps half its worth.
+    The horizon is the mean of those times, so the ranking does not depend on the clock's unit.
     """
     tables = box.value
-    horizon = 1.0
+    horizon = 1e-9
     for index in range(len(worth)):
         term = tables.terms[index]
         if term.size:
-            horizon += (now(tables, tables.fields[term.field]) - term.stamp) / tables.state[
-                0
-            ].live_terms
+            idle = now(tables, tables.fields[term.field]) - term.stamp
+            horizon += max(idle, 0.0) / tables.state[0].live_terms
     for index in range(len(worth)):
         term = tables.terms[index]
         field = tables.fields[term.field]
-        total = 0.0
+        count = 0.0
         for at in range(term.row, term.row + term.size):
-            total += tables.pairs[at].count
-        divergence = 0.1
-        for at in range(term.row, term.row + term.size):
-            pair = tables.pairs[at]
-            expected = tables.totals[term.field, pair.label].weight / field.weight
-            if pair.count > 0 and expected > 0:
-                share = pair.count / total
-                divergence += (
-                    share * np.log(share / expected) * term.documents / (term.documents + 2)
-                )
-        staleness = (now(tables, field) - term.stamp) / horizon
-        recent = term.documents * remaining(tables, field, term.stamp) / (1 + staleness)
-        worth[index] = recent * max(divergence, 0.1) if term.size else -1.0
+            count += tables.pairs[at].count
+        idle = max(now(tables, field) - term.stamp, 0.0)
+        worth[index] = count * remaining(tables, field, term.stamp) / (idle + horizon)
+        if not term.size:
+            worth[index] = -1.0
 
 
 @kernel

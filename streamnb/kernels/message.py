@@ -12,12 +12,15 @@ BY_COUNT, BINARY, TFIDF = range(3)
 STATE = np.dtype(
     [
         ("weighting", "i8"),
-        ("keeps_punctuation", "i8"),
+        ("blends", "i8"),  # AdaptiveNB also takes punctuation, and terms from numbers
         ("ngrams", "i8"),
         ("combines", "i8"),
         ("is_bag", "i8"),
+        ("reads_categories_as_text", "i8"),
         ("salt", "i8"),
         ("parts", "i8"),
+        ("own_parts", "i8"),  # any after these are scored but not learned
+        ("own_tokens", "i8"),
         ("tokens", "i8"),
         ("spelling", "i8"),
     ]
@@ -31,6 +34,7 @@ PART = np.dtype(
         ("first", "i8"),
         ("last", "i8"),
         ("number", "f8"),
+        ("index", "i8"),
         ("field", "i8"),  # in the model, or -1
         ("known", "i8"),  # tokens that the model has learned
     ]

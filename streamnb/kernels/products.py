@@ -5,7 +5,7 @@ import numpy as np
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.tables import Floats
 
-_NEAR_OVERFLOW = 1e150
+_HUGE, _TINY = 1e150, 1e-150
 
 
 @inline
@@ -16,11 +16,11 @@ def reset(products: Floats, count: int) -> None:
 
 @inline
 def multiply(products: Floats, logs: Floats, label: int, factor: float, power: float) -> None:
-    """Gather `power * log(factor)`, for a factor of at least 1."""
+    """Gather `power * log(factor)`."""
     product = products[label] * factor
     if power != 1:
         logs[label] += power * np.log(factor)
-    elif product < _NEAR_OVERFLOW:
+    elif _TINY < product < _HUGE:
         products[label] = product
     else:
         logs[label] += np.log(product)

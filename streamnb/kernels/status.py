@@ -9,9 +9,11 @@ STALE = 3
 BLOCKS_ENDED = 4
 """The drift detector is due its next mean errors."""
 FIELDS_REFUSED = 5
+PAUSED = 6
+"""AdaptiveNB's errors have leapt, or it is time to compare it with its standby."""
 
 # The rest name an array that is full.
 ROWS_FULL, CELLS_FULL, NAMES_FULL = range(10, 13)
 PARTS_FULL, TOKENS_FULL, SPELLING_FULL, SEEN_FULL = range(20, 24)
-FIELDS_FULL, FIELD_NAMES_FULL, TERMS_FULL, TERM_TEXT_FULL, PAIRS_FULL = range(30, 35)
+FIELDS_FULL, FIELD_NAMES_FULL, TERMS_FULL, TERM_TEXT_FULL, PAIRS_FULL, MEMO_FULL = range(30, 36)
 TRACES_FULL = 40

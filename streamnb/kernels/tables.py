@@ -23,6 +23,9 @@ LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
 CLASS_FIELD = 0
 """The field whose totals are the class weights."""
 
+VIEWS = 4
+"""The most that AdaptiveNB takes of one field."""
+
 _DUST = 1e-9
 _FORGOTTEN = -300.0
 
@@ -35,6 +38,8 @@ STATE = np.dtype(
         ("rate", "f8"),  # halvings per message or per second
         ("in_seconds", "i8"),
         ("max_terms", "i8"),
+        ("blends", "i8"),
+        ("may_restart", "i8"),
         ("salt", "i8"),
         ("age", "f8"),  # messages ever learned
         ("time", "f8"),
@@ -42,6 +47,12 @@ STATE = np.dtype(
         ("times_agreed", "i8"),
         ("learned", "i8"),
         ("judged", "i8"),  # predictions counted in `mistakes`
+        ("errors", "i8"),
+        ("alarm", "i8"),
+        ("pause_at", "f8"),
+        ("restarted", "f8"),  # the age at which the statistics last began afresh
+        ("sharpness", "f8"),
+        ("log_margin", "f8"),
         ("reported_fields", "i8"),
         ("stale", "i8"),
         ("largest_variance", "f8"),
@@ -66,20 +77,33 @@ FIELD = np.dtype(
         ("stamp", "f8"),
         ("rate", "f8"),
         ("in_seconds", "i8"),
+        ("recent_stamp", "f8"),
     ]
 )
-TOTAL = np.dtype([("weight", "f8"), ("mass", "f8"), ("extra", "f8"), ("mean", "f8"), ("m2", "f8")])
+TOTAL = np.dtype([("weight", "f8"), ("mass", "f8"), ("mean", "f8"), ("m2", "f8")])
 TERM = np.dtype(
     [
         ("hash", "i8"),
         ("stamp", "f8"),
-        ("documents", "f8"),
+        ("missed", "f8"),
         ("row", "u4"),
         ("size", "u2"),
         ("field", "u2"),
     ]
 )
 PAIR = np.dtype([("count", "f8"), ("extra", "f8"), ("label", "u2")])
+"""`extra` is AdaptiveNB's surprise, or Bernoulli's link."""
+BLEND = np.dtype([("weight", "f8"), ("squares", "f8")])
+TUNING = np.dtype(
+    [
+        (name, "f8")
+        for name in (
+            *("steps", "all_steps", "fast_error", "slow_error", "wobble"),
+            *("run_label", "run_share", "run_chance", "suspect_runs"),
+            *("round", "last_round", "round_opened", "halvings", "held", "held_floats"),
+        )
+    ]
+)
 CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
 
 
@@ -94,6 +118,8 @@ class Tables(NamedTuple):
     derived: Floats
     """(fields, classes, width): what a variant works out from the counts. Never saved."""
     terms: Records
+    documents: Floats
+    """For TF-IDF: the weight of the messages that hold each term. Otherwise empty."""
     term_slots: Slots
     term_ends: NDArray[np.int64]
     """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
@@ -106,6 +132,17 @@ class Tables(NamedTuple):
     scores: Floats
     work: Floats
     """(rows, classes) of scratch space."""
+    memo: Floats
+
+    # The rest is AdaptiveNB's.
+    recent: Records
+    """(fields, short memories, classes) of totals."""
+    blend: Records
+    """(fields, VIEWS). A view's `squares` of 0 means that it still has its starting weight."""
+    tuning: Records
+    held: Floats
+    """Late labels with their memos, until their round closes."""
+    held_order: NDArray[np.int64]
 
 
 @inline
@@ -178,7 +215,7 @@ def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end
     field = tables.fields[index]
     field.hash, field.kind, field.terms, field.weight = key, kind, 0, 0.0
     field.rate, field.in_seconds = state.rate, state.in_seconds
-    field.stamp = now(tables, field)
+    field.stamp, field.recent_stamp = now(tables, field), state.age
     field.name_start, field.name_end = state.field_names, state.field_names + end - start
     copy_bytes(tables.field_names, field.name_start, names, start, end - start)
     insert(tables.field_slots, key, index)
@@ -191,7 +228,7 @@ def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end:
     state = tables.state[0]
     index: int = state.terms
     term = tables.terms[index]
-    term.hash, term.field, term.size, term.row, term.documents = key, field, 0, 0, 0.0
+    term.hash, term.field, term.size, term.row, term.missed = key, field, 0, 0, 0.0
     term.stamp = now(tables, tables.fields[field])
     copy_bytes(tables.term_text, tables.term_ends[index], text, start, end - start)
     tables.term_ends[index + 1] = tables.term_ends[index] + end - start
@@ -240,6 +277,15 @@ def _free_block(tables: Tables, row: int, power: int) -> None:
 
 
 @inline
+def absent_surprise(tables: Tables, term: Record) -> float:
+    """A term's surprise sums to zero over all classes; those not in its row share the balance."""
+    balance = 0.0
+    for at in range(term.row, term.row + term.size):
+        balance -= tables.pairs[at].extra
+    return balance / max(tables.state[0].classes - term.size, 1)  # type: ignore[no-any-return]
+
+
+@inline
 def open_pair(tables: Tables, term: Record, label: int) -> int:
     """The pair for `label` in a term's row, added with a count of zero if it is new."""
     state, pairs = tables.state[0], tables.pairs
@@ -247,6 +293,7 @@ def open_pair(tables: Tables, term: Record, label: int) -> int:
     at = place_in_row(tables, term, label)
     if at < row + size and pairs[at].label == label:
         return at
+    extra = absent_surprise(tables, term) if state.blends else 0.0
     if size & (size - 1) == 0:
         power = _power(size + 1)
         block = tables.free_blocks[power]
@@ -264,7 +311,7 @@ def open_pair(tables: Tables, term: Record, label: int) -> int:
         at, row, term.row = at - row + block, block, block
     for position in range(row + size, at, -1):
         _move_pair(pairs, position, position - 1)
-    pairs[at].count, pairs[at].extra, pairs[at].label = 0.0, 0.0, label
+    pairs[at].count, pairs[at].extra, pairs[at].label = 0.0, extra, label
     term.size = size + 1
     return at
 
@@ -282,7 +329,7 @@ def drop_if_empty(tables: Tables, term: Record, label: int) -> None:
     if size & (size - 1) == 0:
         _free_block(tables, term.row + size, _power(size))
     if size == 0:
-        term.documents = 0.0
+        term.missed = 0.0
         tables.fields[term.field].terms -= 1
         tables.state[0].live_terms -= 1
 
@@ -297,19 +344,22 @@ def age_field(tables: Tables, index: int) -> None:
         for label in range(tables.state[0].classes):
             total = tables.totals[index, label]
             total.weight, total.mass = total.weight * share, total.mass * share
-            total.extra, total.m2 = total.extra * share, total.m2 * share
+            total.m2 *= share
 
 
 @inline
-def age_term(tables: Tables, field: Record, term: Record) -> None:
+def age_term(tables: Tables, field: Record, index: int) -> None:
+    term = tables.terms[index]
     share = remaining(tables, field, term.stamp)
     term.stamp = now(tables, field)
     if share != 1:
-        term.documents *= share
+        term.missed *= share
+        if len(tables.documents):
+            tables.documents[index] *= share
         for at in range(term.row, term.row + term.size):
             pair = tables.pairs[at]
             pair.count *= share
-            pair.extra *= share if pair.extra > 0 else 1.0  # Bernoulli keeps negative links here.
+            pair.extra *= share if tables.state[0].blends else 1.0
 
 
 @inline

@@ -74,7 +74,7 @@ def split_words(
                 spelling[used] = data[at]
                 used, at = used + 1, at + 1
             at += 1
-        elif role != SPACE and (role != PUNCTUATION or state.keeps_punctuation):
+        elif role != SPACE and (role != PUNCTUATION or state.blends):
             used = encode(code, spelling, used)
         if used > start:
             tokens[count].start, tokens[count].end = start, shorten(spelling, start, used)

@@ -11,6 +11,7 @@ from streamnb.kernels.compiler import Box, kernel
 from streamnb.kernels.counting import note_text_field
 from streamnb.kernels.hashing import Bytes, Records, hash_bytes
 from streamnb.kernels.machine import copy_bytes, prefetch
+from streamnb.kernels.memories import age_recent, recalled
 from streamnb.kernels.tables import (
     Floats,
     Tables,
@@ -22,6 +23,7 @@ from streamnb.kernels.tables import (
     drop_if_empty,
     field_key,
     find_field,
+    find_pair,
     find_term,
     lacks_room,
     open_pair,
@@ -44,6 +46,9 @@ class FieldColumns(NamedTuple):
     stamps: Floats
     totals: Records
     """(fields, classes)"""
+    recent_stamps: Floats
+    recent: Records
+    blend: Records
 
 
 class TermColumns(NamedTuple):
@@ -51,6 +56,7 @@ class TermColumns(NamedTuple):
     text_sizes: Shorts
     text: Bytes
     documents: Floats
+    missed: Floats
     stamps: Floats
     row_sizes: Shorts
     labels: Shorts
@@ -71,11 +77,12 @@ def export_terms(box: Box[Tables], keep: NDArray[np.bool_], out: TermColumns) ->
         size = tables.term_ends[index + 1] - start
         copy_bytes(out.text, text, tables.term_text, start, size)
         out.fields[count], out.text_sizes[count], out.row_sizes[count] = term.field, size, term.size
-        out.documents[count], out.stamps[count] = term.documents, term.stamp
+        out.documents[count] = tables.documents[index] if len(tables.documents) else 0.0
+        out.missed[count], out.stamps[count] = term.missed, term.stamp
         for at in range(term.row, term.row + term.size):
             pair = tables.pairs[at]
             out.labels[pairs], out.counts[pairs] = pair.label, pair.count
-            out.extras[pairs] = max(pair.extra, 0.0)
+            out.extras[pairs] = pair.extra if tables.state[0].blends else 0.0
             pairs += 1
         count, text = count + 1, text + size
     return text, pairs
@@ -88,15 +95,17 @@ def absorb_fields(
     labels: Integers,
     shift: float,
     sign: float,
+    say: float,
     out: Integers,
 ) -> None:
     """Add (or with a sign of -1 take away) totals, and write each field's number here to `out`.
 
     `labels` gives each class's number here; `shift` turns the other model's age into this one's.
-    A new entry keeps its own stamp, so that a loaded model is the saved one bit for bit.
+    Blend weights are averaged, and `say` is the other model's share. A new entry keeps its own
+    stamp, so that a loaded model is the saved one bit for bit.
     """
     tables = box.value
-    end = 0
+    end, known_fields = 0, tables.state[0].fields
     for source in range(len(other.kinds)):
         start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
         key = field_key(tables, hash_bytes(other.names, start, end), kind)
@@ -109,11 +118,25 @@ def absorb_fields(
             continue
         field = tables.fields[index]
         stamp, scale = other.stamps[source] + (0 if field.in_seconds else shift), sign
-        if field.weight == 0 and sign > 0:
-            field.stamp = stamp
+        recent_stamp = other.recent_stamps[source] + shift
+        if index >= known_fields:
+            field.stamp, field.recent_stamp = stamp, recent_stamp
         else:
             age_field(tables, index)
+            age_recent(tables, index)
             scale *= remaining(tables, field, stamp)
+        for memory in range(tables.recent.shape[1]):
+            share = sign * recalled(memory, field.recent_stamp - recent_stamp)
+            for label in range(len(labels)):
+                theirs = other.recent[source, memory, label]
+                ours = tables.recent[index, memory, labels[label]]
+                add_moments(ours, share * theirs.weight, theirs.mean, share * theirs.m2)
+        for view in range(tables.blend.shape[1]):
+            their_view, our_view = other.blend[source, view], tables.blend[index, view]
+            if their_view.squares and sign > 0:
+                share = say if our_view.squares else 1.0
+                our_view.weight += share * (their_view.weight - our_view.weight)
+                our_view.squares += share * (their_view.squares - our_view.squares)
         field.weight = shifted(field.weight, scale * other.weights[source])
         for label in range(len(labels)):
             theirs, ours = other.totals[source, label], tables.totals[index, labels[label]]
@@ -122,7 +145,6 @@ def absorb_fields(
             elif theirs.weight * scale:
                 add_moments(ours, scale * theirs.weight, theirs.mean, scale * theirs.m2)
             ours.mass = shifted(ours.mass, scale * theirs.mass)
-            ours.extra = shifted(ours.extra, scale * theirs.extra)
 
 
 @kernel
@@ -165,14 +187,27 @@ def absorb_terms(
         elif field.rate == 0:
             term.stamp = max(term.stamp, stamp)
         else:
-            age_term(tables, field, term)
+            age_term(tables, field, index)
             scale *= remaining(tables, field, stamp)
-        term.documents = shifted(term.documents, scale * other.documents[source])
+        term.missed = shifted(term.missed, scale * other.missed[source])
+        if len(tables.documents):
+            tables.documents[index] = shifted(
+                tables.documents[index], scale * other.documents[source]
+            )
+        their_absent = 0.0
+        if tables.state[0].blends and term.size:
+            for at in range(first, last if last - first < len(labels) else first):
+                their_absent -= scale * other.extras[at] / (len(labels) - (last - first))
+        for at in range(
+            first, last
+        ):  # All are opened first, while the row's balance is ours alone.
+            open_pair(tables, term, labels[other.labels[at]])
+        for at in range(term.row, term.row + term.size if their_absent else 0):
+            tables.pairs[at].extra += their_absent
         for at in range(first, last):
-            label = labels[other.labels[at]]
-            pair = tables.pairs[open_pair(tables, term, label)]
+            pair = tables.pairs[find_pair(tables, term, labels[other.labels[at]])]
             pair.count = shifted(pair.count, scale * other.counts[at])
-            pair.extra = shifted(max(pair.extra, 0.0), scale * other.extras[at])
-            if sign < 0:
-                drop_if_empty(tables, term, label)
+            pair.extra += scale * other.extras[at] - their_absent
+        for at in range(first, last if sign < 0 else first):
+            drop_if_empty(tables, term, labels[other.labels[at]])
     return status.DONE

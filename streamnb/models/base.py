@@ -16,7 +16,7 @@ from streamnb.batches import Rows, to_list
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, MAX_COUNT
-from streamnb.kernels.stream import LEARN, PREDICT
+from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
 from streamnb.unlearning import check_unlearn

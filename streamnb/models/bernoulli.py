@@ -2,6 +2,7 @@ from streamnb.engine import Variant
 from streamnb.errors import SettingsError
 from streamnb.kernels import bernoulli
 from streamnb.kernels.message import BINARY
+from streamnb.kernels.stream import Hooks
 from streamnb.models.counts import CountModel
 
 
@@ -16,7 +17,7 @@ class BernoulliNB(CountModel):
     """
 
     name = "bernoulli"
-    _variant = Variant.of(bernoulli.score_part, bernoulli.learn_part, derived_width=bernoulli.WIDTH)
+    _variant = Variant.of(Hooks(bernoulli.score_part, bernoulli.learn_part), bernoulli.WIDTH)
 
     def _message_state(self) -> dict[str, float]:
         if self.weighting == "tfidf":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from streamnb import model_file
 from streamnb.errors import ModelFileError, SettingsError
+from streamnb.models.adaptive import AdaptiveNB
 from streamnb.models.base import NaiveBayes
 from streamnb.models.bernoulli import BernoulliNB
 from streamnb.models.categorical import CategoricalNB
@@ -17,7 +18,15 @@ from streamnb.text.settings import Tokenizer
 
 MODELS: dict[str, type[NaiveBayes]] = {
     model.name: model
-    for model in (MultinomialNB, BernoulliNB, ComplementNB, CategoricalNB, GaussianNB, MixedNB)
+    for model in (
+        AdaptiveNB,
+        MultinomialNB,
+        BernoulliNB,
+        ComplementNB,
+        CategoricalNB,
+        GaussianNB,
+        MixedNB,
+    )
 }
 
 

@@ -1,5 +1,6 @@
 from streamnb.engine import Variant
 from streamnb.kernels import complement
+from streamnb.kernels.stream import Hooks
 from streamnb.models.counts import CountModel
 
 
@@ -16,4 +17,4 @@ class ComplementNB(CountModel):
     """
 
     name = "complement"
-    _variant = Variant.of(complement.score_part)
+    _variant = Variant.of(Hooks(complement.score_part))

@@ -3,11 +3,12 @@ from dataclasses import dataclass
 from streamnb.engine import Variant
 from streamnb.kernels import mixed
 from streamnb.kernels.cells import CATEGORY, NUMBER, TEXT
+from streamnb.kernels.stream import Hooks
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Routing
 from streamnb.text.settings import TextSettings
 
-MIXED = Variant.of(mixed.score_part)
+MIXED = Variant.of(Hooks(mixed.score_part))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -26,4 +27,4 @@ class MixedNB(NaiveBayes, TextSettings):
 
     name = "mixed"
     _variant = MIXED
-    _routing = Routing(TEXT, NUMBER, CATEGORY, keeps_short_strings=True)
+    _routing = Routing(TEXT, NUMBER, CATEGORY, short_string_kind=TEXT)

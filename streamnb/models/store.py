@@ -45,7 +45,6 @@ class StoredModel(Settings):
     _routing: ClassVar[Routing]
     _unusable: ClassVar[tuple[str, ...]] = ()
     """Declarations that the model could only ignore."""
-    _drift_blocks: ClassVar[int] = 64
 
     def __post_init__(self) -> None:
         self.settle()
@@ -78,7 +77,8 @@ class StoredModel(Settings):
     def new_engine(self) -> Engine:
         """An engine with these settings and nothing learned."""
         fixed = {} if isinstance(self.prior, str) else self.prior
-        layout = Layout(self.table_state(), fixed, self._variant.derived_width, self._drift_blocks)
+        tfidf = self._text.weighting == "tfidf"
+        layout = Layout(self.table_state(), fixed, self._variant.derived_width, tfidf)
         return Engine(self._variant, layout, message_space(self._text, **self._message_state()))
 
     def stream_reader(self, picks: Sequence[str], ignore: Sequence[str]) -> Reader:
@@ -123,16 +123,12 @@ class StoredModel(Settings):
     def fields(self) -> list[FieldSummary]:
         """The fields in use."""
         with self.lock:
-            arrays = self.engine.statistics.arrays
+            statistics = self.engine.statistics
+            sizes = statistics.arrays.fields[["weight", "terms"]].tolist()
             return [
-                FieldSummary(
-                    arrays.field_names[field["name_start"] : field["name_end"]].tobytes().decode(),
-                    KINDS[field["kind"]],
-                    float(field["weight"]),
-                    int(field["terms"]),
-                )
-                for field in arrays.fields[: arrays.state["fields"][0]]
-                if PRIOR < field["kind"] < len(KINDS) and field["weight"]
+                FieldSummary(name, KINDS[kind], *sizes[number])
+                for (name, kind), number in statistics.field_numbers().items()
+                if kind != PRIOR and sizes[number][0]
             ]
 
     def strongest_terms(self, count: int = 10) -> dict[Hashable, list[tuple[str, float]]]:

@@ -114,7 +114,7 @@ def test_drift_is_found_where_rivers_adwin_finds_it_even_across_a_restart():
     errors = np.random.default_rng(0).binomial(50, [0.05] * 80 + [0.6] * 40) / 50
     adwin, detector, theirs, ours = ADWIN(clock=1), DriftDetector(), [], []
     for error in errors.tolist():
-        adwin.update(error)
+        adwin.update(5 * error)
         theirs.append(adwin.drift_detected)
         detector = DriftDetector(detector.history)
         ours.append(detector.update(error))

@@ -1,0 +1,121 @@
+"""The layout of a job: the steps to take on a batch, and what each of them found."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.hashing import Record, Records
+from streamnb.kernels.memo import CLASSES, PROBABILITIES
+from streamnb.kernels.tables import Floats
+
+TOP = 5
+
+# What a step does, as bits.
+PREDICT = 1
+LEARN = 2
+"""With a negative weight, unlearn."""
+JUDGE = 4
+"""Compare the label with the prediction."""
+RECALL = 8
+"""The prediction was made earlier; `age`, `time` and the memo are from then."""
+REPEAT = 16
+"""The update was made earlier; `faith` and the receipt are from then."""
+
+AS_PREDICTED = -2
+"""A label that stands for whatever was predicted."""
+
+# How much of each memo a job keeps.
+NO_MEMOS, MEMO_HEADS, WHOLE_MEMOS = range(3)
+
+STATE = np.dtype(
+    [
+        ("step", "i8"),
+        ("positive", "i8"),
+        ("threshold", "f8"),
+        ("keeps_memos", "i8"),
+        ("keeps_receipts", "i8"),
+        ("traces", "i8"),
+    ]
+)
+STEP = np.dtype(
+    [
+        ("action", "i4"),
+        ("label", "i4"),
+        ("weight", "f8"),
+        ("time", "f8"),
+        ("source", "i4"),  # an earlier step of this batch to recall or repeat, or -1
+        ("row", "i4"),
+        ("position", "f8"),  # of a message in its stream, needed only if its label is late
+        ("age", "f8"),
+        ("faith", "f8"),
+        ("memo_start", "i8"),  # in `traces`
+        ("memo_end", "i8"),
+        ("receipt_start", "i8"),  # in `traces`: the numbers and token values that were learned
+        ("receipt_end", "i8"),
+        ("learned", "i8"),
+        ("evidence", "i4"),
+        ("predicted", "i4"),
+        ("confidence", "f8"),
+        ("truth_probability", "f8"),
+        ("positive_probability", "f8"),
+    ]
+)
+CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
+
+
+class Job(NamedTuple):
+    state: Records
+    steps: Records
+    top: Records
+    """(steps, TOP): the likeliest classes, padded with a label of -1."""
+    probabilities: Floats
+    """(steps, classes), or empty if they are not wanted."""
+    traces: Floats
+    """What late labels and corrections need to know about earlier steps."""
+
+
+@inline
+def report(job: Job, index: int, memo: Floats) -> None:
+    """Record a prediction. A class that the model did not have has a probability of -1."""
+    step, top, state = job.steps[index], job.top[index], job.state[0]
+    classes = int(memo[CLASSES])
+    for rank in range(TOP):
+        top[rank].probability, top[rank].label = -1.0, -1
+    for label in range(classes):
+        probability, rank = memo[PROBABILITIES + label], TOP - 1
+        if probability > top[rank].probability:
+            while rank and probability > top[rank - 1].probability:
+                top[rank].probability = top[rank - 1].probability
+                top[rank].label = top[rank - 1].label
+                rank -= 1
+            top[rank].probability, top[rank].label = probability, label
+        if index < len(job.probabilities):
+            job.probabilities[index, label] = probability
+
+    step.predicted, step.confidence = top[0].label, max(top[0].probability, 0.0)
+    positive = memo[PROBABILITIES + state.positive] if 0 <= state.positive < classes else -1.0
+    step.positive_probability = max(positive, 0.0)
+    if positive >= state.threshold:
+        step.predicted, step.confidence = state.positive, positive
+    elif positive < state.threshold and step.predicted == state.positive and top[1].label >= 0:
+        step.predicted, step.confidence = top[1].label, top[1].probability
+    if step.label == AS_PREDICTED:
+        step.label = step.predicted
+    step.truth_probability = 0.0
+    if 0 <= step.label < classes:
+        step.truth_probability = max(memo[PROBABILITIES + step.label], 0.0)
+
+
+@inline
+def keep(job: Job, value: float) -> None:
+    job.traces[job.state[0].traces] = value
+    job.state[0].traces += 1
+
+
+@inline
+def inherit(step: Record, source: Record) -> None:
+    step.time, step.age, step.position = source.time, source.age, source.position
+    step.faith = source.faith
+    step.memo_start, step.memo_end = source.memo_start, source.memo_end
+    step.receipt_start, step.receipt_end = source.receipt_start, source.receipt_end

@@ -1,0 +1,205 @@
+"""Learns AdaptiveNB's weights by Adagrad on the log loss, from the memo of each prediction.
+
+The order in which labels come must not teach it anything. So late labels are held until their
+round closes and then taken in the order of their messages, and a run of one label that is too
+long to be chance is not used at all.
+"""
+
+import numpy as np
+
+from streamnb.kernels.blend import CHANCES, LOGITS, NOT_A_VIEW, SQUASH, temper, weight_of
+from streamnb.kernels.cells import CATEGORY, TEXT
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.hashing import Record, mix
+from streamnb.kernels.memo import (
+    BELIEFS,
+    CLASSES,
+    FIRST_VIEW,
+    ROWS,
+    copy_floats,
+    memo_size,
+    row_at,
+)
+from streamnb.kernels.message import Message
+from streamnb.kernels.steps import JUDGE, PREDICT, REPEAT
+from streamnb.kernels.tables import CLASS_FIELD, VIEWS, Floats, Tables
+
+MAX_HELD = 4096
+MAX_HELD_FLOATS = 2**21
+POSITION, LABEL, WEIGHT, MEMO = range(4)
+"""The layout of a held label."""
+
+_RATE, _MEMORY, _MAX_SQUASH = 0.2, 0.999, 0.5
+_IMPLAUSIBLE_RUN = 1e-12
+_STALE_ROUND = 50
+_FAST, _SLOW = 40, 2000
+_LEAP, _LEAP_IN_SIGMAS = 0.3, 5.0
+
+
+@inline
+def _looks_sorted(tables: Tables, label: int) -> bool:
+    tuning = tables.tuning[0]
+    if label + 1 != tuning.run_label:
+        tuning.run_label, tuning.run_chance = label + 1, 1.0
+        tuning.suspect_runs = max(tuning.suspect_runs - 1, 0.0)
+        own = tables.totals[CLASS_FIELD, label].weight
+        tuning.run_share = (own + 1) / (tables.fields[CLASS_FIELD].weight + 2)
+    tuning.run_chance = max(tuning.run_chance * tuning.run_share, 1e-100)
+    if tuning.run_chance < _IMPLAUSIBLE_RUN:
+        tuning.suspect_runs = 2
+    return bool(tuning.suspect_runs > 0)
+
+
+@inline
+def _descend(tables: Tables, field: int, view: int, gradient: float, memory: float) -> None:
+    entry, weight = tables.blend[field, view], weight_of(tables, field, view)
+    entry.squares = memory * max(entry.squares, 1.0) + (1 - memory) + gradient * gradient
+    entry.weight = weight + _RATE * gradient / np.sqrt(entry.squares)
+
+
+@inline
+def _watch_errors(tables: Tables, wrong: bool) -> None:
+    """Raise the alarm when the last few dozen predictions are far worse than the last thousands."""
+    tuning = tables.tuning[0]
+    tuning.steps, tuning.all_steps = tuning.steps + 1, tuning.all_steps + 1
+    tuning.fast_error += (wrong - tuning.fast_error) / min(tuning.steps, _FAST)
+    tuning.slow_error += (wrong - tuning.slow_error) / min(tuning.steps, _SLOW)
+    gap = tuning.fast_error - tuning.slow_error
+    tuning.wobble += (gap * gap - tuning.wobble) / min(tuning.all_steps, 5 * _SLOW)
+    if gap > _LEAP and gap * gap > _LEAP_IN_SIGMAS**2 * tuning.wobble:
+        tables.state[0].alarm = tables.state[0].may_restart
+
+
+@inline
+def _take_step(tables: Tables, memo: Floats, label: int, weight: float, is_fresh: bool) -> bool:
+    """One step, on a memo whose views are tagged by field. False if the label was not used."""
+    state, classes, rows = tables.state[0], int(memo[CLASSES]), int(memo[ROWS]) + 1
+    if _looks_sorted(tables, label) or not max(label, 1) < classes <= state.classes:
+        return False
+    if not is_fresh:
+        scores = tables.scores
+        scores[:classes] = 0.0
+        for row in range(FIRST_VIEW, rows):
+            at = row_at(memo, row)
+            if memo[at] >= 0:
+                share, values = (
+                    weight_of(tables, int(memo[at]) // VIEWS, int(memo[at]) % VIEWS),
+                    memo[at + 1 :],
+                )
+                for other in range(classes):
+                    scores[other] += share * values[other]
+        temper(tables, classes)
+
+    chances, logits = tables.work[CHANCES], tables.work[LOGITS]
+    for row in range(FIRST_VIEW, rows):
+        at = row_at(memo, row)
+        if memo[at] < 0:
+            continue
+        field, view, values = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS, memo[at + 1 :]
+        gradient = values[label]
+        for other in range(classes):
+            gradient -= chances[other] * values[other]
+        _descend(tables, field, view, gradient * weight * state.sharpness, _MEMORY)
+        if view == VIEWS - 1 or tables.fields[field].kind in (TEXT, CATEGORY):
+            # Terms never count against the class that they were seen with.
+            tables.blend[field, view].weight = max(tables.blend[field, view].weight, 0.0)
+
+    gradient, beliefs = logits[label], memo[row_at(memo, BELIEFS) + 1 :]
+    wrong = False
+    for other in range(classes):
+        gradient -= chances[other] * logits[other]
+        wrong |= beliefs[other] > beliefs[label]
+    _descend(tables, CLASS_FIELD, SQUASH, -gradient * weight * state.log_margin, 1.0)
+    squash = tables.blend[CLASS_FIELD, SQUASH]
+    squash.weight = min(max(squash.weight, 0.0), _MAX_SQUASH)
+    _watch_errors(tables, wrong)
+    return True
+
+
+@inline
+def _close_round(tables: Tables) -> None:
+    tuning, held, order = tables.tuning[0], tables.held, tables.held_order
+    at = 0
+    for count in range(int(tuning.held)):
+        rank = count
+        while rank and held[order[rank - 1] + POSITION] > held[at + POSITION]:
+            order[rank] = order[rank - 1]
+            rank -= 1
+        order[rank] = at
+        at += MEMO + memo_size(held[at + MEMO :])
+    for rank in range(int(tuning.held)):
+        at = order[rank]
+        if not tables.state[0].alarm:
+            _take_step(tables, held[at + MEMO :], int(held[at + LABEL]), held[at + WEIGHT], False)
+    tuning.last_round = tuning.round
+    tuning.round = tuning.held = tuning.held_floats = tuning.halvings = 0
+
+
+@inline
+def _is_sampled(position: float, halvings: float) -> bool:
+    return mix(int(position), 0) & ((1 << int(halvings)) - 1) == 0
+
+
+@inline
+def _hold(tables: Tables, step: Record) -> None:
+    """When there is no more room, half go, chosen by their position alone."""
+    tuning, held, size = tables.tuning[0], tables.held, MEMO + memo_size(tables.memo)
+    while tuning.held == MAX_HELD or tuning.held_floats + size > len(held):
+        if not tuning.held or tuning.halvings > 60:
+            return
+        at, count = 0, int(tuning.held)
+        tuning.halvings, tuning.held, tuning.held_floats = tuning.halvings + 1, 0, 0
+        for _ in range(count):
+            length = MEMO + memo_size(held[at + MEMO :])
+            if _is_sampled(held[at + POSITION], tuning.halvings):
+                copy_floats(held, int(tuning.held_floats), held, at, length)
+                tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + length
+            at += length
+    if _is_sampled(step.position, tuning.halvings):
+        at = int(tuning.held_floats)
+        held[at + POSITION], held[at + LABEL], held[at + WEIGHT] = (
+            step.position,
+            step.label,
+            step.weight,
+        )
+        copy_floats(held, at + MEMO, tables.memo, 0, size - MEMO)
+        tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + size
+
+
+@inline
+def _tag_by_field(tables: Tables, message: Message) -> None:
+    memo = tables.memo
+    for row in range(FIRST_VIEW, int(memo[ROWS]) + 1):
+        at = row_at(memo, row)
+        part, view = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS
+        field = message.parts[part].field if 0 <= part < message.state[0].parts else -1
+        memo[at] = field * VIEWS + view if field >= 0 else NOT_A_VIEW
+
+
+@inline
+def tune(tables: Tables, message: Message, step: Record) -> None:
+    """Also sets the step's `faith`: how far its prediction's error may be counted as surprise."""
+    state, tuning, memo = tables.state[0], tables.tuning[0], tables.memo
+    if step.action & REPEAT or step.weight < 0:
+        return
+    step.faith = 0.0
+    is_late, judged = step.age < state.age, step.action & JUDGE != 0
+    # This message was predicted after the round's first label came, so a new round begins.
+    closes_round = judged and tuning.round > 0 and step.age > tuning.round_opened
+    if closes_round:
+        _close_round(tables)
+    if judged and is_late:
+        tuning.round_opened = tuning.round_opened if tuning.round else state.age
+        tuning.round += 1
+    if not memo[ROWS] or step.age < state.restarted or step.label >= state.classes:
+        return
+    _tag_by_field(tables, message)
+    if judged and not is_late:
+        is_fresh = step.action & PREDICT != 0 and not closes_round
+        step.faith = _take_step(tables, memo, step.label, step.weight, is_fresh)
+        return
+    if judged:
+        _hold(tables, step)
+    if memo[CLASSES] > max(step.label, 1):
+        # Predictions made long ago all err the same way, and must not all be corrected in full.
+        step.faith = 1 / (1 + (tuning.last_round / _STALE_ROUND) ** 2)

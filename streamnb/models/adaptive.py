@@ -1,0 +1,51 @@
+from dataclasses import dataclass
+
+from streamnb.engine import Variant
+from streamnb.errors import SettingsError
+from streamnb.kernels import adaptive, blend, tuning
+from streamnb.kernels.cells import CATEGORY, NUMBER, TEXT
+from streamnb.kernels.steps import JUDGE, LEARN, PREDICT
+from streamnb.kernels.stream import Hooks
+from streamnb.models.base import NaiveBayes
+from streamnb.reader import Routing
+from streamnb.text.settings import TextSettings
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdaptiveNB(NaiveBayes, TextSettings):
+    """The default: several Naive Bayes views of each field, blended by weights learned online.
+
+    It needs no tuning, is calibrated and follows drift. `alpha` scales its built-in smoothing.
+
+    >>> model = AdaptiveNB()
+    >>> model.learn_one({"subject": "refund my order", "plan": "free", "amount": 20}, "billing")
+    >>> model.learn_one({"subject": "the app crashes", "plan": "pro"}, "bugs")
+    >>> model.predict_one({"subject": "it crashes again", "plan": "pro"})
+    'bugs'
+    """
+
+    alpha: float = 1.0
+    ngrams: int = 2
+    weighting: str = "binary"
+
+    name = "adaptive"
+    _variant = Variant.of(
+        Hooks(
+            adaptive.score_part, adaptive.learn_part, blend.conclude, adaptive.prepare, tuning.tune
+        )
+    )
+    _routing = Routing(TEXT, NUMBER, CATEGORY, short_string_kind=CATEGORY)
+    _learning = PREDICT | JUDGE | LEARN
+
+    @property
+    def _unlearns_exactly(self) -> bool:
+        return False
+
+    def table_state(self) -> dict[str, float]:
+        state = super().table_state() | {"blends": True, "may_restart": True}
+        if not 1e-6 <= state["alpha"] <= 1e6:
+            raise SettingsError("the adaptive model needs an alpha from 1e-6 to 1e6")
+        return state
+
+    def _message_state(self) -> dict[str, float]:
+        return {"blends": True}

@@ -1,0 +1,93 @@
+"""When AdaptiveNB's errors leap, fresh statistics take over and the old ones stand by.
+
+Both go on learning, and whichever is clearly doing better makes the predictions. So a real change
+is followed at once, and a burst of odd messages or wrong labels loses nothing.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamnb.job import Job
+from streamnb.kernels.hashing import Records
+from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
+from streamnb.statistics import Statistics
+
+LENGTH = 5000
+"""Messages after the last alarm at which the standby is let go."""
+BLOCK = 20
+_KEPT = 0.8
+_SEED_WEIGHT = 1e-3
+
+
+@dataclass
+class Standby:
+    statistics: Statistics
+    ends_at: float
+    is_older: bool = True
+    errors: float = 0.0
+    rival_errors: float = 0.0
+    """Those of the statistics in charge. Both fade from block to block."""
+
+    def progress(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "statistics"}
+
+    def is_better(self, in_charge: Statistics) -> bool:
+        """Take the latest block's errors into account."""
+        self.errors = _KEPT * self.errors + int(self.statistics.state["errors"])
+        self.rival_errors = _KEPT * self.rival_errors + int(in_charge.state["errors"])
+        self.statistics.state["errors"] = in_charge.state["errors"] = 0
+        lead = self.rival_errors - self.errors
+        return lead > 2 + 1.5 * math.sqrt(self.rival_errors + self.errors)
+
+    def swap(self, in_charge: Statistics) -> Statistics:
+        """Returns the statistics that take over."""
+        taking_over, self.statistics = self.statistics, in_charge
+        self.is_older = not self.is_older
+        self.errors, self.rival_errors = self.rival_errors, self.errors
+        hand_over(in_charge, taking_over)
+        return taking_over
+
+
+def hand_over(leaving: Statistics, taking_over: Statistics) -> None:
+    """The stream's own record stays with whichever statistics are in charge."""
+    taking_over.arrays.mistakes[:] = leaving.arrays.mistakes
+    for name in ("judged", "may_restart"):
+        taking_over.state[name] = leaving.state[name]
+    tuning = taking_over.arrays.tuning
+    tuning["fast_error"] = tuning["slow_error"]
+    leaving.state["may_restart"] = leaving.state["alarm"] = leaving.state["errors"] = 0
+    leaving.state["pause_at"] = math.inf
+
+
+def fresh_start(old: Statistics) -> Statistics:
+    """Statistics that know the fields, the classes and how many messages each had, and no more."""
+    snapshot = old.snapshot(np.zeros(old.state["terms"], bool))
+    fields, shares = snapshot.fields, old.class_weights / old.class_weights.sum()
+    for column in (fields.weights, fields.totals, fields.recent, fields.blend):
+        column[...] = 0
+    fields.totals["weight"][0], fields.weights[0] = _SEED_WEIGHT * shares, _SEED_WEIGHT
+    tuning = snapshot.progress["tuning"]
+    snapshot.progress["tuning"] = dict.fromkeys(tuning, 0) | {
+        name: tuning[name] for name in ("all_steps", "wobble", "last_round")
+    }
+    snapshot.progress |= {"restarted": snapshot.progress["age"], "errors": 0}
+    snapshot.held = snapshot.held[:0]
+    fresh = Statistics(old.layout)
+    fresh.resume(snapshot)
+    return fresh
+
+
+def plan_shadow(job: Job, steps: Records) -> int:
+    """Lay out the standby's share of some steps. It has no memos, so it predicts as it learns."""
+    chosen = np.flatnonzero((steps["action"] & LEARN > 0) & (steps["label"] >= 0))
+    shadow = job.plan(len(chosen))
+    steps.take(chosen, out=shadow)
+    action = shadow["action"]
+    shadow["action"] = np.where(
+        shadow["weight"] > 0, PREDICT | LEARN | action & JUDGE, LEARN | RECALL
+    )
+    shadow["source"], shadow["memo_end"] = -1, shadow["memo_start"]
+    return len(chosen)
