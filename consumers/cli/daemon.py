@@ -11,7 +11,9 @@ import typer
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.logs.options import FileOptions
+from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.option import option
 from streamnb.consumers.options import ModelOptions, StreamOptions
 from streamnb.errors import SettingsError
@@ -21,12 +23,17 @@ log = logging.getLogger("streamnb")
 
 @command
 def run(
-    connection: ConnectionOptions, options: RunOptions, model: ModelOptions, stream: StreamOptions
+    connection: ConnectionOptions,
+    options: RunOptions,
+    model: ModelOptions,
+    stream: StreamOptions,
+    monitor: MonitorOptions,
+    registry: RegistryOptions,
 ) -> None:
     """Predict every message on a topic and learn from the labelled ones, exactly once."""
     from streamnb.consumers import Daemon
 
-    Daemon(connection, options, model, stream).run()
+    Daemon(connection, options, model, stream, monitor, registry).run()
 
 
 @dataclass
@@ -81,7 +88,9 @@ def produce(
     known.verbatim += filter(None, [options.id, options.timestamp])
     batches = read_logs(logs, files, known)
     with closing(connection.connect()) as client:
-        topic = ensure_topic(client, options.topic, options.partitions)
+        # Retention goes by timestamps, so it would delete old records as soon as they came.
+        settings = {"retention.ms": "-1"} if options.timestamp else {}
+        topic = ensure_topic(client, options.topic, options.partitions, settings)
         sent = produce_batches(client, topic, batches, options.id, options.timestamp, options.rate)
     log.info(f"Sent {sent:,} messages to {topic.name}.")
 

@@ -19,10 +19,12 @@ from streamnb.consumers.daemon.worker import Job, Worker
 from streamnb.consumers.decode import decode_json
 from streamnb.consumers.kafka.client import Client, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.loop import consume
+from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.options import ModelOptions, StreamOptions
 from streamnb.consumers.outcome import Outcome
 from streamnb.errors import SettingsError
@@ -30,7 +32,10 @@ from streamnb.spans import parse_duration
 
 log = logging.getLogger("streamnb")
 
-Options = TypeVar("Options", ConnectionOptions, RunOptions, ModelOptions, StreamOptions)
+AnyOptions = (
+    ConnectionOptions | RunOptions | ModelOptions | StreamOptions | MonitorOptions | RegistryOptions
+)
+Options = TypeVar("Options", bound=AnyOptions)
 Observer = Callable[[Batch, Outcome], None]
 
 _TRIES_AT_START = 3
@@ -51,7 +56,7 @@ class Daemon:
 
     def __init__(
         self,
-        *options: ConnectionOptions | RunOptions | ModelOptions | StreamOptions,
+        *options: AnyOptions,
         decode: Decode = decode_json,
         observers: Sequence[Observer] = (),
         **settings: Any,
@@ -60,15 +65,23 @@ class Daemon:
         self.options = _gather(RunOptions, options, settings)
         model = _gather(ModelOptions, options, settings)
         stream = _gather(StreamOptions, options, settings)
+        self._monitor = _gather(MonitorOptions, options, settings)
+        decode = _gather(RegistryOptions, options, settings).decoder(decode)
         if settings:
             raise SettingsError(f"the daemon has no option {min(settings)}")
         for moment in filter(None, (self.options.start_at, self.options.publish_from)):
             parse_moment(moment)
         self.observers = list(observers)
-        self.learner: Learner | None = None
-        """None until the model is restored, and another one after an interruption."""
+        self.url: str | None = None
+        """Where `http` is served, once `run` has begun."""
+        self._worker: Worker | None = None
         self._tracker = Tracker(parse_duration(self.options.status_every))
         self._job = Job(self.options, model, stream, decode, self._tracker)
+
+    @property
+    def learner(self) -> Learner | None:
+        """None until the model is restored; another after an interruption or a rebalance."""
+        return self._worker.learner if self._worker else None
 
     def status(self) -> Status:
         """A snapshot. Any thread may ask."""
@@ -88,6 +101,10 @@ class Daemon:
             stack.enter_context(collecting_rarely())
             stack.callback(self._tracker.set_ready, False)
             new_worker = self._worker_factory(stack)
+            if self._monitor.http is not None:
+                from streamnb.consumers.monitor.server import Server
+
+                self.url = stack.enter_context(closing(Server(self, self._monitor))).url
             client: Client | None = self.connection.connect()
             failures = 0
             for attempt in itertools.count(1):
@@ -123,7 +140,7 @@ class Daemon:
     def _session(self, worker: Worker) -> None:
         with closing(worker):
             worker.open()
-            self.learner = worker.learner
+            self._worker = worker
             self._tracker.set_ready(True)
             model = worker.learner.model
             log.info(

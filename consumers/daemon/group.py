@@ -81,7 +81,7 @@ class Member(Worker):
     def new_learner(self) -> Learner: ...
 
     def read_log(self) -> None:
-        self.log = self.own(ModelLog(self.client, self.model_topic, self.group))
+        self.log = self.own(ModelLog(self.client, self.model_topic))
         self.log.catch_up()
 
     def join_group(self) -> None:
@@ -174,6 +174,12 @@ class GroupWorker(Member):
                 "model: name the --model-topic that goes with it, --load its model, "
                 "or choose a new --group"
             )
+        state = self.options.state
+        if state and (state / "model.snb").exists() and not self.job.model.load:
+            raise SettingsError(
+                f"{state} holds a lone worker's model: add --load {state / 'model.snb'} to move "
+                "it to the group, or give another --state"
+            )
         model = self.job.model.build()
         start = choose_start(self.client, self.topics, self.options, model, committed)
         base = Base(
@@ -263,7 +269,7 @@ class GroupWorker(Member):
     def _replace_base(self, stopping: bool) -> None:
         """A base is built from the committed log alone: the live model may hold more."""
         try:
-            committed = read_model_log(self.client, self.model_topic, self.group)
+            committed = read_model_log(self.client, self.model_topic)
             if not committed.delta_bytes:
                 return
             base = next_base(committed)
@@ -309,6 +315,8 @@ class Follower(Member):
 
     def restore(self) -> None:
         self.dead_letter = self.dead_letter or f"{self.model_topic}.rejected-by-followers"
+        if self.job.model.load:
+            raise SettingsError("--load would be ignored by a follower of --model-topic")
         deadline = time.monotonic() + TIMEOUT  # It may have been started along with the workers.
         while not self.client.topic(self.model_topic) and time.monotonic() < deadline:
             time.sleep(0.2)

@@ -55,6 +55,8 @@ class Journal:
         confirmed = 0
         for number in self._since(first):
             held, known = self._read(number)
+            if held and entries and held[0].mark == entries[0].mark:
+                continue  # Copies, left by a rollback that was cut short.
             confirmed = len(entries) + known if known else confirmed
             entries += held
         return entries, confirmed

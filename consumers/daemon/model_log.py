@@ -140,9 +140,7 @@ class ModelLog:
 
     model: NaiveBayes
 
-    def __init__(
-        self, client: Client, topic: str, group: str | None = None, as_of: float = math.inf
-    ) -> None:
+    def __init__(self, client: Client, topic: str, as_of: float = math.inf) -> None:
         self.topic = find_topic(client, topic).name
         self.base: Base | None = None
         """The latest, without its model."""
@@ -159,7 +157,7 @@ class ModelLog:
         self._assembler = Assembler(topic)
         self._early: list[Entry] = []
         self._first = self.position = client.offsets([self._partition], "earliest")[self._partition]
-        self._reader = client.reader(group)
+        self._reader = client.reader()
         self._reader.assign({self._partition: self._first})
 
     def close(self) -> None:
@@ -236,12 +234,10 @@ class ModelLog:
         return self.base
 
 
-def read_model_log(
-    client: Client, topic: str, group: str | None = None, as_of: float = math.inf
-) -> ModelLog:
+def read_model_log(client: Client, topic: str, as_of: float = math.inf) -> ModelLog:
     """The log read to its end, and closed."""
     for tries_left in reversed(range(3)):
-        with closing(ModelLog(client, topic, group, as_of)) as log:
+        with closing(ModelLog(client, topic, as_of)) as log:
             try:
                 log.catch_up()
                 break

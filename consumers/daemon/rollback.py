@@ -48,11 +48,11 @@ def roll_back_state(folder: Path, to: float) -> Restored:
         checkpoint = state.begin_checkpoint()
         if waiting:
             shutil.copytree(waiting, checkpoint.waiting)
-        # Steps since the last checkpoint still move the offsets, but teach nothing. If this is
-        # cut short, the old model file finds each of them twice, and the copies change nothing.
+        # Steps since the last checkpoint still move the offsets, but teach nothing.
         skipped = [msgspec.structs.replace(entry, rolled_back=True) for entry in entries]
         state.journal.begin(checkpoint.number, skipped, confirmed)
         state.save(checkpoint, model, progress)
+        state.journal.drop_before(checkpoint.number)  # They lead to the model that was given up.
     return restored
 
 

@@ -46,6 +46,8 @@ class Status:
     high_reject_rate: bool = False
     predictions: dict[str, int] = field(default_factory=dict)
     """How often each class was predicted."""
+    waiting: int = 0
+    early_labels: int = 0
     model_learned: int = 0
     model_terms: int = 0
     model_bytes: int = 0
@@ -94,6 +96,7 @@ class Tracker:
         with self._lock:
             status.last_turn, status.lag = time.time(), lag
             status.model_learned, status.model_terms = learner.model.learned, learner.model.n_terms
+            status.waiting, status.early_labels = learner.waiting_counts
             if now > self._counts[-1][0] + 1:
                 self._counts.append((now, status.messages))
             while len(self._counts) > 2 and self._counts[1][0] < now - _RATE_SECONDS:

@@ -93,7 +93,8 @@ class _ConnectionFailures(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
             # The first, because the last attempt is usually cut short by the deadline.
-            self.cause = self.cause or str(record.args[1])
+            if not self.cause or isinstance(record.args[1], errors.SaslAuthenticationFailedError):
+                self.cause = str(record.args[1])
 
 
 class KafkaPythonClient(Client):
@@ -109,6 +110,8 @@ class KafkaPythonClient(Client):
             self._admin = self._open(KafkaAdminClient, {})
         except Interrupted as error:
             cause = self._redact(failures.cause or error)
+            if "socket disconnected" in cause:  # A refusal can be lost as the broker hangs up.
+                cause += "; check -X security.protocol and the authentication settings"
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}") from None
         finally:
             logger.removeHandler(failures)

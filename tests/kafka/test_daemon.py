@@ -218,5 +218,5 @@ def test_status_and_observers_follow_commits(connection, client, topic, state, c
 )
 def test_wrong_options_are_refused_before_connecting(settings, complaint, state):
     with pytest.raises(SettingsError, match=complaint):
-        Daemon(**{"bootstrap": "127.0.0.1:1", "topic": "in", "state": state} | settings)
+        Daemon(**{"bootstrap": "memory://unused", "topic": "in", "state": state} | settings)
     assert not state.exists()

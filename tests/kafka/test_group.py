@@ -1,5 +1,6 @@
 """Workers that share a model through its topic."""
 
+import logging
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from streamnb.consumers.kafka.records import Partition, Records
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import SettingsError, StreamnbError
 from tests.kafka.helpers import (
+    CLIENTS,
     LateLabels,
     assert_same_model,
     daemon,
@@ -144,6 +146,18 @@ def test_bases_keep_the_topic_in_proportion_to_the_model(connection, client, top
     assert model.notes["offsets"] == {topic: {"0": 500, "1": 500}}
 
 
+@on(*CLIENTS)
+def test_a_worker_without_partitions_stands_by(connection, client, topic, caplog):
+    caplog.set_level(logging.INFO, "streamnb")
+    ensure_topic(client, topic, 1)
+    one, two = (member(connection, topic, until_end=False) for _ in range(2))
+    with running(one), running(two):
+        eventually(lambda: "Took partitions none" in caplog.text)
+        put(client, topic, tickets(50))
+        eventually(lambda: one.status().model_learned == two.status().model_learned == 50)
+    assert one.status().interruptions == two.status().interruptions == 0
+
+
 def test_an_entry_takes_effect_at_its_last_piece():
     keys = [b"delta/old/1/2", b"delta/a/0/2", b"delta/b/0/1", b"delta/a/1/2", b"delta/c/0/2"]
     assembler = Assembler("model")
@@ -167,6 +181,8 @@ def test_a_lone_worker_moves_to_a_group_and_back(connection, client, topic, tmp_
     put(client, topic, messages[:30], partitions=2)
     daemon(connection, topic, tmp_path / "before").run()
     put(client, topic, messages[30:60])
+    with pytest.raises(SettingsError, match="holds a lone worker's model"):
+        member(connection, topic, state=tmp_path / "before").run()
     run_together(*(member(connection, topic, load=tmp_path / "before/model.snb") for _ in range(2)))
     export_model(client, f"{topic}-model").save(tmp_path / "shared.snb")
     put(client, topic, messages[60:])

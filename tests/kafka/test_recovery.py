@@ -291,6 +291,18 @@ def test_rollback_forgets_a_bad_day_for_good(
     assert ids_of(client, f"{topic}-out") == list(range(210))
 
 
+@on("memory")
+def test_a_rollback_that_is_cut_short_changes_nothing(
+    connection, client, topic, state, messages, monkeypatch
+):
+    crash(monkeypatch, daemon(connection, topic, state))
+    with monkeypatch.context() as patches, pytest.raises(Crash):
+        fail_once(patches, State, "save", Crash, call=1)
+        roll_back_state(state, time.time())
+    daemon(connection, topic, state).run()
+    assert_exactly_once(client, topic, state, messages)
+
+
 def test_checkpoints_thin_with_age_but_still_reach_back():
     hour, kept = 3600, set()
     for now in range(0, 10 * 24 * hour, 120):
