@@ -6,6 +6,7 @@ import typer
 
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.options import ModelOptions, StreamOptions
 from streamnb.consumers.replay.options import OutputOptions, ReplayOptions, TopicOptions
@@ -25,6 +26,7 @@ def replay(
     files: FileOptions,
     topic_options: TopicOptions,
     connection: ConnectionOptions,
+    registry: RegistryOptions,
     logs: Logs = None,
 ) -> None:
     """Predict and then learn each message of a log, and score the predictions."""
@@ -32,5 +34,5 @@ def replay(
     from streamnb.consumers.replay.inputs import Inputs
     from streamnb.consumers.replay.job import run_replay
 
-    inputs = Inputs(logs or [], files, topic_options, connection, options)
+    inputs = Inputs(logs or [], files, topic_options, connection, options, registry)
     run_replay(inputs, candidates(options.compare, model_options, stream), output)

@@ -70,7 +70,7 @@ _CONVERSIONS: dict[tuple[str, str | None], Convert] = {
 }
 
 
-def _convert(data: Any, schema: Schema, _: object) -> Any:
+def _convert(data: Any, schema: Any, _: object) -> Any:
     try:
         return schema["convert"](data, schema)
     except OverflowError:
@@ -119,7 +119,7 @@ class _Rewriter:
         self._defined: dict[tuple[str, int], _Type] = {}
 
     def item(self, schema: Any, depth: int, *, repeats: bool = False) -> Any:
-        """A type that a value can ask for: the message, a union's branch, or a collection's item."""
+        """A type that a value can ask for: the message, a branch or an item."""
         rewritten, least_bytes, values = self._rewrite(schema, depth)
         if values > MAX_VALUES_PER_BYTE * (least_bytes + (not repeats)):
             raise ValueError("it makes many values out of no bytes")

@@ -6,7 +6,8 @@ import socket
 import threading
 from typing import TYPE_CHECKING, Any
 
-from waitress import create_server, wasyncore
+from waitress import wasyncore
+from waitress.server import create_server
 
 from streamnb.consumers.monitor.app import MAX_BODY_BYTES, App
 from streamnb.consumers.monitor.budget import MAX_WAITING

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from streamnb.consumers.batch import Batch
+from streamnb.consumers.decode import decode_json
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.records import Offsets, nest, unnest
+from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.kafka.step import KafkaOrigin
 from streamnb.consumers.logs.known import KnownFields, known_fields
 from streamnb.consumers.logs.options import FileOptions
@@ -28,6 +30,7 @@ class Inputs:
     topic: TopicOptions
     connection: ConnectionOptions
     replay: ReplayOptions
+    registry: RegistryOptions
 
     def __post_init__(self) -> None:
         self._offsets: Offsets = {}
@@ -70,7 +73,8 @@ class Inputs:
         return Timeline(stream.time, self.replay.time_format).merge(batches, labels)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
-        for batch in read_range(self.connection, name, self.topic.since, self.topic.until):
+        decode = self.registry.decoder(decode_json)
+        for batch in read_range(self.connection, name, self.topic.since, self.topic.until, decode):
             assert isinstance(batch.origin, KafkaOrigin)
             self._offsets |= batch.origin.step.ends
             yield batch
