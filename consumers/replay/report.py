@@ -41,6 +41,7 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
         classes=wording.class_grid(summary, _MOST_ROWS),
         fields=wording.field_grid(summary, _MOST_ROWS),
         matrix_size=len(confused),
+        unlearns=trial.model.half_life is None,
         charts=_charts(summary, trial, confused) if trial.is_scored else {},
         terms={c: strongest[c] for c in list(summary.per_class)[:_MOST_ROWS] if strongest.get(c)},
         mistakes=trial.mistakes.explained(trial.model, _MISTAKES) if trial.mistakes else [],
