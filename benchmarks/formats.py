@@ -1,4 +1,4 @@
-"""Replay from each format, and how its time and memory grow with the length of a log."""
+"""Replay from each format, with late labels, and as a log grows."""
 
 import tempfile
 from functools import partial
@@ -7,8 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import rjieba
+from river import evaluate, metrics, naive_bayes
 
-from benchmarks import timing
+from benchmarks import peers, timing
 from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.logs.read import read_logs
 
@@ -55,6 +57,30 @@ def reading(data):
     _compare(data, "Reading alone, by format", _read)
 
 
+def _river(name, pairs):
+    """river's Naive Bayes for the set, and the messages as it takes them."""
+    if name in timing.CHINESE:
+        return naive_bayes.MultinomialNB(), [
+            (peers.bag(rjieba.cut(x["text"])), y) for x, y in pairs
+        ]
+    if name in timing.ENGLISH:
+        return peers.river_text(), pairs
+    numbers = [({k: v for k, v in x.items() if not isinstance(v, str)}, y) for x, y in pairs]
+    if numbers[0][0]:
+        return naive_bayes.GaussianNB(), numbers
+    return naive_bayes.CategoricalNB(), pairs
+
+
+def delay(data):
+    """A message that gets no prediction counts as wrong on both sides."""
+    row = timing.table("Accuracy with labels 100 messages late", "set", "streamnb", "river NB")
+    for name in timing.TEXT + timing.TABLES:
+        ours = timing.replay(data / f"{name}.jsonl.gz", "--delay=100").result["accuracy"]
+        model, pairs = _river(name, timing.pairs_of(timing.read_set(data, name)))
+        theirs = evaluate.progressive_val_score(pairs, model, metrics.Accuracy(), delay=100)
+        row(name, f"{ours:.2%}", f"{theirs.cm.total_true_positives / len(pairs):.2%}")
+
+
 def scale(_):
     """Needs 3 GB of temporary space. The vocabulary is fixed, so the model does not grow."""
     rows = timing.generated_text(100_000, vocabulary=20_000, length=12)
@@ -70,4 +96,4 @@ def scale(_):
 
 
 if __name__ == "__main__":
-    timing.run_parts(__doc__, speed, reading, scale)
+    timing.run_parts(__doc__, speed, reading, delay, scale)

@@ -23,8 +23,6 @@ from streamnb.consumers.logs.source import unreadable, whole_lines
 def read_delimited(
     name: str, head: bytes, chunks: Iterator[bytes], options: FileOptions, known: KnownFields
 ) -> Iterator[Batch]:
-    if not head.strip():
-        return
     layout = find_layout(name, head, options, known)
     parser = _Parser(layout)
     pending, line = b"", 1

@@ -16,8 +16,6 @@ _PIECE_BYTES = 2**16
 
 def read_json_values(name: str, head: bytes, chunks: Iterator[bytes]) -> Iterator[Batch]:
     """Unlike JSON Lines, these have no place to resume after an error, so one stops the read."""
-    if not head.strip():
-        return
     messages = ijson.sendable_list()
     prefix = "item" if head.lstrip().startswith(b"[") else ""
     parser = ijson.items_coro(messages, prefix, multiple_values=True)

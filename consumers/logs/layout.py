@@ -72,6 +72,8 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
             break
     _, separator, at, _ = max(guesses, key=lambda guess: guess.score)
     rows = _rows(head, separator, skip, _SAMPLE_ROWS)
+    if not rows and not options.columns:
+        raise StreamnbError(f"{name} has no header in its first lines; check --skip-lines")
     header = rows[at] if at >= 0 else _Row(skip, b"", [])
     if problem := unreadable(header.raw):
         raise StreamnbError(f"{name}, line {header.line}: {problem}")
@@ -83,6 +85,10 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
         raise StreamnbError(
             f"--columns names {len(names)} columns, but line {rows[-1].line} of {name} "
             f"has {len(rows[-1].cells)} cells"
+        )
+    if at < 0 and _may_be_header(sample, [names.index(n) for n in known.required if n in names]):
+        log.warning(
+            f"{name}, line {sample[0].line} is read as data; if it is a header, give --skip-lines"
         )
     named = max((index + 1 for index, column in enumerate(names) if column), default=0)
     columns = _columns(name, names, sample, separator, options, known)
@@ -123,6 +129,12 @@ def _guess(rows: list[_Row], separator: str, options: FileOptions, known: KnownF
     matches, width = merit(at)[0], len(rows[at].cells)
     score = matches, width > 1 or matches, widths[width] / len(rows), width
     return _Guess(score, separator, at, matches > 0 and width > 1 and len(widths) == 1)
+
+
+def _may_be_header(rows: list[_Row], label_columns: list[int]) -> bool:
+    """Whether the first row has a label of its own, where the rest share a few."""
+    counts = [Counter(row.cells[column] for row in rows) for column in label_columns]
+    return any(0 < 5 * len(c) <= len(rows) and next(iter(c.values())) == 1 for c in counts)
 
 
 def _columns(

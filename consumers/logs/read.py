@@ -93,6 +93,8 @@ def _read(
         _refuse_table_options(source, options)
         return read_parquet(source, known)
     head, chunks = source.text()
+    if not head.strip():  # Empty, most likely. If not, no line that follows goes unreported.
+        return read_json_lines(source.name, chunks)
     for magic, what in _UNREADABLE.items():
         if head.startswith(magic):
             raise StreamnbError(f"{source.name} is {what}")
@@ -117,8 +119,6 @@ def _format_by_name(path: str) -> Format | None:
 
 def _format_by_content(head: bytes, otherwise: Format) -> Format:
     lines = [line.strip() for line in head.lstrip()[:8192].splitlines()[:20] if line.strip()]
-    if not lines:
-        return otherwise
     objects = sum(line.startswith(b"{") for line in lines)
     # A first line such as [1, 2] above objects is a bad row, not the start of an array.
     opens_array = head.lstrip()[1:].lstrip()[:1] in (b"{", b"]", b"") and lines[0][:1] == b"["

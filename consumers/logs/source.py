@@ -52,7 +52,7 @@ class Source:
         for chunk in chunks:
             head += chunk
             if len(head) > MAX_MESSAGE_BYTES or (
-                b"\n" in head and (len(head) >= HEAD_BYTES or not self._ready_by(deadline))
+                b"\n" in head.lstrip() and (len(head) >= HEAD_BYTES or not self._ready_by(deadline))
             ):
                 break
         head = head.removeprefix(codecs.BOM_UTF8)

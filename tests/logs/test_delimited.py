@@ -137,9 +137,23 @@ def test_columns_replace_a_header(read):
     assert read("v1,v2\n1,a\n", columns="x,label", skip_lines=1).messages == expected
 
 
+def test_a_header_that_columns_would_turn_into_data_is_pointed_out(read, caplog):
+    known = KnownFields(required={"label": "--label"})
+    read("1,a\n2,b\n" * 20, columns="x,label", known=known)
+    assert not caplog.text
+    read("v1,v2\n" + "1,a\n2,b\n" * 20, columns="x,label", known=known)
+    assert "line 1 is read as data" in caplog.text
+
+
+def test_blank_lines_at_the_top_hide_nothing(read):
+    assert read("\n \n").messages == []
+    assert len(read("\n" * 100_000 + CLEAN).bad) == 3
+
+
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
+        (CLEAN, {"skip_lines": 9}, "no header"),
         ("v1,v2\na,b\n", {}, "no column 'label'. Its columns are 'v1', 'v2'.*--label.*--columns"),
         ("x,x,label\n1,2,a\n", {}, "two columns named 'x'"),
         ("1,2,a\n", {"columns": "x,label"}, "--columns names 2 columns"),
@@ -147,7 +161,7 @@ def test_columns_replace_a_header(read):
         (CLEAN.encode("utf-16"), {}, "--encoding"),
         (CLEAN.encode("utf-16-le"), {}, "--encoding"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_table_that_cannot_be_understood_names_the_cause(read, content, options, cause):
     with pytest.raises(StreamnbError, match=cause):
