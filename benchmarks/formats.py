@@ -65,7 +65,7 @@ def _river(name, pairs):
         ]
     if name in timing.ENGLISH:
         return peers.river_text(), pairs
-    numbers = [({k: v for k, v in x.items() if not isinstance(v, str)}, y) for x, y in pairs]
+    numbers = [({k: v for k, v in x.items() if isinstance(v, int | float)}, y) for x, y in pairs]
     if numbers[0][0]:
         return naive_bayes.GaussianNB(), numbers
     return naive_bayes.CategoricalNB(), pairs
