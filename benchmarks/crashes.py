@@ -3,13 +3,14 @@
 import random
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
 from benchmarks.daemon import CLIENTS, fill, new_name, numbered, scratch_broker
 from benchmarks.timing import read_set, run_parts, table
 from streamnb import load
+from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
 from tests.kafka.helpers import (
@@ -51,9 +52,12 @@ def run_through(faults, broker, kind, topic, folder, step_bytes, **settings):
     arguments, log = ["run", "--until-end", *flags(settings)], folder / "log"
 
     def written():
-        with closing(ConnectionOptions(broker.bootstrap).connect()) as client:
-            partitions = ensure_topic(client, f"{topic}-out", 4).partitions
-            return sum(client.offsets(partitions, "written").values())
+        while True:  # A broker that has just started refuses requests for a moment.
+            connection = ConnectionOptions(broker.bootstrap)
+            with suppress(Interrupted), closing(connection.connect()) as client:
+                partitions = ensure_topic(client, f"{topic}-out", 4).partitions
+                return sum(client.offsets(partitions, "written").values())
+            assert broker.process.poll() is None, "the broker has died"
 
     def wait_for_progress():
         before = written()

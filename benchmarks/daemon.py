@@ -26,8 +26,9 @@ from benchmarks.timing import (
 )
 from streamnb.consumers import Daemon
 from streamnb.consumers.daemon.daemon import collecting_rarely
-from streamnb.consumers.kafka import confluent, kafka_python
+from streamnb.consumers.kafka.confluent import client as confluent
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.kafka_python import client as kafka_python
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.options import DEFAULT_MODEL
 from tests.support.broker import Broker
@@ -116,10 +117,10 @@ def copy_loop(kind, bootstrap, topic, output, is_done, partitions=PARTITIONS):
 def _copy_with_kafka_python(bootstrap, topic, output, group, numbers):
     from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 
-    common = kafka_python._COMMON | {"bootstrap_servers": bootstrap}
+    common = kafka_python.COMMON | {"bootstrap_servers": bootstrap}
     with (
-        KafkaConsumer(group_id=group, **common, **kafka_python._CONSUMER) as consumer,
-        KafkaProducer(transactional_id=group, **common, **kafka_python._PRODUCER) as producer,
+        KafkaConsumer(group_id=group, **common, **kafka_python.CONSUMER) as consumer,
+        KafkaProducer(transactional_id=group, **common, **kafka_python.PRODUCER) as producer,
     ):
         consumer.assign([TopicPartition(topic, number) for number in numbers])
         for partition in consumer.assignment():
@@ -144,8 +145,8 @@ def _copy_with_confluent(bootstrap, topic, output, group, numbers):
     from confluent_kafka import Consumer, Producer, TopicPartition
 
     common = {"bootstrap.servers": bootstrap, "socket.nagle.disable": True}
-    producer = Producer(common | confluent._PRODUCER | {"transactional.id": group})
-    settings = common | confluent._CONSUMER | {"group.id": group, "enable.partition.eof": False}
+    producer = Producer(common | confluent.PRODUCER | {"transactional.id": group})
+    settings = common | confluent.CONSUMER | {"group.id": group, "enable.partition.eof": False}
     with closing(Consumer(settings)) as consumer:
         producer.init_transactions()
         producer.list_topics(output)

@@ -5,7 +5,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 import msgspec
@@ -15,6 +15,7 @@ from benchmarks.crashes import assert_each_predicted_once, real_messages
 from benchmarks.daemon import CLIENTS, fill, new_name, numbered, scratch_broker
 from benchmarks.timing import TEXT, generated_text, read_set, run_parts, table, timed
 from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.produce import key_of
 from streamnb.consumers.learner import Learner
@@ -81,6 +82,12 @@ class Workers(ExitStack):
 
             eventually(done, 300)
 
+    def is_served(self):
+        """A broker that has just started refuses requests for a moment."""
+        with suppress(Interrupted), self.client() as client:
+            return bool(client.offsets(client.topic(self.topic).partitions, "latest"))
+        return False
+
     def logs(self):
         return "\n".join(worker.output for worker in self.running)
 
@@ -111,6 +118,7 @@ def survive(faults, broker, kind, messages, folder, step_bytes, timeout=10, size
             time.sleep(chance.random() / 20)
             if fault == "broker restart":
                 broker.restart()
+                eventually(group.is_served)
             elif fault == "join":
                 group.start()
             elif "kill" in fault:
@@ -136,10 +144,10 @@ def survive(faults, broker, kind, messages, folder, step_bytes, timeout=10, size
             assert_each_predicted_once(client, group.output, len(messages))
 
 
-def faults(data):
+def faults(data, clients=CLIENTS):
     messages = real_messages(data, MESSAGES)
     row = table("A group through faults", "client", "messages", "faults", "result", "seconds")
-    for kind in CLIENTS:
+    for kind in clients:
         with scratch_broker() as (broker, folder):
             started = time.perf_counter()
             survive(FAULTS, broker, kind, messages, folder, step_bytes=100_000)
@@ -186,7 +194,7 @@ def _accuracy_of(messages, workers):
 
 def cpu(data):
     """Counted from when the workers are ready and warm until a backlog is committed and merged."""
-    rows = read_set(data, "ag_news_test")
+    rows, patient = read_set(data, "ag_news_test"), ["-Xsession.timeout.ms=120000"]
     row = table(
         "CPU microseconds a message",
         "client",
@@ -199,7 +207,7 @@ def cpu(data):
         for kind, model in itertools.product(CLIENTS, ("multinomial", DEFAULT_MODEL)):
             costs = []
             for size in (1, WORKERS):
-                with Workers(broker, kind, folder, model, lone=size == 1) as workers:
+                with Workers(broker, kind, folder, model, lone=size == 1, extra=patient) as workers:
                     workers.start(size)
                     workers.feed(numbered(rows, 2000))
                     workers.catch_up()
@@ -236,7 +244,7 @@ def traffic(data):
         ("sms_spam", "ag_news_test", "generated"), ("multinomial", DEFAULT_MODEL)
     ):
         rows = generated_text(100_000) if name == "generated" else read_set(data, name)
-        for size in (100, 5000, 50_000) if name == "generated" else (100, 5000):
+        for size in (100, 500, 5000, 50_000) if name == "generated" else (100, 5000):
             learner, other = (
                 Learner(ModelOptions(model=model).build(), share=True),
                 ModelOptions(model=model).build(),

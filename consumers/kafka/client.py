@@ -1,7 +1,8 @@
 """All that streamnb asks of Kafka. Each backend implements it, and passes one contract suite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
@@ -15,6 +16,9 @@ MAX_RECORD_BYTES = 1_000_000
 Moment = Literal["earliest", "latest", "written"] | float
 """A place in a partition. "latest" stops at the first open transaction and "written" does not;
 a number is the first record at or after those epoch seconds."""
+
+Translate = Callable[[str], AbstractContextManager[None]]
+"""Turns a library's errors into ours, given what was being done."""
 
 
 class Interrupted(StreamnbError):

@@ -62,13 +62,13 @@ class ConnectionOptions:
 
             return MemoryClient.named(self.bootstrap)
         if self.client == "kafka-python":
-            from streamnb.consumers.kafka.kafka_python import KafkaPythonClient
+            from streamnb.consumers.kafka.kafka_python.client import KafkaPythonClient
 
             return KafkaPythonClient(self.bootstrap, settings)
         if self.client != "confluent":
             raise SettingsError(f"--client is kafka-python or confluent, not {self.client!r}")
         try:
-            from streamnb.consumers.kafka.confluent import ConfluentClient
+            from streamnb.consumers.kafka.confluent.client import ConfluentClient
         except ModuleNotFoundError as error:
             raise SettingsError(
                 "--client confluent needs a package: pip install 'streamnb[confluent]'"

@@ -80,7 +80,8 @@ def _arm(step):
     """Let the call work twice, so that there is something to recover, and die at the third."""
     from pkgutil import resolve_name
 
-    from streamnb.consumers.kafka import confluent, kafka_python
+    from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
+    from streamnb.consumers.kafka.kafka_python.writer import KafkaPythonWriter
 
     place, _, name = COMMIT_STEPS[step].rpartition(".")
     calls, writers = itertools.count(1), deque(maxlen=1)
@@ -104,7 +105,7 @@ def _arm(step):
             writers[-1].flush()  # The worst case: the broker has all that was sent.
         die()
 
-    for writer in (kafka_python._Writer, confluent._Writer):
+    for writer in (KafkaPythonWriter, ConfluentWriter):
         before(writer, "send", lambda self, *_: writers.append(self))
         if place == "Writer":
             before(writer, name, trap)

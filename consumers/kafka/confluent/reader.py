@@ -1,0 +1,129 @@
+"""Reading and group membership on confluent-kafka."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from confluent_kafka import (
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+
+from streamnb.consumers.kafka.client import (
+    Reader,
+    Rebalanced,
+    Translate,
+)
+from streamnb.consumers.kafka.records import Offsets, Partition, Records
+
+_POLL_RECORDS = 50_000
+
+
+def listed(offsets: Offsets, mark: str = "") -> list[Any]:
+    return [TopicPartition(*partition, offset, mark) for partition, offset in offsets.items()]
+
+
+class ConfluentReader(Reader):
+    def __init__(self, translating: Translate, consumer: Any, subscribe: Sequence[str]) -> None:
+        self._translating = translating
+        self.consumer = consumer
+        # Kept from the join: an expelled consumer reports no generation, which fences nothing.
+        self.identity = consumer.consumer_group_metadata()
+        self._positions: Offsets = {}
+        self._given: list[Partition] | None = None
+        self._member = self._rebalanced = bool(subscribe)
+        if subscribe:
+            consumer.subscribe(list(subscribe), on_assign=self._assigned, on_revoke=self._revoked)
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        self._given, self._rebalanced = (
+            sorted(Partition(p.topic, p.partition) for p in partitions),
+            True,
+        )
+        self._joined = consumer.consumer_group_metadata()
+        consumer.assign([])  # Nothing is fetched until the caller has said where from.
+
+    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
+        self._given, self._rebalanced = None, True
+
+    def join(self, timeout: float) -> list[Partition] | None:
+        deadline = time.monotonic() + timeout
+        while self._given is None and time.monotonic() < deadline:
+            with self._translating("join the group"):
+                if (event := self.consumer.poll(0.02)) is not None and event.error():
+                    self._note(event)
+        if self._given is not None:
+            self.identity, self._rebalanced = self._joined, False
+        return self._given
+
+    def assign(self, offsets: Offsets) -> None:
+        with self._translating("read"):
+            self.consumer.assign(listed(offsets))
+            self.consumer.resume(listed(offsets))
+        self._positions = dict(offsets)
+
+    def poll(self, timeout: float) -> dict[Partition, Records]:
+        with self._translating("read"):
+            # Given a timeout, consume waits for the whole number.
+            messages = self.consumer.consume(_POLL_RECORDS, 0)
+            if not messages and timeout and (first := self.consumer.poll(timeout)) is not None:
+                messages = [first, *self.consumer.consume(_POLL_RECORDS, 0)]
+            if self._rebalanced:
+                raise Rebalanced
+            if any(errors := list(map(Message.error, messages))):
+                for event in [m for m, error in zip(messages, errors, strict=True) if error]:
+                    self._note(event)
+                messages = [m for m, error in zip(messages, errors, strict=True) if not error]
+        polled = _by_partition(messages, {partition.topic for partition in self._positions})
+        for partition, records in polled.items():
+            self._advance(partition, int(records.offsets[-1]) + 1)
+        return polled
+
+    def _note(self, event: Any) -> None:
+        code = event.error().code()
+        if code == KafkaError._PARTITION_EOF:
+            self._advance(Partition(event.topic(), event.partition()), event.offset())
+        elif self._member or code != KafkaError.GROUP_AUTHORIZATION_FAILED:
+            raise KafkaException(event.error())
+
+    def _advance(self, partition: Partition, offset: int) -> None:
+        if partition in self._positions:
+            self._positions[partition] = max(self._positions[partition], offset)
+
+    def positions(self) -> Offsets:
+        return dict(self._positions)
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        with self._translating("read"):
+            (self.consumer.pause if paused else self.consumer.resume)([TopicPartition(*partition)])
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self.consumer.close()
+
+
+def _by_partition(messages: list[Any], assigned: set[str]) -> dict[Partition, Records]:
+    if not messages:
+        return {}
+    records = Records.of(
+        map(Message.offset, messages),
+        map(itemgetter(1), map(Message.timestamp, messages)),
+        map(Message.key, messages),
+        list(map(Message.value, messages)),
+    )
+    numbers = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
+    differs = numbers[1:] != numbers[:-1]
+    if len(assigned) > 1:
+        topics = np.fromiter(map(Message.topic, messages), object, len(messages))
+        differs |= topics[1:] != topics[:-1]
+    changes = np.flatnonzero(differs) + 1
+    runs: dict[Partition, list[Records]] = {}
+    for start, end in zip([0, *changes], [*changes, len(messages)], strict=True):
+        partition = Partition(messages[start].topic(), int(numbers[start]))
+        runs.setdefault(partition, []).append(records[start:end])
+    return {partition: Records.join(parts) for partition, parts in runs.items()}

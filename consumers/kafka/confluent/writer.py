@@ -1,0 +1,99 @@
+"""Writing and transactions on confluent-kafka."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+from confluent_kafka import (
+    KafkaError,
+    KafkaException,
+)
+
+from streamnb.consumers.kafka.client import (
+    TIMEOUT,
+    Reader,
+    Translate,
+    Writer,
+)
+from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
+from streamnb.consumers.kafka.records import Offsets
+
+
+class ConfluentWriter(Writer):
+    def __init__(
+        self,
+        translating: Translate,
+        producer: Any,
+        transactional: bool,
+        timeout: float,
+        failures: list[Any],
+    ) -> None:
+        self._translating = translating
+        self._producer = producer
+        self._transactional = transactional
+        self._timeout = timeout
+        self._failures = failures
+        self._open = False
+        self._topics: set[str] = set()
+
+    def _begin(self) -> None:
+        if self._transactional and not self._open:
+            self._producer.begin_transaction()
+            self._open = True
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        partitions: Sequence[int] | None = None,
+        times: Sequence[int] | None = None,
+    ) -> None:
+        with self._translating(f"write to topic {topic}"):
+            if topic not in self._topics:  # Or it is looked up on a timer, a second later.
+                self._producer.list_topics(topic, TIMEOUT)
+                self._topics.add(topic)
+            self._begin()
+            produce = self._producer.produce
+            columns = repeat(topic), values, keys or repeat(None), partitions or repeat(-1)
+            if times:
+                for *record, at in zip(*columns, times, strict=False):
+                    produce(*record, timestamp=at)
+            else:
+                deque(map(produce, *columns), maxlen=0)
+
+    def flush(self) -> None:
+        with self._translating("write"):
+            if self._producer.flush(self._timeout):
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            if self._failures:
+                raise KafkaException(self._failures[0])
+
+    def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
+        assert isinstance(reader, ConfluentReader)
+        marked = listed(offsets, mark)
+        with self._translating("commit offsets"):
+            if self._transactional:
+                self._begin()
+                self._producer.send_offsets_to_transaction(marked, reader.identity, self._timeout)
+            else:
+                self.flush()
+                reader.consumer.commit(offsets=marked, asynchronous=False)
+
+    def commit(self) -> None:
+        if self._open:
+            with self._translating("commit"):
+                self._producer.commit_transaction(self._timeout)
+            self._open = False
+        else:
+            self.flush()
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            if self._open:
+                self._producer.abort_transaction(1)
+        with suppress(KafkaException):
+            self._producer.purge(blocking=False)
+        self._producer = None

@@ -1,0 +1,101 @@
+"""Reading and group membership on kafka-python."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from kafka import (
+    ConsumerRebalanceListener,
+    TopicPartition,
+    errors,
+)
+
+from streamnb.consumers.kafka.client import (
+    Reader,
+    Rebalanced,
+    Translate,
+)
+from streamnb.consumers.kafka.records import Offsets, Partition, Records
+
+
+class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's IO thread, so it only records what happened."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.joined: Any = None
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.joined = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.joined = self._consumer.group_metadata()
+
+
+class KafkaPythonReader(Reader):
+    def __init__(self, translating: Translate, consumer: Any, subscribe: Sequence[str]) -> None:
+        self._translating = translating
+        self.consumer = consumer
+        self._membership = _Membership(consumer) if subscribe else None
+        # Kept from the join: an expelled consumer reports no generation, which fences nothing.
+        self.identity = consumer.group_metadata()
+        if subscribe:
+            consumer.subscribe(list(subscribe), listener=self._membership)
+
+    def join(self, timeout: float) -> list[Partition] | None:
+        assert self._membership
+        # The public poll would go on to fetch, before the caller has said where from.
+        coordinator = self.consumer._coordinator
+        if coordinator.rejoining:
+            coordinator.request_rejoin()
+        with self._translating("join the group"):
+            stable = coordinator.poll(timeout_ms=timeout * 1000)
+        if not stable or self._membership.joined is None:
+            return None
+        self.identity = self._membership.joined
+        return sorted(Partition(*partition) for partition in self.consumer.assignment())
+
+    def assign(self, offsets: Offsets) -> None:
+        if not self._membership:
+            self.consumer.assign([TopicPartition(*partition) for partition in offsets])
+        for partition, offset in offsets.items():
+            self.consumer.seek(TopicPartition(*partition), offset)
+            self.pause(partition, False)
+
+    def poll(self, timeout: float) -> dict[Partition, Records]:
+        self._check_membership()
+        with self._translating("read"):
+            try:
+                polled = self.consumer.poll(timeout * 1000)
+            except errors.NoOffsetForPartitionError:
+                self._check_membership()
+                raise
+        self._check_membership()
+        return {
+            Partition(*partition): Records.of(
+                map(attrgetter("offset"), records),
+                map(attrgetter("timestamp"), records),
+                map(attrgetter("key"), records),
+                list(map(attrgetter("value"), records)),
+            )
+            for partition, records in polled.items()
+        }
+
+    def _check_membership(self) -> None:
+        if self._membership and (
+            self._membership.joined is not self.identity or self.consumer._coordinator.need_rejoin()
+        ):
+            raise Rebalanced
+
+    def positions(self) -> Offsets:
+        # The public position() checks every partition on each call, and may block.
+        consumed = self.consumer._subscription.all_consumed_offsets()
+        return {Partition(*partition): at.offset for partition, at in consumed.items()}
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        (self.consumer.pause if paused else self.consumer.resume)(TopicPartition(*partition))
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self.consumer.close(autocommit=False, timeout_ms=1000)

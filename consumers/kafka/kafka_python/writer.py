@@ -1,0 +1,161 @@
+"""Writing and transactions on kafka-python."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+from kafka import (
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+
+from streamnb.consumers.kafka.client import (
+    Reader,
+    Translate,
+    Writer,
+)
+from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
+from streamnb.consumers.kafka.records import Offsets
+from streamnb.errors import StreamnbError
+
+_Record = tuple[int, bytes | None, bytes | None]
+
+
+class KafkaPythonWriter(Writer):
+    def __init__(self, translating: Translate, producer: Any, timeout: float) -> None:
+        self._translating = translating
+        self._producer = producer
+        self._timeout = timeout
+        self._transactional = producer.config["transactional_id"] is not None
+        self._open = False
+        self._sent: list[Any] = []
+        if self._transactional:
+            try:
+                with translating("start transactions (--at-least-once needs none)"):
+                    producer.init_transactions()
+            except StreamnbError:
+                self.close()
+                raise
+
+    def _begin(self) -> None:
+        if self._transactional and not self._open:
+            self._producer.begin_transaction()
+            self._open = True
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        partitions: Sequence[int] | None = None,
+        times: Sequence[int] | None = None,
+    ) -> None:
+        with self._translating(f"write to topic {topic}"):
+            self._begin()
+            self._producer.partitions_for(topic)
+            records = zip(
+                times or repeat(int(time.time() * 1000)), keys or repeat(None), values, strict=False
+            )
+            if partitions and self._transactional:
+                runs = defaultdict(list)
+                for number, record in zip(partitions, records, strict=True):
+                    runs[number].append(record)
+                for number, run in runs.items():
+                    self._send_run(TopicPartition(topic, number), run)
+            else:
+                self._sent += (
+                    self._producer.send(topic, value, key, None, number, at)
+                    for number, (at, key, value) in zip(
+                        partitions or repeat(None), records, strict=False
+                    )
+                )
+
+    def _send_run(self, partition: Any, run: list[_Record]) -> None:
+        """`send` opens each batch, and the rest go straight in, at a quarter of the cost.
+
+        They get no futures, which a transaction can do without: any failed batch aborts it.
+        """
+        accumulator, records = self._producer._accumulator, iter(run)
+        record = next(records, None)
+        while record:
+            at, key, value = record
+            topic, number = partition
+            self._sent.append(self._producer.send(topic, value, key, None, number, at))
+            with accumulator._tp_lock(partition):
+                if batches := accumulator._batches[partition]:
+                    append = batches[-1].records.append
+                    record = next((record for record in records if append(*record) is None), None)
+                else:
+                    record = next(records, None)
+
+    def flush(self) -> None:
+        sent, self._sent = self._sent, []
+        if sent:
+            with self._translating("write"):
+                deadline = time.monotonic() + self._timeout
+                while not self._flushed():
+                    if time.monotonic() > deadline:
+                        raise TimeoutError(f"no answer in {self._timeout:g} s")
+                for error in filter(None, map(attrgetter("exception"), sent)):
+                    raise error
+
+    def _flushed(self) -> bool:
+        try:
+            self._producer.flush(0.25)
+        except (errors.KafkaTimeoutError, errors.UnknownError):
+            return False  # Also when a batch that it waits for is split, being too large.
+        return not self._producer._accumulator.has_incomplete
+
+    def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
+        assert isinstance(reader, KafkaPythonReader)
+        self.flush()
+        marked = {TopicPartition(*p): OffsetAndMetadata(at, mark, -1) for p, at in offsets.items()}
+        with self._translating("commit offsets"):
+            if self._transactional:
+                self._begin()
+                send = self._producer.send_offsets_to_transaction
+                _within(self._timeout, send, marked, reader.identity)
+            else:
+                reader.consumer.commit(marked, self._timeout * 1000)
+
+    def commit(self) -> None:
+        self.flush()
+        if self._open:
+            self._open = False
+            with self._translating("commit"):
+                _within(self._timeout, self._producer.commit_transaction)
+
+    def close(self) -> None:
+        if self._open:
+            with suppress(errors.KafkaError, TimeoutError):
+                _within(1, self._producer.abort_transaction)
+        try:
+            self._producer.close(timeout=0)
+        except errors.KafkaError:
+            # Its close gives up when the flush does, and would leave the sender retrying for ever.
+            self._producer._sender.force_close()
+            self._producer._closed = True
+
+
+def _within(timeout: float, call: Callable[..., object], *arguments: Any) -> None:
+    """A watchdog for the transactional calls, which have no timeout of their own."""
+    done: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(call(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="streamnb-commit", daemon=True).start()
+    try:
+        done.result(timeout)
+    except TimeoutError:
+        raise TimeoutError(f"no answer in {timeout:g} s") from None
