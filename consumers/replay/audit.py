@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -35,7 +35,10 @@ class FieldReport:
 
 
 def audit_fields(
-    fields: Sequence["FieldSummary"], sample: list[dict[str, Any]], label: str
+    fields: Sequence["FieldSummary"],
+    sample: list[dict[str, Any]],
+    label: str,
+    declared: Container[str],
 ) -> list[FieldReport]:
     """One report for each field that the model uses, judged on a sample of messages."""
     by_name = defaultdict(list)
@@ -49,7 +52,7 @@ def audit_fields(
         values = []
         if len(reports) < _MOST_AUDITED:
             values = [message[name] for message in sample if name in message]
-        notes = list(_misreadings(name, kinds, values))
+        notes = [] if name in declared else list(_misreadings(name, kinds, values))
         if values and _gives_away([message.get(name) for message in labelled], labels):
             flag = f"--ignore {shlex.quote(name)}"
             notes.insert(0, f"gives the label away; if it is set after the label, give {flag}")
@@ -72,9 +75,9 @@ def _label(value: object) -> str:
 def _misreadings(name: str, kinds: list[str], values: list[Any]) -> Iterator[str]:
     quoted = shlex.quote(name)
     strings = [v for v in values if isinstance(v, str) and v.strip().lower() not in MISSING]
-    if kinds[0] == "number" and "text" in kinds:
+    if kinds[0] == "number" and len(kinds) > 1:
         example = f", such as {strings[0][:30]!r}" if strings else ""
-        yield f"is mostly numbers, but some values are read as text{example}"
+        yield f"is mostly numbers, but some values are not{example}"
     if len(values) < _FEWEST_VALUES:
         return
     integers = [value for value in values if type(value) is int]
@@ -84,11 +87,11 @@ def _misreadings(name: str, kinds: list[str], values: list[Any]) -> Iterator[str
             yield f"looks like a time: give --time {quoted} or --ignore {quoted}"
         elif _nearly_unique(strings) and all(_TOKEN.fullmatch(s) and "." not in s for s in few):
             yield f"looks like an id: give --id {quoted} or --ignore {quoted}"
-        elif kinds[0] == "text" and len(set(strings)) > 10:
+        elif len(set(strings)) > 10:
             if all(map(readings, few)):
                 yield f"holds numbers written as text: give --numeric {quoted}"
             elif all(len(text) < 30 and readings(_UNIT.sub("", text)) for text in few):
-                yield f"is read as text, because its numbers have units, as in {few[0]!r}"
+                yield f"is not read as numbers, because they have units, as in {few[0]!r}"
     elif len(integers) == len(values) and kinds[0] == "number":
         named = bool(_ID_NAME.search(name))
         digits = {len(str(value)) for value in integers}
@@ -129,7 +132,9 @@ def _gives_away(values: list[Any], labels: list[str]) -> bool:
     allowed = _LEAK_ERROR * blind_errors
     if _lookup_errors([value is None for value in values], labels) <= allowed:
         return True
-    if _lookup_errors(list(map(repr, values)), labels) <= allowed:
+    # Sentences that repeat, as templates do, are the message itself and not a leak.
+    are_sentences = sum(str(value).count(" ") for value in values) > 2 * len(values)
+    if not are_sentences and _lookup_errors(list(map(repr, values)), labels) <= allowed:
         return True
     if all(isinstance(value, int | float) for value in values):
         # Ties must stay in the stream's order: sorted by label, they would seem to predict it.

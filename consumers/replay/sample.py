@@ -51,7 +51,8 @@ class Sample:
             items = split_messages(batch.messages) if first < last else []
             for position in chosen[first:last].tolist():
                 row = position - self._seen
-                usable = len(items[row]) <= _LARGEST_MESSAGE and row not in bad_rows
+                is_label = batch.from_labels is not None and batch.from_labels[row]
+                usable = len(items[row]) <= _LARGEST_MESSAGE and not (is_label or row in bad_rows)
                 self._kept[position] = bytes(items[row]) if usable else b""
             self._seen += batch.size
         self._pending, self._pending_bytes = [], 0

@@ -67,7 +67,9 @@ class Trial:
                 for label, count in self.model.class_counts.items()
             },
             drifts=evaluation.drifts,
-            fields=audit_fields(self.model.fields, sample, self.candidate.stream.label),
+            fields=audit_fields(
+                self.model.fields, sample, self.candidate.stream.label, self.model.declared_kinds()
+            ),
         )
         summary.warnings = list(self._warnings(summary, sample))
         return summary

@@ -21,15 +21,17 @@ SUSPECTS = {
     "price": (lambda row: f"{chance.random():.2f}", "--numeric price"),
     "mass": (lambda row: f"{chance.randrange(99)} kg", "have units"),
     "size": (lambda row: "about 3" if row["id"] == 7 else chance.random(), "such as 'about 3'"),
+    "reply": (lambda row: f"one of our {'abc'[int(row['label'][1])]} templates", None),
     "age": (lambda row: chance.randrange(18, 90), None),
     "year": (lambda row: chance.randrange(2000, 2025), None),
     "title": (lambda row: "".join(chance.choices("退款快递好差没到我要", k=9)), None),
 }
 
 
-def test_suspect_fields_are_pointed_out_and_honest_ones_are_not(replay, write, rows):
+@pytest.mark.parametrize("model", ["adaptive", "mixed"])
+def test_suspect_fields_are_pointed_out_and_honest_ones_are_not(replay, write, rows, model):
     log = write(row | {name: make(row) for name, (make, _) in SUSPECTS.items()} for row in rows)
-    result = replay(log, "--json", "--model=mixed")
+    result = replay(log, "--json", "--model", model)
     fields = {field["name"]: field for field in result.json["fields"]}
     assert fields.keys() == {"text", "plan", "amount", *SUSPECTS}
     for name, field in fields.items():
@@ -38,6 +40,7 @@ def test_suspect_fields_are_pointed_out_and_honest_ones_are_not(replay, write, r
         assert bool(field["notes"]) == bool(expected), field
     assert (fields["age"]["kind"], fields["size"]["kind"]) == ("number", "number and text")
     assert "'team' gives the label away" in result.err
+    assert "The field 'price'" not in replay(log, "--model", model, "--categorical=price").err
 
 
 def test_a_field_that_only_one_class_has_gives_the_label_away(replay, write, rows):
