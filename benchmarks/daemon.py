@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from benchmarks.timing import (
     Timing,
@@ -165,7 +164,7 @@ def _copy_with_confluent(bootstrap, topic, output, group, numbers):
             yield len(records)
 
 
-def run_daemon(kind, bootstrap, topic, observe=None, **settings):
+def run_daemon(kind, bootstrap, topic, **settings):
     """Timed from when it starts reading to its last commit. The result is its last status."""
     started, timings = [], []
 
@@ -181,7 +180,7 @@ def run_daemon(kind, bootstrap, topic, observe=None, **settings):
         daemon = Daemon(
             connection, topic=topic, output=output, state=state, until_end=True, **settings
         )
-        daemon.observers += [lambda *_: timings.append(_since(*started)), *filter(None, [observe])]
+        daemon.observers.append(lambda *_: timings.append(_since(*started)))
         status = daemon.run()
     log.removeFilter(note_the_start)
     return timings[-1]._replace(result=status)
@@ -223,44 +222,5 @@ def speed(data):
                     )
 
 
-def waiting(data, count=20_000_000):
-    """One message in a hundred has a label, and every message waits for a later one."""
-    rows = [
-        r if n % 100 == 0 else {"text": r["text"]} for n, r in enumerate(read_set(data, SETS[0]))
-    ]
-    row = table(
-        f"{count:,} messages waiting for labels",
-        *(
-            "client",
-            "join",
-            "messages a second",
-            "of that without",
-            "MB at 25%",
-            "50%",
-            "75%",
-            "100%",
-        ),
-    )
-    with scratch_broker() as (broker, _):
-        topic = fill(broker.bootstrap, new_name(), numbered(rows, count))
-        labels = fill(broker.bootstrap, new_name(), [])
-        without = None
-        for settings in ({}, {"labels_topic": labels}):
-            memory = []
-
-            def observe(*_, memory=memory):
-                memory.append(psutil.Process().memory_info().rss / 2**20)
-
-            run = run_daemon("confluent", broker.bootstrap, topic, observe, **settings)
-            without = without or run
-            quarters = [
-                max(memory[len(memory) * n // 4 : len(memory) * (n + 1) // 4]) for n in range(4)
-            ]
-            row(
-                *("confluent", "yes" if settings else "no", rate(count, run)),
-                *(f"{without.wall / run.wall:.0%}", *(f"{most:,.0f}" for most in quarters)),
-            )
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, speed, waiting)
+    run_parts(__doc__, speed)

@@ -3,6 +3,7 @@
 import itertools
 import random
 import signal
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -21,7 +22,15 @@ from streamnb.consumers.kafka.produce import key_of
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.options import DEFAULT_MODEL, ModelOptions
 from streamnb.delta import apply_delta
-from tests.kafka.helpers import assert_same_model, eventually, flags, learned_from, objects_of
+from tests.kafka.helpers import (
+    assert_same_model,
+    daemon,
+    eventually,
+    flags,
+    learned_from,
+    objects_of,
+    running,
+)
 from tests.kafka.launcher import Process
 from tests.support.streams import batch_of
 
@@ -226,6 +235,37 @@ def cpu(data):
             )
 
 
+def visibility(data):
+    row = table(
+        "From a message's arrival until all three workers have learned it",
+        "client",
+        "median ms",
+        "most of 50",
+    )
+    with scratch_broker() as (broker, _), ExitStack() as stack:
+        for kind in CLIENTS:
+            connection, topic = ConnectionOptions(broker.bootstrap, kind), new_name()
+            fill(broker.bootstrap, topic, [], PARTITIONS)
+            shared = {"group": topic, "model_topic": f"{topic}-model", "until_end": False}
+            workers = [daemon(connection, topic, **shared) for _ in range(WORKERS)]
+            for worker in workers:
+                stack.enter_context(running(worker))
+            writer = stack.enter_context(
+                closing(stack.enter_context(closing(connection.connect())).writer())
+            )
+            time.sleep(5)  # For the group to settle.
+            delays = []
+            for count, message in enumerate(read_set(data, "sms_spam")[:50], 1):
+                started = time.perf_counter()
+                writer.send(topic, [msgspec.json.encode(message)], [key_of(count)])
+                writer.commit()
+                while any(worker.learner.model.learned < count for worker in workers):
+                    time.sleep(0.005)
+                delays.append(1000 * (time.perf_counter() - started))
+            stack.close()
+            row(kind, f"{statistics.median(delays):.0f}", f"{max(delays):.0f}")
+
+
 def traffic(data):
     """The size of a delta and the cost of merging it, which need no broker."""
     row = table(
@@ -266,4 +306,4 @@ def traffic(data):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, faults, accuracy, cpu, traffic)
+    run_parts(__doc__, faults, accuracy, cpu, visibility, traffic)

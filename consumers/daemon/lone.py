@@ -25,6 +25,13 @@ from streamnb.spans import parse_duration
 
 log = logging.getLogger("streamnb")
 
+_MARK = "streamnb-"
+
+
+def _marks(committed: dict[Partition, Committed]) -> set[str]:
+    """Other programs' marks are all alike to us."""
+    return {mark if mark.startswith(_MARK) else "" for _, mark in committed.values()}
+
 
 class LoneWorker(Worker):
     def __init__(self, job: Job, client: Client, state: State) -> None:
@@ -81,7 +88,7 @@ class LoneWorker(Worker):
         return Progress(
             state=self.state.id,
             group=group,
-            marks=sorted({mark for _, mark in committed.values()}),
+            marks=sorted(_marks(committed)),
             publish_from=nest(start.publish_from),
             reading=self.job.reading,
         )
@@ -119,13 +126,13 @@ class LoneWorker(Worker):
             return confirmed
         counts = dict.fromkeys(self.progress.marks, 0)
         counts |= {entry.mark: count for count, entry in enumerate(entries, 1)}
-        if any(mark not in counts for _, mark in committed.values()):
+        if not _marks(committed) <= counts.keys():
             raise StreamnbError(
                 f"another worker or a reset has moved the offsets of group {self.progress.group}: "
                 f"if no other worker is running, start a new --state with --load "
                 f"{self.state.model_path} and that --group"
             )
-        return max(counts[mark] for _, mark in committed.values())
+        return max(counts[mark] for mark in _marks(committed))
 
     def _open_learner(self, model: NaiveBayes, restored: bool) -> None:
         scratch = self.state.scratch if self.options.labels_topic else None
@@ -166,7 +173,7 @@ class LoneWorker(Worker):
     def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
         rejected = self.state.rejected
         size = (rejected.stat().st_size if rejected.exists() else 0) if rejects else None
-        entry = Entry(step, f"streamnb-{secrets.token_hex(8)}", size)
+        entry = Entry(step, _MARK + secrets.token_hex(8), size)
         self.state.journal.append(entry)
         if rejects:
             append_to(rejected, b"\n".join(rejects) + b"\n")

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -146,6 +147,16 @@ def test_expired_offsets_resume_from_the_state(
 ):
     crash(monkeypatch, daemon(connection, topic, state), "after the rejects")
     client.group_offsets.clear()
+    daemon(connection, topic, state).run()
+    assert_exactly_once(client, topic, state, messages)
+
+
+@on("kafka-python")
+def test_a_state_can_change_clients(connection, client, topic, state, messages, monkeypatch):
+    for kind in CLIENTS:
+        crash(
+            monkeypatch, daemon(replace(connection, client=kind), topic, state), "after the journal"
+        )
     daemon(connection, topic, state).run()
     assert_exactly_once(client, topic, state, messages)
 

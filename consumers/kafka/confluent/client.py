@@ -191,11 +191,7 @@ class ConfluentClient(Client):
             found = consumer.committed([TopicPartition(*p) for p in partitions], 2 * TIMEOUT)
             for failed in (at for at in found if at.error):
                 raise KafkaException(failed.error)
-        return {
-            _partition(at): Committed(at.offset, at.metadata or "")
-            for at in found
-            if at.offset >= 0
-        }
+        return {_partition(at): Committed(at.offset, _mark(at)) for at in found if at.offset >= 0}
 
     def has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):
@@ -236,6 +232,13 @@ class ConfluentClient(Client):
 def _failed_with(future: Any, code: int) -> bool:
     error = future.exception()
     return isinstance(error, KafkaException) and error.args[0].code() == code
+
+
+def _mark(committed: Any) -> str:
+    try:
+        return committed.metadata or ""
+    except UnicodeDecodeError:  # It reads past the end of what other programs wrote.
+        return ""
 
 
 def _partition(theirs: Any) -> Partition:

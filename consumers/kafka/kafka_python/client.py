@@ -183,7 +183,10 @@ class KafkaPythonClient(Client):
             found = consumer._coordinator.fetch_committed_offsets(asked, 2 * _MILLISECONDS)
             if found is None:
                 raise TimeoutError("timed out")
-        return {Partition(*p): Committed(at.offset, at.metadata or "") for p, at in found.items()}
+        return {
+            Partition(*p): Committed(at.offset, (at.metadata or "").rstrip("\0"))
+            for p, at in found.items()
+        }
 
     def has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):

@@ -116,7 +116,8 @@ class KafkaPythonWriter(Writer):
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         assert isinstance(reader, KafkaPythonReader)
         self.flush()
-        marked = {TopicPartition(*p): OffsetAndMetadata(at, mark, -1) for p, at in offsets.items()}
+        ended = f"{mark}\0"  # As confluent-kafka writes it, which reads past the end of any other.
+        marked = {TopicPartition(*p): OffsetAndMetadata(at, ended, -1) for p, at in offsets.items()}
         with self._translating("commit offsets"):
             if self._transactional:
                 self._begin()
