@@ -203,7 +203,7 @@ def _accuracy_of(messages, workers):
 
 def cpu(data):
     """Counted from when the workers are ready and warm until a backlog is committed and merged."""
-    rows, patient = read_set(data, "ag_news_test"), ["-Xsession.timeout.ms=120000"]
+    messages, patient = real_messages(data, MESSAGES), ["-Xsession.timeout.ms=120000"]
     row = table(
         "CPU microseconds a message",
         "client",
@@ -218,12 +218,12 @@ def cpu(data):
             for size in (1, WORKERS):
                 with Workers(broker, kind, folder, model, lone=size == 1, extra=patient) as workers:
                     workers.start(size)
-                    workers.feed(numbered(rows, 2000))
+                    workers.feed(messages[:2000])
                     workers.catch_up()
                     # Held still while the backlog is written, so that both meet the same one.
                     for worker in workers.running:
                         worker.signal(signal.SIGSTOP)
-                    workers.feed(numbered(rows, MESSAGES))
+                    workers.feed(messages)
                     before = workers.cpu_seconds()
                     for worker in workers.running:
                         worker.signal(signal.SIGCONT)

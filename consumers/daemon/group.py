@@ -39,7 +39,7 @@ from streamnb.spans import parse_duration
 log = logging.getLogger("streamnb")
 
 _JOIN_SECONDS = 1.0
-_DELTAS_PER_BASE = 4
+_DELTAS_PER_BASE = 8
 _SMALLEST_LOG_BYTES = 8 * 2**20
 _DELETION_DELAY = 5.0
 """Seconds for the others to read past what a new base replaces, so that they need not rebuild."""

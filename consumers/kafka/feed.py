@@ -12,6 +12,7 @@ from streamnb.consumers.kafka.step import Range, Step, merge_times
 STEP_BYTES = 16 * 2**20
 _SMALLEST_STEP_BYTES = 2**18
 BUFFER_BYTES = 128 * 2**20
+_FILL_SECONDS = 0.5
 
 
 class Feed:
@@ -57,11 +58,22 @@ class Feed:
         return {partition: offsets.get(partition, 0) for partition in self.positions}
 
     def fill(self, timeout: float) -> None:
-        """Fetch, unless there is a whole step to take already. Waits only if there is none."""
-        awaited = [p for p in self.behind() if not len(self.buffers[p])] if self._ordered else []
-        held = sum(int(buffer.sizes.sum()) for buffer in self.buffers.values())
-        if awaited or held < self.step_bytes:
-            self.fetch(timeout if awaited or not held else 0, awaited)
+        """Fetch until a whole step is buffered, or all that is known to be there.
+
+        A commit and a delta cost much the same whatever their size, so a backlog gets full steps.
+        """
+        deadline = time.monotonic() + _FILL_SECONDS
+        while True:
+            behind, held = self.behind(), self._held()
+            awaited = [p for p in behind if self._ordered and not len(self.buffers[p])]
+            if held >= self.step_bytes and not awaited:
+                return
+            self.fetch(timeout if behind or not held else 0, awaited)
+            if not self.behind() or self._held() == held or time.monotonic() > deadline:
+                return
+
+    def _held(self) -> int:
+        return sum(int(buffer.sizes.sum()) for buffer in self.buffers.values())
 
     def fetch(self, timeout: float, awaited: Collection[Partition] = ()) -> None:
         self._throttle(awaited)
