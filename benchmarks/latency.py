@@ -32,7 +32,8 @@ def delays(bootstrap, topic, output, rows, seconds):
     """Milliseconds from when each message was due until a read_committed reader had its result."""
     count = (seconds + WARM_UP_SECONDS) * RATE
     common = {"bootstrap.servers": bootstrap, "socket.nagle.disable": True}
-    producer = Producer(common | {"linger.ms": 1, "acks": 1})
+    # With few requests in flight, a busy broker gets larger ones rather than a queue of them.
+    producer = Producer(common | {"linger.ms": 2, "max.in.flight": 1})
     producer.list_topics(topic)
     values = [json.dumps(message) for message in numbered(rows, count)]
     due, seen = time.monotonic() + 0.5 + np.arange(count) / RATE, np.zeros(count)

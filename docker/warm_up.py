@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 import os
 import tempfile
@@ -21,10 +22,11 @@ CLUSTER = "--bootstrap memory://warm-up"
 
 def streamnb(command):
     try:
-        main([*command.split(), "--quiet"])
+        with contextlib.redirect_stderr(logs := io.StringIO()):
+            main(command.split())
     except SystemExit as stop:
         if stop.code:
-            raise RuntimeError(f"streamnb {command} failed") from None
+            raise RuntimeError(f"streamnb {command} failed:\n{logs.getvalue()}") from None
 
 
 def write_logs():

@@ -10,13 +10,11 @@ from streamnb.consumers.monitor.guard import Refusal
 
 SHARE_WHEN_BEHIND = 0.15
 SHARE_WHEN_CAUGHT_UP = 0.5
-MAX_WAITING = 64
 MAX_WAIT_SECONDS = 10.0
 
-_SERVER_SECONDS = 0.0003
+_SERVER_SECONDS = 0.0005
 """About what the server spends on a request outside its turn."""
 _BURST_SECONDS = 0.05
-_REFUSAL_SECONDS = 0.02
 
 
 class Budget:
@@ -24,33 +22,22 @@ class Budget:
 
     def __init__(self, is_behind: Callable[[], bool]) -> None:
         self._is_behind = is_behind
-        self._places = threading.Semaphore(MAX_WAITING)
         self._turn = threading.Lock()
         self._paid_at = 0.0
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Raises Refusal if too many are waiting, which keeps threads free for the probes."""
-        with _held(self._places, 0), _held(self._turn, MAX_WAIT_SECONDS):
-            time.sleep(max(0, self._paid_at - _BURST_SECONDS - time.monotonic()))
-            # Processor time, because waiting for the stream costs the stream nothing.
-            started, used = time.monotonic(), time.thread_time()
-            try:
-                yield
-            finally:
-                cost = time.thread_time() - used + _SERVER_SECONDS
-                share = SHARE_WHEN_BEHIND if self._is_behind() else SHARE_WHEN_CAUGHT_UP
-                self._paid_at = max(self._paid_at, started) + cost / share
-
-
-@contextmanager
-def _held(lock: "threading.Lock | threading.Semaphore", timeout: float) -> Iterator[None]:
-    if not lock.acquire(timeout=timeout):
-        time.sleep(_REFUSAL_SECONDS)  # Or clients that retry at once would be the load.
-        raise Refusal(
-            HTTPStatus.SERVICE_UNAVAILABLE, "too many requests are waiting", ("Retry-After", "1")
-        )
-    try:
-        yield
-    finally:
-        lock.release()
+        """Raises Refusal only after a long wait: clients that retry quick ones become the load."""
+        if not self._turn.acquire(timeout=MAX_WAIT_SECONDS):
+            reason = "too many requests are waiting"
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, reason, ("Retry-After", "1"))
+        time.sleep(max(0, self._paid_at - _BURST_SECONDS - time.monotonic()))
+        # Processor time, because waiting for the stream costs the stream nothing.
+        started, used = time.monotonic(), time.thread_time()
+        try:
+            yield
+        finally:
+            cost = time.thread_time() - used + _SERVER_SECONDS
+            share = SHARE_WHEN_BEHIND if self._is_behind() else SHARE_WHEN_CAUGHT_UP
+            self._paid_at = max(self._paid_at, started) + cost / share
+            self._turn.release()

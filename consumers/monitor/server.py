@@ -10,7 +10,6 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from streamnb.consumers.monitor.app import MAX_BODY_BYTES, App
-from streamnb.consumers.monitor.budget import MAX_WAITING
 from streamnb.consumers.monitor.guard import Guard
 from streamnb.consumers.monitor.history import SAMPLE_SECONDS
 from streamnb.consumers.monitor.options import TOKEN_VARIABLE, MonitorOptions
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streamnb")
 
-_SPARE_THREADS = 8
-_MAX_CONNECTIONS = 400
+MAX_CONNECTIONS = 256
 
 
 class Server:
@@ -40,8 +38,9 @@ class Server:
             self._channels,
             sockets=[listener],
             ident="streamnb",
-            threads=MAX_WAITING + _SPARE_THREADS,
-            connection_limit=_MAX_CONNECTIONS,
+            # A thread for each, so that a probe never queues behind predictions.
+            threads=MAX_CONNECTIONS,
+            connection_limit=MAX_CONNECTIONS,
             channel_timeout=30,
             cleanup_interval=5,
             max_request_header_size=2**15,

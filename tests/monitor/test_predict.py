@@ -150,15 +150,14 @@ def test_requests_get_only_their_share_of_the_time(monkeypatch, behind, share):
     assert clock.used / (clock.now - 1000) == pytest.approx(share, rel=0.05)
 
 
-def test_a_crowd_is_turned_away_and_probes_still_answer(serve):
-    served, extra = serve(), 12
+def test_a_crowd_is_turned_away_and_probes_still_answer(serve, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WAIT_SECONDS", 1)
+    served, crowd = serve(), 50
     served.feed(tickets(10))
-    crowd = budget.MAX_WAITING + extra
     with ThreadPoolExecutor(crowd) as pool:
         with served.daemon.learner.model.lock:
             asking = [pool.submit(served.ask, "/predict", LATE) for _ in range(crowd)]
-            eventually(lambda: sum(each.done() for each in asking) == extra)
             assert served.ask("/healthz").status == 200
-            assert served.metrics()["streamnb_http_predict_requests_total", "503"] == extra
-        statuses = sorted(each.result().status for each in asking)
-    assert statuses == [200] * budget.MAX_WAITING + [503] * extra
+            eventually(lambda: sum(each.done() for each in asking) == crowd - 1)
+            assert served.metrics()["streamnb_http_predict_requests_total", "503"] == crowd - 1
+        assert sorted(each.result().status for each in asking) == [200] + [503] * (crowd - 1)
