@@ -47,8 +47,6 @@ def one(data):
         for model in ("CategoricalNB", "AdaptiveNB")
     ]
     for model, name, peer, kind, limit in cases:
-        if not hasattr(streamnb, model):
-            continue
         pairs = [
             ({field: value for field, value in x.items() if isinstance(value, kind)}, y)
             for x, y in pairs_of(read_set(data, name)[:limit])

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamnb.engine import Engine
 from streamnb.kernels.cells import CATEGORY, NUMBER, PRIOR, TEXT
-from streamnb.kernels.tables import LEARNED_PRIOR
+from streamnb.kernels.tables import LEARNED_PRIOR, MASS
 from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
 
@@ -100,10 +100,12 @@ def strongest_terms(snapshot: Snapshot, count: int) -> dict[Hashable, list[tuple
     terms, fields, names = snapshot.terms, snapshot.fields, snapshot.field_names()
     term_of = snapshot.term_of_pair()
     if fields.blend.size:  # AdaptiveNB counts a term by a fraction; this restores about 1 each.
-        per_message = fields.totals["mass"].sum(axis=1) / fields.weights.clip(1e-300)
-        fields.totals["mass"] *= per_message[:, None]
+        per_message = fields.totals[:, MASS].sum(axis=1) / fields.pooled["weight"][:, 0].clip(
+            1e-300
+        )
+        fields.totals[:, MASS] *= per_message[:, None]
         terms = terms._replace(counts=terms.counts * per_message[terms.fields[term_of]])
-    field_of, mass = terms.fields[term_of], fields.totals["mass"]
+    field_of, mass = terms.fields[term_of], fields.totals[:, MASS]
     own_mass, size = mass[field_of, terms.labels], np.bincount(terms.fields)[field_of]
     elsewhere = np.bincount(term_of, terms.counts)[term_of] - terms.counts
     other_mass = (mass.sum(axis=1)[field_of] - own_mass).clip(0)

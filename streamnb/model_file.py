@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from streamnb.errors import ModelFileError
 from streamnb.kernels import tuning
-from streamnb.kernels.memories import HALF_LIVES
+from streamnb.kernels.moments import MEMORIES
 from streamnb.kernels.stream import DRIFT_BLOCK
-from streamnb.kernels.tables import BLEND, MAX_CLASSES, MAX_FIELDS, TOTAL, VIEWS
+from streamnb.kernels.tables import BLEND, MAX_CLASSES, MAX_FIELDS, MOMENTS, VIEWS
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.messages import pack
 from streamnb.snapshot import KINDS, Snapshot
@@ -35,11 +35,7 @@ _COLUMN_TYPES: dict[str, Any] = {
     "terms.row_sizes": np.uint16,
     "terms.labels": np.uint16,
 }
-_RECORD_TYPES: dict[str, Any] = {
-    "fields.totals": TOTAL,
-    "fields.recent": TOTAL,
-    "fields.blend": BLEND,
-}
+_RECORD_TYPES: dict[str, Any] = {"fields.pooled": MOMENTS, "fields.blend": BLEND}
 
 
 class Contents(NamedTuple):
@@ -55,7 +51,7 @@ def encode(contents: Contents) -> list[bytes]:
     columns = {"messages": snapshot.messages}
     columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
     columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
-    columns["held"] = snapshot.held
+    columns |= {"held": snapshot.held, "fields.totals": snapshot.fields.totals.ravel()}
     for name in _RECORD_TYPES:
         records: Any = columns.pop(name)
         columns |= {f"{name}.{part}": records[part].ravel() for part in records.dtype.names}
@@ -135,7 +131,9 @@ def _read(body: memoryview, at: int) -> Contents:
         stored = np.frombuffer(decompress(body[at : at + size]), stored_type)
         columns[name], at = stored.astype(_COLUMN_TYPES.get(name, np.float64)), at + size
     fields, classes, blends = len(columns["fields.kinds"]), len(header["labels"]), header["blends"]
-    shapes = (classes,), (len(HALF_LIVES) * blends, classes), (VIEWS * blends,)
+    memories = MEMORIES if blends else 1
+    columns["fields.totals"] = columns["fields.totals"].reshape(fields, 1 + 3 * memories, classes)
+    shapes = (memories,), (VIEWS * blends,)
     for (name, dtype), shape in zip(_RECORD_TYPES.items(), shapes, strict=True):
         parts = {part: columns[f"{name}.{part}"].reshape(fields, *shape) for part in dtype.names}
         columns[name] = np.zeros((fields, *shape), dtype)
@@ -158,8 +156,9 @@ def _read(body: memoryview, at: int) -> Contents:
 def _is_consistent(snapshot: Snapshot) -> bool:
     """Kernels check no bounds, so nothing that they index by may be out of range."""
     fields, terms, classes = snapshot.fields, snapshot.terms, len(snapshot.labels)
-    per_field = (fields.name_sizes, fields.weights, fields.stamps, fields.recent_stamps)
-    per_term = (terms.text_sizes, terms.documents, terms.missed, terms.stamps, terms.row_sizes)
+    blends = bool(fields.blend.shape[1])
+    per_field = (fields.name_sizes, fields.stamps, fields.recent_stamps)
+    per_term = (terms.text_sizes, terms.stamps, terms.row_sizes)
     return bool(
         len(snapshot.messages) == classes <= MAX_CLASSES
         and len(fields.kinds) <= MAX_FIELDS
@@ -169,11 +168,12 @@ def _is_consistent(snapshot: Snapshot) -> bool:
         and ((fields.name_sizes >= 0) & (fields.name_sizes <= len(fields.names))).all()
         and fields.name_sizes.sum() == len(fields.names)
         and terms.text_sizes.sum() == len(terms.text)
-        and terms.row_sizes.sum() == len(terms.labels) == len(terms.counts) == len(terms.extras)
+        and terms.row_sizes.sum() == len(terms.labels) == len(terms.counts)
         and (not len(terms.fields) or terms.fields.max() < len(fields.kinds))
         and (not len(terms.labels) or terms.labels.max() < snapshot.progress["classes"])
         and terms.row_sizes.max(initial=0) <= classes
-        and (fields.blend.shape[1] or not terms.extras.any())
+        and len(terms.missed) == len(terms.fields) * blends
+        and len(terms.extras) == len(terms.labels) * blends
         and 0 <= snapshot.progress["classes"] <= classes
         and 0 <= snapshot.progress["judged"] <= DRIFT_BLOCK * len(snapshot.progress["mistakes"])
         and _holds_whole_memos(snapshot)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamnb.kernels import cells, status
 from streamnb.kernels.cells import BY_VALUE, IGNORED, Cells
 from streamnb.kernels.compiler import bind
-from streamnb.kernels.hashing import hash_of, index_of
+from streamnb.kernels.hashing import PADDING, hash_of, index_of
 from streamnb.kernels.msgpack import FLOAT, STRING
 from streamnb.messages import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, describe
@@ -112,12 +112,12 @@ class Reader(Workspace[Cells]):
             )
         )
         self._read_cells = bind(cells.read_cells, self.box, b"")
-        self.data = b""
+        self.data = PADDING
         """The batch just read, followed by any rewritten text."""
 
     def read(self, data: bytes) -> dict[int, str]:
         """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
-        self.data = data
+        self.data = data = data + PADDING
         while outcome := self._read_cells(self.box, data):
             if outcome == status.NEEDS_REVIEW:
                 return self._review()
@@ -153,7 +153,7 @@ class Reader(Workspace[Cells]):
     def _review(self) -> dict[int, str]:
         rows = self.arrays.rows[: self.size]
         if cells.BAD_NAME in rows["problem"]:
-            return self.read(pack_strictly(unpack(self.data)))
+            return self.read(pack_strictly(self.messages().decoded()))
         table = self.arrays.cells[: self.arrays.state["cells"][0]]
         problems = {
             row: self._describe(rows["problem"][row], self.arrays.cells[rows["first"][row] :])
@@ -215,4 +215,4 @@ class Reader(Workspace[Cells]):
         table = self.arrays.cells
         table["start"][indices], table["end"][indices] = bounds[:-1], bounds[1:]
         table["form"][indices] = cells.REWRITTEN
-        self.data = b"".join([self.data, *encoded])
+        self.data = b"".join([self.data, *encoded, PADDING])

@@ -13,6 +13,7 @@ import numpy as np
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
+from streamnb.kernels.tables import CLASS_FIELD, WEIGHT
 from streamnb.statistics import Statistics
 
 LENGTH = 5000
@@ -66,9 +67,10 @@ def fresh_start(old: Statistics) -> Statistics:
     """Statistics that know the fields, the classes and how many messages each had, and no more."""
     snapshot = old.snapshot(np.zeros(old.state["terms"], bool))
     fields, shares = snapshot.fields, old.class_weights / old.class_weights.sum()
-    for column in (fields.weights, fields.totals, fields.recent, fields.blend):
+    for column in (fields.totals, fields.pooled, fields.blend):
         column[...] = 0
-    fields.totals["weight"][0], fields.weights[0] = _SEED_WEIGHT * shares, _SEED_WEIGHT
+    fields.totals[CLASS_FIELD, WEIGHT] = _SEED_WEIGHT * shares
+    fields.pooled["weight"][CLASS_FIELD, 0] = _SEED_WEIGHT
     tuning = snapshot.progress["tuning"]
     snapshot.progress["tuning"] = dict.fromkeys(tuning, 0) | {
         name: tuning[name] for name in ("all_steps", "wobble", "last_round")

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables, transfer
-from streamnb.kernels.hashing import index_of
-from streamnb.kernels.memories import HALF_LIVES
-from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, Tables
+from streamnb.kernels.hashing import PADDING, index_of
+from streamnb.kernels.moments import MEMORIES
+from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT, Tables
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
+from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
 from streamnb.workspace import Workspace, enlarged, record
 
@@ -24,7 +25,6 @@ _SAVED_STATE = (
 _PLAIN_ARRAYS = {
     status.FIELD_NAMES_FULL: "field_names",
     status.TERM_TEXT_FULL: "term_text",
-    status.PAIRS_FULL: "pairs",
     status.MEMO_FULL: "memo",
 }
 _WORK_ROWS = 7
@@ -47,6 +47,10 @@ def _key(label: Hashable) -> str:
     return str(label).casefold()
 
 
+def _padded(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return enlarged(text, len(text) + len(PADDING))
+
+
 class Statistics(Workspace[Tables]):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -54,10 +58,11 @@ class Statistics(Workspace[Tables]):
         """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self.numbers: dict[Hashable, int] = {}
         self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
-        fields, terms, classes = 8, 1024, 2
+        fields, terms, classes = 8, 1024, WIDTH
         state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
         state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
         blends = bool(state["blends"][0])
+        memories = MEMORIES if blends else 1
         self.state = state[0]
         super().__init__(
             Tables(
@@ -66,30 +71,32 @@ class Statistics(Workspace[Tables]):
                 fields=np.zeros(fields, tables.FIELD),
                 field_slots=np.zeros(2 * fields, np.int64),
                 field_names=np.zeros(4096, np.uint8),
-                totals=np.zeros((fields, classes), tables.TOTAL),
+                totals=np.zeros((fields, 1 + 3 * memories, classes)),
+                pooled=np.zeros((fields, memories), tables.MOMENTS),
                 derived=np.zeros((fields, classes, layout.derived_width)),
                 terms=np.zeros(terms, tables.TERM),
                 documents=np.zeros(terms * layout.counts_documents),
                 term_slots=np.zeros(2 * terms, np.int64),
                 term_ends=np.zeros(terms + 1, np.int64),
                 term_text=np.zeros(16 * terms, np.uint8),
-                pairs=np.zeros(8 * terms, tables.PAIR),
+                labels=np.zeros(8 * terms, np.uint16),
+                counts=np.zeros(8 * terms),
+                extras=np.zeros(8 * terms * (blends or layout.derived_width > 0)),
                 free_blocks=np.full(16, -1, np.int64),
                 mistakes=np.zeros(_DRIFT_BLOCKS),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
                 memo=np.zeros(256),
-                recent=np.zeros((fields, len(HALF_LIVES) * blends, classes), tables.TOTAL),
                 blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
                 tuning=record(tables.TUNING),
-                held=np.empty(MAX_HELD_FLOATS * blends),
+                held=np.zeros(MAX_HELD_FLOATS * blends),
                 held_order=np.empty(MAX_HELD * blends, np.int64),
             )
         )
 
     @property
     def class_weights(self) -> NDArray[np.float64]:
-        return self.arrays.totals["weight"][CLASS_FIELD, : len(self.labels)]
+        return self.arrays.totals[CLASS_FIELD, WEIGHT, : len(self.labels)]
 
     @property
     def _held(self) -> NDArray[np.float64]:
@@ -123,9 +130,8 @@ class Statistics(Workspace[Tables]):
             fields, classes = len(arrays.fields), 2 * number
             self.replace(
                 classes=enlarged(arrays.classes, classes),
-                totals=enlarged(arrays.totals, fields, classes),
+                totals=enlarged(arrays.totals, *arrays.totals.shape[:2], classes),
                 derived=enlarged(arrays.derived, fields, classes),
-                recent=enlarged(arrays.recent, *arrays.recent.shape[:2], classes),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
             )
@@ -142,7 +148,7 @@ class Statistics(Workspace[Tables]):
     def make_room(self, full: int, at_least: int = 0) -> None:
         """Grow the array that a kernel's status names."""
         if full == status.FIELDS_FULL:
-            self.grow("fields", "totals", "derived", "recent", "blend", at_least=at_least, factor=2)
+            self.grow("fields", "totals", "derived", "pooled", "blend", at_least=at_least, factor=2)
             fields = self.arrays.fields
             self.replace(field_slots=index_of(fields[: self.state["fields"]], len(fields)))
         elif full == status.TERMS_FULL:
@@ -153,6 +159,9 @@ class Statistics(Workspace[Tables]):
             if self.layout.counts_documents:
                 self.grow("documents", at_least=size, factor=1)
             self.replace(term_slots=index_of(terms[: self.state["terms"]], size))
+        elif full == status.PAIRS_FULL:
+            for name in ("labels", "counts", "extras")[: 3 if len(self.arrays.extras) else 2]:
+                self.grow(name, at_least=at_least, keep=self.state["pairs"])
         else:
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
 
@@ -160,7 +169,8 @@ class Statistics(Workspace[Tables]):
         twin, state = Statistics(self.layout), self.state
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()
         text = self.arrays.term_ends[state["terms"]]
-        used = {"terms": state["terms"], "term_text": text, "pairs": state["pairs"]}
+        used = {"terms": state["terms"], "term_text": text}
+        used |= dict.fromkeys(("labels", "counts", "extras"), state["pairs"])
         used["held"] = len(self._held)
         twin.replace(
             **{
@@ -182,13 +192,13 @@ class Statistics(Workspace[Tables]):
             fields=np.empty(count, np.uint16),
             text_sizes=np.empty(count, np.uint16),
             text=np.empty(arrays.term_ends[state["terms"]], np.uint8),
-            documents=np.empty(count),
-            missed=np.empty(count),
+            documents=np.empty(count * self.layout.counts_documents),
+            missed=np.empty(count * state["blends"]),
             stamps=np.empty(count),
             row_sizes=np.empty(count, np.uint16),
             labels=np.empty(pairs, np.uint16),
             counts=np.empty(pairs),
-            extras=np.empty(pairs),
+            extras=np.empty(pairs * state["blends"]),
         )
         text, pairs = transfer.export_terms(self.box, keep, terms)
         tuning = dict(zip(tables.TUNING.names or (), arrays.tuning[0].item(), strict=True))
@@ -202,11 +212,10 @@ class Statistics(Workspace[Tables]):
                 kinds=fields["kind"].copy(),
                 name_sizes=fields["name_end"] - fields["name_start"],
                 names=arrays.field_names[: state["field_names"]].copy(),
-                weights=fields["weight"].copy(),
                 stamps=fields["stamp"].copy(),
-                totals=arrays.totals[: len(fields), :classes].copy(),
+                totals=arrays.totals[: len(fields), :, :classes].copy(),
+                pooled=arrays.pooled[: len(fields)].copy(),
                 recent_stamps=fields["recent_stamp"].copy(),
-                recent=arrays.recent[: len(fields), :, :classes].copy(),
                 blend=arrays.blend[: len(fields)].copy(),
             ),
             terms=terms._replace(
@@ -235,10 +244,15 @@ class Statistics(Workspace[Tables]):
     ) -> None:
         """Add a snapshot's statistics, taking both models' latest messages to be equally recent."""
         labels = other.labels if labels is None else labels
-        if other.fields.blend.shape[1] != self.arrays.blend.shape[1]:
+        documents = len(other.terms.fields) * self.layout.counts_documents
+        if (
+            other.fields.blend.shape[1] != self.arrays.blend.shape[1]
+            or len(other.terms.documents) != documents
+        ):
             raise ValueError("the statistics are of another kind of model")
         self.check_labels(list(dict.fromkeys(labels)))
-        state, fields, terms = self.state, other.fields, other.terms
+        state, fields = self.state, other.fields._replace(names=_padded(other.fields.names))
+        terms = other.terms._replace(text=_padded(other.terms.text))
         numbers = np.array([self.number_of(label) for label in labels], np.int64)
         state["classes"] = max(
             state["classes"], numbers[: other.progress["classes"]].max(initial=-1) + 1
@@ -260,7 +274,7 @@ class Statistics(Workspace[Tables]):
             (status.FIELD_NAMES_FULL, arrays.field_names, state["field_names"] + len(fields.names)),
             (status.TERMS_FULL, arrays.terms, len(terms.fields) + 1),
             (status.TERM_TEXT_FULL, arrays.term_text, 2 * len(terms.text)),
-            (status.PAIRS_FULL, arrays.pairs, 3 * len(terms.labels)),
+            (status.PAIRS_FULL, arrays.counts, 3 * len(terms.labels)),
         ):
             if needed > len(array):
                 self.make_room(full, needed)

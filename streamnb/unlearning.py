@@ -6,6 +6,7 @@ import numpy as np
 
 from streamnb.engine import Engine
 from streamnb.kernels.holdings import held_counts
+from streamnb.kernels.tables import WEIGHT
 from streamnb.reader import Reader
 
 _SLACK = 1 - 1e-9
@@ -30,7 +31,7 @@ def check_unlearn(
     wanted: dict[tuple[int, str], float] = {}
     for part in message.parts[: message.state["parts"][0]]:
         field = int(part["field"])
-        total = statistics.arrays.totals["weight"][field, number] if field >= 0 else 0
+        total = statistics.arrays.totals[field, WEIGHT, number] if field >= 0 else 0
         needs = [(f"field {reader.name(part)!r}", weight, total)]
         for at in range(part["first"], part["last"]):
             token = message.tokens[at]

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.compiler import Box
+from streamnb.kernels.box import Box
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
@@ -31,17 +31,23 @@ def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
 class Workspace(Generic[Arrays]):
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
-        self.box = Box(arrays)
+        self.box: Arrays = Box(arrays)  # type: ignore[assignment]
+        """What to pass to a kernel."""
 
     def replace(self, **arrays: NDArray[Any]) -> None:
         self.arrays = self.arrays._replace(**arrays)  # type: ignore[attr-defined]
-        self.box = Box(self.arrays)
+        self.box = Box(self.arrays)  # type: ignore[assignment]
 
-    def grow(self, *names: str, at_least: int = 0, factor: int = 4) -> None:
-        """Lengthen arrays, keeping what they hold."""
+    def grow(
+        self, *names: str, at_least: int = 0, factor: int = 4, keep: int | None = None
+    ) -> None:
+        """Lengthen arrays, keeping what they hold, or the first `keep` items of it."""
         arrays = {name: getattr(self.arrays, name) for name in names}
         self.replace(
-            **{name: enlarged(a, max(factor * len(a), at_least)) for name, a in arrays.items()}
+            **{
+                name: enlarged(a[:keep], max(factor * len(a), at_least))
+                for name, a in arrays.items()
+            }
         )
 
     @property

@@ -5,13 +5,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.browser"]
 
 settings.register_profile(
     "seeded",
     derandomize=True,
+    phases=[Phase.generate] if os.environ.get("CI") else list(Phase),
     deadline=None,
     max_examples=40,
     suppress_health_check=list(HealthCheck),

@@ -27,6 +27,7 @@ class Classes:
         )
         self._names: list[str] = []
         self._numbers: dict[str, int] = {}
+        self._exact: dict[str, int] = {}
         self._noticed_case = False
         self._forget_spellings()
         if self._renames:
@@ -60,6 +61,8 @@ class Classes:
 
     def number(self, value: Any) -> int:
         """The class of a label, added if it is new. Raises ValueError if it cannot be one."""
+        if type(value) is str and value in self._exact:
+            return self._exact[value]
         try:
             text = label_text(value)
         except ValueError as error:
@@ -69,6 +72,8 @@ class Classes:
         text = self._renames.get(self._key(text), text)
         if (number := self.find(text)) == NO_LABEL:
             return self._model.engine.statistics.number_of(text)
+        if text == value == self._names[number]:
+            self._exact[text] = number
         if text != self._names[number] and not self._noticed_case:
             self._noticed_case = True
             log.warning(

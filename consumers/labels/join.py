@@ -1,8 +1,9 @@
 """Joins labels to the messages that they name, whichever comes first. See docs/labels.md."""
 
+import bisect
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.room import Entry, Fate, Place, Room
-from streamnb.consumers.labels.steps import Steps
+from streamnb.consumers.labels.steps import Steps, pieces
 from streamnb.consumers.labels.store import EARLY, IDS, Store
 from streamnb.consumers.labels.timing import Arrivals, Plan
 from streamnb.consumers.options import RETRACT, StreamOptions
@@ -27,11 +28,18 @@ _MAX_EARLY_LABELS = 100
 _MAX_FIELD_NAMES = 100
 
 
-def _id_key(value: Any) -> bytes:
-    """`7` and `"7"` name the same message. Empty if there is no usable id."""
-    if type(value) is str:
-        return value.strip().encode()
-    return b"" if isinstance(value, list | dict) else label_text(value).encode()
+def _id_keys(values: list[Any]) -> list[bytes]:
+    """`7` and `"7"` name the same message. Empty where there is no usable id."""
+    return [
+        value.strip().encode()
+        if type(value) is str
+        else b"%d" % value
+        if type(value) is int
+        else b""
+        if isinstance(value, list | dict)
+        else label_text(value).encode()
+        for value in values
+    ]
 
 
 class Join:
@@ -52,6 +60,9 @@ class Join:
         self._clock, self._position = -math.inf, 0
         self._unmatched: list[Unmatched] = []
         self._giving_up = False
+        self._silence_teaches = options.default_label is not None or options.confirm_predictions
+        self._latest_message: tuple[int, int] | None = None
+        self._silent_label()  # Numbered now, so that its number owes nothing to batching.
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -68,49 +79,60 @@ class Join:
         return unmatched
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
-        room, batch, options = self._room, arrivals.batch, self._options
+        room, batch, rows = self._room, arrivals.batch, arrivals.good_rows()
         room.refresh()
-        self._clock = max([self._clock, *(lane.clock for lane in room.lanes.values())])
-        self._position = max([self._position, *(lane.position for lane in room.lanes.values())])
-        self._arrivals, self._steps = arrivals, Steps(reader, job, self._classes)
-        self._ids = list(map(_id_key, reader.picked(options.id).decoded()))
+        self._arrivals, self._rows = arrivals, rows
         self._retracts, self._messages = reader.picked(RETRACT), reader.messages()
-        self._last_message: int | None = None
-        from_labels = np.zeros(batch.size, bool) if batch.from_labels is None else batch.from_labels
-        partitions = batch.partitions if self._share else None
-        room.fetch(IDS, list(itertools.compress(self._ids, from_labels.tolist())))
-        if self.counts[1]:
-            room.fetch(EARLY, self._ids)
+        spans = reader.arrays.rows[: reader.size]
+        self._has_fields = spans["last"] > spans["first"]
+        ids = _id_keys(reader.picked(self._options.id).decoded(rows))
+        entries = self._make_entries(
+            ids, pieces(reader.data, spans["start"][rows], spans["end"][rows])
+        )
+        self._steps = Steps(reader, job, self._classes, rows, entries)
+        are_labels = (
+            np.zeros(len(rows), bool) if batch.from_labels is None else batch.from_labels[rows]
+        )
+        shared = self._share and batch.partitions is not None
+        partitions = batch.partitions[rows] if shared else np.zeros(len(rows), np.int32)  # type: ignore[index]
+        labels = arrivals.labels[rows]
 
-        rows = arrivals.good_rows()
-        next_expiry = room.oldest_since() + self._wait
-        for row, is_label, label, weight, time, partition in zip(
-            rows.tolist(),
-            from_labels[rows].tolist(),
-            arrivals.labels[rows].tolist(),
-            arrivals.weights[rows].tolist(),
-            arrivals.times[rows].tolist(),
-            itertools.repeat(0) if partitions is None else partitions[rows].tolist(),
-            strict=False,
-        ):
-            if time > self._clock:
-                self._clock = time
-                if time > next_expiry:
-                    self._expire()
-                    next_expiry = room.oldest_since() + self._wait
-            if next_expiry == math.inf:
-                next_expiry = self._clock + self._wait
-            self._position += 1
-            entry = Entry(self._ids[row], self._clock, self._position, weight, time)
-            (self._take_label if is_label else self._take_message)(row, entry, label, partition)
-        if batch.read_until is not None:
-            self._clock = max(self._clock, batch.read_until)
-            self._expire()
+        named = list(itertools.compress(ids, are_labels.tolist()))
+        room.fetch(IDS, named)
+        room.fetch(EARLY, ids if self.counts[1] else [])
+        # Most arrivals are messages with nothing to do but wait, and those are queued in runs.
+        unusual = room.with_early() | set(named) | (set() if self._silence_teaches else {b""})
+        events = are_labels | (labels != NO_LABEL) | (partitions != np.roll(partitions, 1))
+        events |= np.fromiter(map(unusual.__contains__, ids), bool, len(ids))
+        done, self._latest_message = 0, None
+        for at in [*np.flatnonzero(events).tolist(), len(rows)]:
+            if at > done:
+                room.add(entries[done:at], int(partitions[done]))
+                self._latest_message = at - 1, int(partitions[done])
+            if at < len(rows):
+                self._expire(entries[at].since)
+                take = self._take_label if are_labels[at] else self._take_message
+                take(at, entries[at], int(labels[at]), int(partitions[at]))
+            done = at + 1
+
+        self._clock = max(self._clock, -math.inf if batch.read_until is None else batch.read_until)
+        self._expire(self._clock)
         if self._giving_up and self.counts[1]:
             for place in room.early_places():
                 self._set_aside(place)
         self._note_field_names()
-        return self._steps.plan()
+        return self._steps.plan(arrivals.times[rows], ~are_labels)
+
+    def _make_entries(self, ids: list[bytes], messages: Iterable[bytes]) -> list[Entry]:
+        """Each waits from the latest time seen so far, so that the queue stays in order."""
+        lanes, rows = self._room.lanes.values(), self._rows
+        clock = max([self._clock, *(lane.clock for lane in lanes)])
+        first = 1 + max([self._position, *(lane.position for lane in lanes)])
+        times, weights = self._arrivals.times[rows], self._arrivals.weights[rows].tolist()
+        clock, *self._clocks = np.fmax.accumulate(np.append(clock, times)).tolist()
+        self._clock, self._position = self._clocks[-1] if ids else clock, first + len(ids) - 1
+        positions = itertools.count(first)
+        return list(map(Entry, ids, self._clocks, positions, weights, times.tolist(), messages))
 
     def remember(self, plan: Plan, job: Job) -> None:
         self._steps.record(plan, job)
@@ -118,36 +140,31 @@ class Join:
             self._room.touch(0)  # A checkpoint must hold the clock.
         self._room.save(self._clock, self._position, self._classes.names)
 
-    def _take_message(self, row: int, entry: Entry, label: int, partition: int) -> None:
-        room, options = self._room, self._options
-        self._last_message, self._last_partition = row, partition
-        step = self._steps.predict(row, entry, publish=True)
-        early = room.places(EARLY, entry.id) if room.has_early(entry.id) else ()
+    def _take_message(self, at: int, entry: Entry, label: int, partition: int) -> None:
+        room, self._latest_message = self._room, (at, partition)
+        early = (
+            room.places(EARLY, entry.id) if entry.id and room.lane(partition).early_labels else []
+        )
         if early:
             room.point(EARLY, entry.id, [], partition)
             room.lane(partition).early_labels -= len(early)
         if any(chunk.entries[index].message for chunk, index in early):
             return  # It has been learned already, in full, from the labels topic.
-        silence_teaches = options.default_label is not None or options.confirm_predictions
-        if not (entry.id or label != NO_LABEL or silence_teaches):
+        if not (entry.id or label != NO_LABEL or self._silence_teaches):
             return
-        place = self._hold(step, entry, partition)
+        place = room.add([entry], partition)
         if label != NO_LABEL:
-            self._relabel(place, label, entry.weight)
+            self._relabel(at, place, label, entry.weight)
         for chunk, index in early:
             waiting = chunk.entries[index]
             assert waiting.early
             room.settle((chunk, index), Fate())
             self._relabel(
-                place, self._classes.number(waiting.early[0]), waiting.weight * entry.weight
+                at, place, self._classes.number(waiting.early[0]), waiting.weight * entry.weight
             )
 
-    def _hold(self, step: int, entry: Entry, partition: int) -> Place:
-        self._steps.hold(step, entry)
-        return self._room.add(entry, partition)
-
-    def _take_label(self, row: int, entry: Entry, label: int, partition: int) -> None:
-        room, origin = self._room, self._arrivals.batch.origin
+    def _take_label(self, at: int, entry: Entry, label: int, partition: int) -> None:
+        room, origin, row = self._room, self._arrivals.batch.origin, int(self._rows[at])
         retracts = self._retracts.starts[row] >= 0 and self._retracts.decoded([row])[0]
         retracts = str(retracts).strip().lower() in ("true", "1", "1.0")
         label = NO_LABEL if retracts else label
@@ -155,13 +172,14 @@ class Join:
             return
         if entry.id and (found := room.places(IDS, entry.id)):
             chunk, index = found[0]
-            self._relabel(found[0], label, entry.weight * chunk.entries[index].weight)
+            self._relabel(at, found[0], label, entry.weight * chunk.entries[index].weight)
             return
 
         early = room.places(EARLY, entry.id) if entry.id else []
-        if label != NO_LABEL and self._is_full_message(row):
-            place = self._hold(self._steps.predict(row, entry, publish=False), entry, partition)
-            self._relabel(place, label, entry.weight)
+        if label != NO_LABEL and self._is_full_message(row, entry):
+            self._steps.unpublished.append(at)
+            place = room.add([entry], partition)
+            self._relabel(at, place, label, entry.weight)
             for superseded in early:
                 room.settle(superseded, Fate())
         elif not entry.id or len(early) >= _MAX_EARLY_LABELS:
@@ -171,8 +189,8 @@ class Join:
             return
         else:
             text = "" if retracts else self._classes.names[label]
-            entry.early = text, origin.position(row), origin.raw(row)
-            place = room.add(entry, partition)
+            entry.message, entry.early = b"", (text, origin.position(row), origin.raw(row))
+            place = room.add([entry], partition)
         if entry.id:
             room.point(EARLY, entry.id, [*early, place], partition)
             room.lane(partition).early_labels += 1
@@ -184,47 +202,55 @@ class Join:
         return [name for name, value in message.items() if name not in own and value is not None]
 
     def _note_field_names(self) -> None:
-        if self._last_message is not None:
-            names = self._field_names(self._last_message)[:_MAX_FIELD_NAMES]
-            self._last_message = None
-            self._room.note_field_names(names, self._last_partition)
+        if self._latest_message:
+            (at, partition), self._latest_message = self._latest_message, None
+            names = self._field_names(int(self._rows[at]))
+            self._room.note_field_names(names[:_MAX_FIELD_NAMES], partition)
 
-    def _is_full_message(self, row: int) -> bool:
+    def _is_full_message(self, row: int, entry: Entry) -> bool:
         """Whether a label has the input's fields, not just notes such as who gave it."""
-        if not self._steps.has_fields(row):
+        if not self._has_fields[row]:
             return False
         self._note_field_names()
         latest = self._room.field_names()
-        return not self._ids[row] or latest is None or not latest.isdisjoint(self._field_names(row))
+        return not entry.id or latest is None or not latest.isdisjoint(self._field_names(row))
 
     def _rolled_back(self, time: float) -> bool:
         return any(start < time <= end for start, end in self._notes.get("rolled_back", ()))
 
-    def _relabel(self, place: Place, label: int, weight: float) -> None:
-        """Move a message to the class `label`, or out of the model for NO_LABEL."""
+    def _relabel(self, at: int, place: Place, label: int, weight: float) -> None:
+        """After arrival `at`, move a message to a class, or out of the model for NO_LABEL."""
         old = place[0].fates.get(place[1])
         if old and old.label and not self._rolled_back(old.applied):
             if (learned_as := self._classes.number(old.label)) == label:
                 return
-            self._steps.unlearn(place, old, learned_as)
+            self._steps.unlearn(at + 1, place, old, learned_as)
         fate = Fate()
         if label != NO_LABEL:
-            fate = Fate(self._classes.names[label], self._clock, weight)
-            self._steps.learn(place, fate, label, weight, judge=old is None)
+            fate = Fate(self._classes.names[label], self._clocks[at], weight)
+            self._steps.learn(at + 1, place, fate, label, weight, judge=old is None)
         self._room.settle(place, fate)
 
-    def _expire(self) -> None:
-        default = self._options.default_label
-        for place in self._room.expire(self._clock - self._wait):
+    def _expire(self, clock: float) -> None:
+        """End the waits that are over by `clock`, each just before the first arrival past it."""
+        for place in self._room.expire(clock - self._wait):
             chunk, index = place
             entry = chunk.entries[index]
             if index in chunk.fates:
                 continue
             if entry.early:
                 self._set_aside(place)
-            elif default is not None or self._options.confirm_predictions:
-                label = AS_PREDICTED if default is None else self._classes.number(default)
-                self._steps.learn(place, None, label, entry.weight, judge=True)
+            elif self._silence_teaches:
+                before = bisect.bisect_right(
+                    self._clocks, entry.since, key=lambda t: t - self._wait
+                )
+                self._steps.learn(
+                    before, place, None, self._silent_label(), entry.weight, judge=True
+                )
+
+    def _silent_label(self) -> int:
+        default = self._options.default_label
+        return AS_PREDICTED if default is None else self._classes.number(default)
 
     def _set_aside(self, place: Place) -> None:
         chunk, index = place

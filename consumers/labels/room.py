@@ -139,8 +139,9 @@ class Room:
         wanted = [key for key in ids if key and key not in known]
         known.update(zip(wanted, self._store.get(table, wanted), strict=True))
 
-    def has_early(self, key: bytes) -> bool:
-        return bool(self._known[EARLY].get(key))
+    def with_early(self) -> set[bytes]:
+        """Of the ids fetched, those that labels are waiting for."""
+        return {key for key, listed in self._known[EARLY].items() if listed}
 
     def places(self, table: str, key: bytes) -> list[Place]:
         """The entries that `table` lists for an id."""
@@ -157,24 +158,35 @@ class Room:
         listed = b"".join([chunk.key + _INDEX[index] for chunk, index in places]) or None
         self._known[table][key] = self._changes[partition][table][key] = listed
 
-    def add(self, entry: Entry, partition: int) -> Place:
-        """Queue an entry. A message can then be found by its id."""
-        chunk = self._filling.get(partition)
-        if chunk is None or len(chunk.entries) == _CHUNK_ENTRIES or chunk.expired:
-            lane = self.lane(partition)
-            lane.chunks += 1
-            key = _KEY.pack(int(max(entry.since + _EPOCH, 0) * 1e6), lane.chunks, partition)
-            chunk = Chunk(key, partition, [], [], {}, is_new=True)
-            self._filling[partition] = self._loaded[key] = self._dirty[key] = chunk
-            self._new.append(chunk)
-        index = len(chunk.entries)
-        chunk.entries.append(entry)
-        if entry.message:
-            self.lanes[partition].messages += 1
-            if entry.id:
-                address = chunk.key + _INDEX[index]
-                self._known[IDS][entry.id] = self._changes[partition][IDS][entry.id] = address
-        return chunk, index
+    def add(self, entries: list[Entry], partition: int) -> Place:
+        """Queue messages, which can then be found by id, or a label. Returns the last one's place."""
+        done = 0
+        while done < len(entries):
+            chunk = self._filling.get(partition)
+            if chunk is None or len(chunk.entries) == _CHUNK_ENTRIES or chunk.expired:
+                chunk = self._start_chunk(entries[done].since, partition)
+            first, key = len(chunk.entries), chunk.key
+            taken = entries[done : done + _CHUNK_ENTRIES - first]
+            done += len(taken)
+            chunk.entries += taken
+            if taken[0].message:
+                self.lanes[partition].messages += len(taken)
+                found = {
+                    e.id: key + at for e, at in zip(taken, _INDEX[first:], strict=False) if e.id
+                }
+                self._known[IDS].update(found)
+                self._changes[partition][IDS].update(found)
+        chunk = self._filling[partition]
+        return chunk, len(chunk.entries) - 1
+
+    def _start_chunk(self, since: float, partition: int) -> Chunk:
+        lane = self.lane(partition)
+        lane.chunks += 1
+        key = _KEY.pack(int(max(since + _EPOCH, 0) * 1e6), lane.chunks, partition)
+        chunk = Chunk(key, partition, [], [], {}, is_new=True)
+        self._filling[partition] = self._loaded[key] = self._dirty[key] = chunk
+        self._new.append(chunk)
+        return chunk
 
     def settle(self, place: Place, fate: Fate) -> None:
         chunk, index = place
@@ -206,10 +218,6 @@ class Room:
                 return None
             self._cursor = self._oldest.key + b"\0"
         return self._oldest
-
-    def oldest_since(self) -> float:
-        front = self._front()
-        return front.entries[front.expired].since if front else math.inf
 
     def expire(self, before: float) -> Iterator[Place]:
         """Remove, oldest first, the entries that have waited since before that time."""

@@ -1,8 +1,10 @@
 """Turns the join's decisions into steps for the kernel, and the kernel's traces into entries."""
 
-import itertools
+import math
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.room import Chunk, Entry, Fate, Place
@@ -11,69 +13,70 @@ from streamnb.job import Job
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
 from streamnb.reader import Reader
 
-_COLUMNS = ("action", "label", "weight", "time", "source", "position", "row")
-_RECALLED = ("age", "faith", "memo_start", "memo_end", "receipt_start", "receipt_end")
+Integers = NDArray[np.int64]
+
+_RECALLED = (
+    *("row", "time", "position", "age", "faith"),
+    *("memo_start", "memo_end", "receipt_start", "receipt_end"),
+)
 _FLOAT = 8
 
 
-class Steps:
-    """One batch's steps. An entry or fate made in this batch is known by the step that made it."""
+def pieces(data: bytes, starts: Integers, ends: Integers) -> Iterator[bytes]:
+    return (data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
 
-    def __init__(self, reader: Reader, job: Job, classes: Classes) -> None:
+
+class Steps:
+    """One batch's steps. Each arrival has an entry and may be predicted; lessons go in between.
+
+    Arrivals are numbered from 0 within the batch. A lesson is placed `before` one of them.
+    """
+
+    def __init__(
+        self, reader: Reader, job: Job, classes: Classes, rows: Integers, entries: list[Entry]
+    ) -> None:
         self._reader, self._job, self._classes = reader, job, classes
-        rows = reader.arrays.rows[: reader.size]
-        self._bounds = [*rows["start"].tolist(), *rows["end"][-1:].tolist()]
-        self._has_fields = rows["last"] > rows["first"]
-        self._size = reader.size
-        self._steps: list[tuple[int, int, float, float, int, int, int]] = []
-        self._published: list[int] = []
-        self._made_by: dict[int, int] = {}
-        self._held: list[tuple[int, Entry]] = []
+        self._rows, self._entries, self._size = rows, entries, reader.size
+        self._first_position = entries[0].position if entries else math.inf
+        self._lessons: list[tuple[int, int, int, float, int]] = []
         self._fates: list[tuple[int, Fate]] = []
+        self._lesson_of: dict[int, int] = {}
         self._recalled: dict[int, tuple[float, ...]] = {}
         self._earlier_messages: list[bytes] = []
         self._traces: list[bytes] = []
         self._traced = 0
-
-    def has_fields(self, row: int) -> bool:
-        return bool(self._has_fields[row])
-
-    def predict(self, row: int, entry: Entry, publish: bool) -> int:
-        step = len(self._steps)
-        self._steps.append((PREDICT, -1, 0.0, entry.time, -1, entry.position, row))
-        if publish:
-            self._published.append(step)
-        return step
-
-    def hold(self, step: int, entry: Entry) -> None:
-        row = self._steps[step][-1]
-        entry.message = self._reader.data[self._bounds[row] : self._bounds[row + 1]]
-        self._made_by[id(entry)] = step
-        self._held.append((step, entry))
+        self.unpublished: list[int] = []
+        """Arrivals to predict only in order to learn them."""
 
     def learn(
-        self, place: Place, fate: Fate | None, label: int, weight: float, judge: bool
+        self, before: int, place: Place, fate: Fate | None, label: int, weight: float, judge: bool
     ) -> None:
         if fate:
-            self._made_by[id(fate)] = len(self._steps)
-            self._fates.append((len(self._steps), fate))
-        self._add(RECALL | LEARN | JUDGE * judge, place, None, label, weight)
+            self._lesson_of[id(fate)] = len(self._lessons)
+            self._fates.append((len(self._lessons), fate))
+        self._add(before, RECALL | LEARN | JUDGE * judge, place, None, label, weight)
 
-    def unlearn(self, place: Place, fate: Fate, label: int) -> None:
-        self._add(RECALL | REPEAT | LEARN, place, fate, label, -fate.weight)
+    def unlearn(self, before: int, place: Place, fate: Fate, label: int) -> None:
+        self._add(before, RECALL | REPEAT | LEARN, place, fate, label, -fate.weight)
 
-    def _add(self, action: int, place: Place, fate: Fate | None, label: int, weight: float) -> None:
+    def _add(
+        self, before: int, action: int, place: Place, fate: Fate | None, label: int, weight: float
+    ) -> None:
+        """Its source counts the arrivals and then the lessons, or is -1 for an earlier batch."""
         chunk, entry = place[0], place[0].entries[place[1]]
-        source = self._made_by.get(id(fate or entry), -1)
-        if source >= 0:
-            self._steps.append((action, label, weight, 0.0, source, 0, self._steps[source][-1]))
-            return
-        memo = self._trace(self._memo_for_today(entry.memo, chunk))
-        receipt = self._trace(fate.receipt if fate else b"")
-        self._recalled[len(self._steps)] = (entry.age, fate.faith if fate else 0.0, *memo, *receipt)
-        row = self._size + len(self._earlier_messages)
-        self._earlier_messages.append(entry.message)
-        self._steps.append((action, label, weight, (fate or entry).time, -1, entry.position, row))
+        source = -1
+        if fate and id(fate) in self._lesson_of:
+            source = len(self._entries) + self._lesson_of[id(fate)]
+        elif entry.position >= self._first_position:
+            source = entry.position - int(self._first_position)
+        else:
+            memo = self._trace(self._memo_for_today(entry.memo, chunk))
+            receipt = self._trace(fate.receipt if fate else b"")
+            row, faith = self._size + len(self._earlier_messages), fate.faith if fate else 0.0
+            self._earlier_messages.append(entry.message)
+            facts = row, (fate or entry).time, entry.position, entry.age, faith
+            self._recalled[len(self._lessons)] = (*facts, *memo, *receipt)
+        self._lessons.append((before, action, label, weight, source))
 
     def _trace(self, data: bytes) -> tuple[int, int]:
         start = self._traced
@@ -98,33 +101,44 @@ class Steps:
         new[0, 1:] = np.bincount(numbers, old[0, 1:].clip(0)) - lacked
         return np.append(new.shape[1] - 1, new).tobytes()
 
-    def plan(self) -> Plan:
-        steps = self._job.plan(len(self._steps))
-        flat = np.fromiter(itertools.chain.from_iterable(self._steps), np.float64)
-        for name, column in zip(_COLUMNS, flat.reshape(-1, len(_COLUMNS)).T, strict=True):
-            steps[name] = column
+    def plan(self, times: NDArray[np.float64], are_messages: NDArray[np.bool_]) -> Plan:
+        count, lessons = len(self._entries), np.array(self._lessons).reshape(-1, 5).T
+        turns = np.concatenate([np.arange(count), lessons[0] - 0.5])
+        index = np.empty(len(turns), np.int64)
+        index[np.argsort(turns, kind="stable")] = np.arange(len(turns))
+        own, taught = self._own, self._taught = index[:count], index[count:]
+
+        steps = self._job.plan(len(index))
+        steps["action"][own] = are_messages * PREDICT
+        steps["action"][own[self.unpublished]] = PREDICT
+        steps["label"][own], steps["weight"][own], steps["row"][own] = -1, 0, self._rows
+        steps["time"][own], steps["position"][own] = times, self._first_position + np.arange(count)
+        steps["action"][taught], steps["label"][taught], steps["weight"][taught] = lessons[1:4]
+        sources = lessons[4].astype(np.int64)
+        steps["source"][taught] = np.where(sources < 0, -1, index[sources])
         if self._recalled:
             self._reader.extend(b"".join(self._earlier_messages), len(self._earlier_messages))
             self._job.recall(np.frombuffer(b"".join(self._traces)))
-            chosen, values = list(self._recalled), np.array(list(self._recalled.values()))
+            chosen, values = taught[list(self._recalled)], np.array(list(self._recalled.values()))
             for name, column in zip(_RECALLED, values.T, strict=True):
                 steps[name][chosen] = column
-        return Plan(steps, np.array(self._published, np.int64))
+        following = taught[sources >= 0]
+        for _ in range(2):  # A lesson's source may be another lesson.
+            steps["row"][following] = steps["row"][steps["source"][following]]
+        return Plan(steps, own[are_messages])
 
     def record(self, plan: Plan, job: Job) -> None:
         """Fill in what the kernel found, for labels that come in later batches."""
         steps, traces = plan.steps, job.arrays.traces[: job.state["traces"]].tobytes()
-        ages = steps["age"].tolist()
-        starts, ends = (
-            (steps["memo_start"] * _FLOAT).tolist(),
-            (steps["memo_end"] * _FLOAT).tolist(),
-        )
-        for index, entry in self._held:
-            entry.age, entry.memo = ages[index], traces[starts[index] : ends[index]]
-        if self._fates:
-            times, faiths = steps["time"].tolist(), steps["faith"].tolist()
-            starts = (steps["receipt_start"] * _FLOAT).tolist()
-            ends = (steps["receipt_end"] * _FLOAT).tolist()
-            for index, fate in self._fates:
-                fate.time, fate.faith = times[index], faiths[index]
-                fate.receipt = traces[starts[index] : ends[index]]
+
+        def kept(name: str, chosen: Integers) -> Iterator[bytes]:
+            starts, ends = steps[f"{name}_start"][chosen], steps[f"{name}_end"][chosen]
+            return pieces(traces, starts * _FLOAT, ends * _FLOAT)
+
+        ages = steps["age"][self._own].tolist()
+        for entry, age, memo in zip(self._entries, ages, kept("memo", self._own), strict=True):
+            entry.age, entry.memo = age, memo if entry.message else b""
+        chosen = self._taught[[lesson for lesson, _ in self._fates]]
+        found = steps["time"][chosen].tolist(), steps["faith"][chosen].tolist()
+        for (_, fate), *facts in zip(self._fates, *found, kept("receipt", chosen), strict=True):
+            fate.time, fate.faith, fate.receipt = facts

@@ -2,25 +2,52 @@
 
 import numpy as np
 
-from streamnb.kernels.blend import NOT_A_VIEW, add_view, open_view
+from streamnb.kernels.blend import NOT_A_VIEW, open_view, put_view
 from streamnb.kernels.cells import NUMBER, PRIOR, TEXT
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.counting import count_message, count_tokens
 from streamnb.kernels.gaussian import pooled
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.memo import BELIEFS, CLASSES, ROWS, add_row, row_at
-from streamnb.kernels.memories import HALF_LIVES, age_recent, recalled
 from streamnb.kernels.message import BINARY, Message
-from streamnb.kernels.products import multiply, reset
+from streamnb.kernels.moments import MEMORIES, add_sample, age_short_memories, recalled
+from streamnb.kernels.products import ROOM, doublings, multiply, settle
 from streamnb.kernels.steps import REPEAT
-from streamnb.kernels.tables import Tables, add_moments, remaining, shifted
+from streamnb.kernels.tables import (
+    MASS,
+    MEAN,
+    WEIGHT,
+    Tables,
+    remaining,
+    row_of,
+    shifted,
+    tokens_of,
+)
+from streamnb.kernels.vectors import (
+    Vector,
+    blocks,
+    fill,
+    log,
+    spread,
+    sum_of,
+    total,
+    vectors,
+    vectors_from,
+    within,
+)
 
 # A field's views. Those of a number, and of the prior, are one for each length of memory.
 MULTINOMIAL, COMPLEMENT, SURPRISE = 0, 1, 3
 
+# Rows of `work`. A product is followed by a row of logarithms.
+_PER_ALPHA, _SURPRISE, _LIKELIHOOD, _UNLIKE_REST, _MISSES = 0, 1, 2, 4, 6
+
 _ALPHA, _COMPLEMENT_ALPHA, _SURPRISE_ALPHA = 0.05, 0.1, 0.3
 _DAMPING = 0.5
 _LENGTH_POWER = 0.4
+_BY_LENGTH = np.arange(256.0).clip(1) ** -_LENGTH_POWER
+_ALMOST_ALL = 1 + 1e-15
+"""Keeps a class's share of a huge count from rounding to 1."""
 _MANY_FIELDS = 8
 _FARTHEST = 4.0
 """Standard deviations beyond which a number is no more telling."""
@@ -34,61 +61,109 @@ def prepare(tables: Tables, message: Message) -> None:
     for index in range(message.state[0].parts):
         part = message.parts[index]
         if part.kind == NUMBER and part.field >= 0:
-            weight, mean, variance = pooled(tables.totals[part.field], tables.state[0].classes)
+            weight, mean, variance = pooled(tables, part.field, 0)
             if variance and weight >= 10 and (part.number - mean) ** 2 > _OUTLIER**2 * variance:
                 part.number = mean + np.copysign(_OUTLIER * np.sqrt(variance), part.number - mean)
         elif message.state[0].weighting != BINARY:
             squares = 0.0
-            for at in range(part.first, part.last):
+            for at in tokens_of(part):
                 squares += message.tokens[at].value ** 2
-            for at in range(part.first, part.last):
+            for at in tokens_of(part):
                 message.tokens[at].value /= np.sqrt(squares / (part.last - part.first))
 
 
 @inline
 def _score_prior(tables: Tables, part: Record) -> None:
-    classes, totals = tables.state[0].classes, tables.totals[part.field]
-    view = tables.memo[open_view(tables, part, 0) :]
-    for label in range(classes):
-        view[label] = np.log(totals[label].weight + 1)
-    add_view(tables, part, 0, view)
-    for memory in range(len(HALF_LIVES)):
-        totals, view, weight = (
-            tables.recent[part.field, memory],
-            tables.memo[open_view(tables, part, 1 + memory) :],
-            1.0,
+    classes = tables.state[0].classes
+    for memory in range(MEMORIES):
+        weights = vectors(tables.totals[part.field, WEIGHT + 3 * memory])
+        view, scale = (
+            open_view(tables, part, memory),
+            4 / (tables.pooled[part.field, memory].weight + 1),
         )
-        for label in range(classes):
-            weight += totals[label].weight
-        for label in range(classes):
-            view[label] = totals[label].weight * (4 / weight)
-        add_view(tables, part, 1 + memory, view)
+        for block in range(blocks(classes)):
+            put_view(
+                tables, view, block, weights[block] * scale if memory else log(weights[block] + 1)
+            )
 
 
 @inline
 def _score_number(tables: Tables, part: Record, scale: float) -> None:
     """Gaussians with one variance for all classes, which makes each score linear in the number."""
     state, field = tables.state[0], tables.fields[part.field]
-    overall = 0.0
-    for lane in range(1 + len(HALF_LIVES)):
-        if lane:
-            totals = tables.recent[part.field, lane - 1]
-            share = recalled(lane - 1, state.age - field.recent_stamp)
+    overall = pooled(tables, part.field, 0)[2]
+    for memory in range(MEMORIES if overall else 0):
+        if memory:
+            share = recalled(memory, state.age - field.recent_stamp)
         else:
-            totals, share = tables.totals[part.field], remaining(tables, field, field.stamp)
-        weight, mean, variance = pooled(totals, state.classes)
-        overall = overall if lane else variance
-        if overall == 0:
-            return
-        weight *= share
-        per_sigma = np.sqrt((weight + 0.1) / (variance * weight + 0.1 * overall))
-        z = min(max((part.number - mean) * per_sigma, -_FARTHEST), _FARTHEST)
-        view = tables.memo[open_view(tables, part, lane) :]
-        for label in range(state.classes):
-            seen = totals[label].weight * share
-            distance = (totals[label].mean - mean) * per_sigma * seen / (seen + 1)
-            view[label] = scale * distance * (z - distance / 2)
-        add_view(tables, part, lane, view)
+            share = remaining(tables, field, field.stamp)
+        whole, rows = tables.pooled[part.field, memory], tables.totals[part.field, 3 * memory :]
+        per_sigma = np.sqrt((whole.weight * share + 0.1) / (whole.m2 * share + 0.1 * overall))
+        z = min(max((part.number - whole.mean) * per_sigma, -_FARTHEST), _FARTHEST)
+        view = open_view(tables, part, memory)
+        for block in range(blocks(state.classes)):
+            seen = vectors(rows[WEIGHT])[block] * share
+            distance = (vectors(rows[MEAN])[block] - whole.mean) * per_sigma * seen / (seen + 1)
+            put_view(tables, view, block, scale * distance * (z - 0.5 * distance))
+
+
+@inline
+def _gather_terms(tables: Tables, message: Message, part: Record, alpha: float) -> float:
+    """Add the known terms into the rows of `work`. Returns the sum of their values."""
+    classes, field, work = tables.state[0].classes, tables.fields[part.field], tables.work
+    counts, extras, forgets, is_text = (
+        tables.counts,
+        tables.extras,
+        field.rate != 0,
+        part.kind == TEXT,
+    )
+    per_alpha, surprise = work[_PER_ALPHA], work[_SURPRISE]
+    likelihood, unlike_rest = work[_LIKELIHOOD], work[_UNLIKE_REST]
+    known, room, step = 0.0, ROOM, doublings((1 + field.mass) / (_ALPHA * min(alpha, 1.0)))
+    for index in tokens_of(part):
+        token = message.tokens[index]
+        if not token.size:
+            continue
+        if room < step:
+            settle(likelihood, work[_LIKELIHOOD + 1], classes)
+            settle(unlike_rest, work[_UNLIKE_REST + 1], classes)
+            room = ROOM
+        term, value = tables.terms[token.term], token.value
+        share = remaining(tables, field, term.stamp) if forgets else 1.0
+        known, room = known + value, room - step
+        size, row_counts, row_extras = (
+            int(np.int64(token.size)),
+            vectors_from(counts, token.row),
+            vectors_from(extras, token.row),
+        )
+        sums, squares = spread(0.0), spread(0.0)
+        for block in range(blocks(size)):
+            sums += within(row_counts, block, size)
+            squares += within(row_extras, block, size) * within(row_extras, block, size)
+        doubt = _SURPRISE_ALPHA * alpha + share * (term.missed + _DAMPING * total(squares) * share)
+        trust = value * share / np.sqrt(doubt)
+        per_count = (
+            share * is_text / (total(sums) * share * _ALMOST_ALL + _COMPLEMENT_ALPHA * alpha)
+        )
+        if size == classes and value == 1:  # The commonest terms, whose rows need no labels.
+            for block in range(blocks(size)):
+                own = within(row_counts, block, size)
+                vectors(surprise)[block] += within(row_extras, block, size) * trust
+                vectors(likelihood)[block] *= 1 + own * share * vectors(per_alpha)[block]
+                vectors(unlike_rest)[block] *= 1 - own * per_count
+            continue
+        for at in row_of(token):
+            label, count = tables.labels[at], counts[at]
+            surprise[label] += extras[at] * trust
+            multiply(
+                likelihood,
+                work[_LIKELIHOOD + 1],
+                label,
+                1 + count * share * per_alpha[label],
+                value,
+            )
+            multiply(unlike_rest, work[_UNLIKE_REST + 1], label, 1 - count * per_count, value)
+    return known
 
 
 @inline
@@ -96,66 +171,35 @@ def _score_terms(
     tables: Tables, message: Message, part: Record, alpha: float, scale: float
 ) -> None:
     classes, field, work = tables.state[0].classes, tables.fields[part.field], tables.work
-    totals, aged = tables.totals[part.field], remaining(tables, field, field.stamp)
-    per_alpha, surprise = work[0], work[1]
-    likelihood, log_likelihood, unlike_rest, log_unlike_rest = work[2], work[3], work[4], work[5]
-    mass = 0.0
-    for label in range(classes):
-        mass += totals[label].mass * aged
-    for label in range(classes):
-        # Smoothing in proportion to a class's size keeps unseen terms from favouring small ones.
-        per_alpha[label] = (mass / classes + 1) / (_ALPHA * alpha * (totals[label].mass * aged + 1))
-        surprise[label] = log_likelihood[label] = log_unlike_rest[label] = 0.0
-    reset(likelihood, classes)
-    reset(unlike_rest, classes)
+    masses, aged = vectors(tables.totals[part.field, MASS]), remaining(tables, field, field.stamp)
+    mass = sum_of(tables.totals[part.field, MASS], classes) * aged
+    # Smoothing in proportion to a class's size keeps unseen terms from favouring small ones.
+    per_alpha = (mass / classes + 1) / (_ALPHA * alpha)
+    for block in range(blocks(classes)):
+        vectors(work[_PER_ALPHA])[block] = per_alpha / (masses[block] * aged + 1)
+        vectors(work[_SURPRISE])[block] = 0.0
+        for row in _LIKELIHOOD, _UNLIKE_REST:
+            vectors(work[row])[block], vectors(work[row + 1])[block] = 1.0, 0.0
+    known = _gather_terms(tables, message, part, alpha)
 
-    known, is_text, is_number = 0.0, part.kind == TEXT, part.kind == NUMBER
-    for index in range(part.first, part.last):
-        token = message.tokens[index]
-        if token.term < 0 or tables.terms[token.term].size == 0:
-            continue
-        term, value = tables.terms[token.term], token.value
-        share = remaining(tables, field, term.stamp)
-        known += value
-        count = squares = 0.0
-        for at in range(term.row, term.row + term.size):
-            count += tables.pairs[at].count
-            squares += tables.pairs[at].extra ** 2
-        doubt = _SURPRISE_ALPHA * alpha + share * (term.missed + _DAMPING * squares * share)
-        trust = value * share / np.sqrt(doubt)
-        per_count = share / (count * share + _COMPLEMENT_ALPHA * alpha)
-        for at in range(term.row, term.row + term.size):
-            pair = tables.pairs[at]
-            label = pair.label
-            surprise[label] += pair.extra * trust
-            multiply(
-                likelihood, log_likelihood, label, 1 + pair.count * share * per_alpha[label], value
-            )
-            if is_text:
-                multiply(
-                    unlike_rest,
-                    log_unlike_rest,
-                    label,
-                    max(1 - pair.count * per_count, 1e-20),
-                    value,
-                )
+    scale *= _BY_LENGTH[part.known] if part.known < len(_BY_LENGTH) else part.known**-_LENGTH_POWER
+    view = open_view(tables, part, SURPRISE)
+    for block in range(blocks(classes)):
+        put_view(tables, view, block, scale * vectors(work[_SURPRISE])[block])
+    if part.kind != NUMBER:
+        view = open_view(tables, part, MULTINOMIAL)
+        for block in range(blocks(classes)):
+            put_view(tables, view, block, scale * _logged(tables, _LIKELIHOOD, block))
+    if part.kind == TEXT:
+        view = open_view(tables, part, COMPLEMENT)
+        for block in range(blocks(classes)):
+            size = masses[block] * (known * aged / (mass + 1))
+            put_view(tables, view, block, -scale * (_logged(tables, _UNLIKE_REST, block) + size))
 
-    scale *= part.known**-_LENGTH_POWER if part.known > 1 else 1.0
-    view = tables.memo[open_view(tables, part, SURPRISE) :]
-    for label in range(classes):
-        view[label] = scale * surprise[label]
-    add_view(tables, part, SURPRISE, view)
-    if not is_number:
-        view = tables.memo[open_view(tables, part, MULTINOMIAL) :]
-        for label in range(classes):
-            view[label] = scale * (log_likelihood[label] + np.log(likelihood[label]))
-        add_view(tables, part, MULTINOMIAL, view)
-    if is_text:
-        view = tables.memo[open_view(tables, part, COMPLEMENT) :]
-        for label in range(classes):
-            size = known * totals[label].mass * aged / (mass + 1)
-            view[label] = -scale * (log_unlike_rest[label] + np.log(unlike_rest[label]) + size)
-        add_view(tables, part, COMPLEMENT, view)
+
+@inline
+def _logged(tables: Tables, row: int, block: int) -> Vector:
+    return log(vectors(tables.work[row])[block]) + vectors(tables.work[row + 1])[block]
 
 
 @inline
@@ -178,19 +222,29 @@ def _add_surprise(
     tables: Tables, message: Message, part: Record, label: int, amount: float
 ) -> None:
     """Each term gains what the prediction missed of the true class, and loses its false alarms."""
-    memo = tables.memo
-    classes, beliefs = int(memo[CLASSES]), memo[row_at(memo, BELIEFS) + 1 :]
-    for index in range(part.first, part.last):
+    classes, misses = tables.state[0].classes, tables.work[_MISSES]
+    for index in tokens_of(part):
         token = message.tokens[index]
         if token.pair < 0:
             continue
         term, change = tables.terms[token.term], amount * token.value
-        for at in range(term.row, term.row + term.size):
-            pair = tables.pairs[at]
-            if pair.label < classes:
-                pair.extra -= change * beliefs[pair.label]
-        tables.pairs[token.pair].extra += change
-        term.missed = shifted(term.missed, change * (1 - beliefs[label]))
+        if term.size == classes:
+            extras = vectors_from(tables.extras, term.row)
+            for block in range(blocks(classes)):  # Past the row, this adds zeros.
+                extras[block] += change * vectors(misses)[block]
+        else:
+            for at in row_of(term):
+                tables.extras[at] += change * misses[tables.labels[at]]
+        term.missed = shifted(term.missed, change * misses[label])
+
+
+@inline
+def _find_misses(tables: Tables, label: int) -> None:
+    memo, misses = tables.memo, tables.work[_MISSES]
+    fill(misses, tables.state[0].classes, 0.0)
+    beliefs = memo[row_at(memo, BELIEFS) + 1 :]
+    for other in range(min(int(memo[CLASSES]), tables.state[0].classes)):
+        misses[other] = (other == label) - beliefs[other]
 
 
 @inline
@@ -198,11 +252,11 @@ def _remove_share_of_surprise(
     tables: Tables, message: Message, part: Record, amount: float
 ) -> None:
     """With no memo of what a message added, each term gives up its share by count."""
-    for index in range(part.first, part.last):
+    for index in tokens_of(part):
         token = message.tokens[index]
-        if token.pair >= 0 and tables.pairs[token.pair].count > 0:
-            pair = tables.pairs[token.pair]
-            pair.extra *= max(1 + amount * token.value / pair.count, 0.0)
+        if token.pair >= 0 and tables.counts[token.pair] > 0:
+            kept = 1 + amount * token.value / tables.counts[token.pair]
+            tables.extras[token.pair] *= max(kept, 0.0)
 
 
 @inline
@@ -210,15 +264,18 @@ def learn_part(tables: Tables, message: Message, part: Record, step: Record, wei
     state, label = tables.state[0], step.label
     count_message(tables, message, part, label, weight)
     if part.kind in (PRIOR, NUMBER):
-        age_recent(tables, part.field)
-        for memory in range(len(HALF_LIVES)):
+        age_short_memories(tables, part.field)
+        for memory in range(1, MEMORIES):
             recent = step.weight * recalled(memory, state.age - step.age - 1)
-            add_moments(tables.recent[part.field, memory, label], recent, part.number, 0.0)
+            add_sample(tables, part.field, memory, label, recent, part.number)
+    has_memo = step.faith and tables.memo[ROWS] and label < tables.memo[CLASSES]
+    if has_memo and part.kind == PRIOR:
+        _find_misses(tables, label)
     if part.last == part.first:
         return
     # A long message is not many messages.
     amount = weight / np.sqrt(part.last - part.first)
-    if step.faith and tables.memo[ROWS] and label < tables.memo[CLASSES]:
+    if has_memo:
         _add_surprise(tables, message, part, label, amount * step.faith)
     elif weight < 0 and not step.action & REPEAT:
         _remove_share_of_surprise(tables, message, part, amount)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamnb.kernels.compiler import Box, inline, variant_kernel
+from streamnb.kernels.compiler import inline, variant_kernel
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.memo import ROWS
 from streamnb.kernels.message import Message
@@ -15,7 +15,7 @@ from streamnb.kernels.softmax import NEARLY_ZERO
 from streamnb.kernels.stream import ScorePart
 from streamnb.kernels.tables import Floats, Tables
 
-Attribute = Callable[[Box[Tables], Box[Message], int, int, Floats, Floats], None]
+Attribute = Callable[[Tables, Message, int, int, Floats, Floats], None]
 
 
 def compile_attribute(score_part: ScorePart) -> Attribute:
@@ -29,15 +29,14 @@ def compile_attribute(score_part: ScorePart) -> Attribute:
         return 0.0 if np.isnan(difference) else difference
 
     def attribute(
-        tables_box: Box[Tables],
-        message_box: Box[Message],
+        tables: Tables,
+        message: Message,
         best: int,
         rival: int,
         by_part: Floats,
         by_token: Floats,
     ) -> None:
         """For the message just predicted. `by_part` gets what a part adds without its tokens."""
-        tables, message = tables_box.value, message_box.value
         for index in range(message.state[0].parts):
             part = message.parts[index]
             first, last = part.first, part.last

@@ -13,13 +13,15 @@ from streamnb.kernels.characters import (
     ASCII,
     MAX_DIGITS,
     NEEDS_PYTHON,
+    WINDOW,
     Characters,
+    copy_text,
     survey,
     write_integer,
 )
-from streamnb.kernels.compiler import Box, inline, kernel
+from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, hash_bytes
-from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.machine import bytes_between, copy_bytes, trailing_zeros
 from streamnb.kernels.msgpack import (
     ARRAY,
     BOOLEAN,
@@ -113,11 +115,8 @@ class Cells(NamedTuple):
 
 @inline
 def _is_short(data: Bytes, start: int, end: int) -> bool:
-    if not 0 < end - start <= MAX_SHORT_BYTES:
-        return False
-    while start < end and 0x20 < data[start] < 0x7F:
-        start += 1
-    return start == end
+    visible = trailing_zeros(~bytes_between(data, start, 0x21, 0x7E))
+    return bool(0 < end - start <= min(visible, MAX_SHORT_BYTES))
 
 
 @inline
@@ -179,14 +178,14 @@ def _read_name(table: Cells, parent: Record, frame: Record, data: Bytes, at: int
         return -BAD_NAME
     if prefix > MAX_NAME_BYTES:
         return -LONG_NAME
-    if used + prefix + MAX_DIGITS + 1 + (size if form == STRING else 0) > len(names):
+    if used + prefix + MAX_DIGITS + WINDOW + (size if form == STRING else 0) > len(names):
         return -status.NAMES_FULL
     if parent.name_start != NAMELESS:
         copy_bytes(names, used, names, parent.name_start, prefix)
         names[used + prefix] = ord(".")
         used += prefix + 1
     if form == STRING:
-        copy_bytes(names, used, data, at, size)
+        copy_text(names, used, data, at, size)
         used, at = used + size, at + size
     else:
         used = write_integer(size, names, used)
@@ -254,9 +253,8 @@ def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
 
 
 @kernel
-def read_cells(box: Box[Cells], data: bytes) -> int:
+def read_cells(table: Cells, data: bytes) -> int:
     """Read an array of messages. A bad row's `first` cell is the one at fault."""
-    table = box.value
     state = table.state[0]
     _, count, _, at = header(data, 0)
     state.rows, state.cells, state.names = count, 0, 0

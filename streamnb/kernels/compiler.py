@@ -11,23 +11,51 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, types
-from numba.experimental import structref
+from numba.core import caching, compiler
+from numba.core.codegen import JITCodeLibrary
 
 log = logging.getLogger("streamnb")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Value = TypeVar("Value")
 
-_INTERNAL = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
+    """A helper's code is only ever inlined, so it is optimised and assembled once, in its kernel."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda *_: None)  # There is no loaded code to set it in.
+
+
+class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _Unoptimised(
+            self.state.targetctx.codegen(), self.state.func_id.func_qualname
+        )
+        return super().define_pipelines()
 
 
 def inline(function: Function) -> Function:
-    """Compile a helper into the kernels that call it."""
-    return cast(Function, numba.njit(error_model="numpy", forceinline=True, **_INTERNAL)(function))
+    """Compile a helper into the kernels that call it. Python cannot call it."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    helper = numba.njit(
+        error_model="numpy", forceinline=True, pipeline_class=_HelperCompiler, **options
+    )
+    return cast(Function, helper(function))
 
 
 def kernel(function: Function) -> Function:
@@ -56,8 +84,12 @@ def bind(function: Function, *examples: object) -> Function:
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """numba's cache misses edits to a helper in another file, so this one keys on them all."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._version += _source_digest()
+
     def _index_key(self, signature: object, codegen: Any) -> object:
-        return signature, codegen.magic_tuple(), _source_digest()
+        return signature, codegen.magic_tuple()
 
     def load_overload(self, signature: object, context: object) -> object:
         # The base class first loads every compiler extension, which cached code does not need.
@@ -66,6 +98,10 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         if compiled is None:
             _announce_compiling()
         return compiled
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs a compilation, not the job.
+            super().save_overload(signature, compiled)
 
 
 @functools.cache
@@ -77,32 +113,3 @@ def _source_digest() -> str:
 @functools.cache
 def _announce_compiling() -> None:
     log.warning("Compiling kernels for this machine. Later runs will start at once.")
-
-
-@structref.register
-class _BoxType(types.StructRef):  # type: ignore[misc]
-    pass
-
-
-if TYPE_CHECKING:
-
-    class Box(Generic[Value]):
-        value: Value
-
-        def __init__(self, value: Value) -> None: ...
-
-else:
-
-    class Box(structref.StructRefProxy, Generic[Value]):
-        """A named tuple of arrays, unpacked for kernels once instead of at every call."""
-
-        def __new__(cls, value):
-            return _box(value)
-
-
-structref.define_proxy(Box, _BoxType, ["value"])
-
-
-@kernel
-def _box(value: Value) -> Box[Value]:
-    return Box(value)

@@ -4,16 +4,15 @@ import numpy as np
 
 from streamnb.kernels.cells import MAX_NAME_BYTES, NAMELESS, NUMBER, PRIOR, TEXT
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.hashing import Bytes, Record, hash_bytes
+from streamnb.kernels.hashing import PADDING, Bytes, Record, hash_bytes
 from streamnb.kernels.machine import prefetch
 from streamnb.kernels.message import Message
+from streamnb.kernels.moments import add_sample, age_field
 from streamnb.kernels.tables import (
-    CLASS_FIELD,
+    MASS,
     Tables,
     add_field,
-    add_moments,
     add_term,
-    age_field,
     age_term,
     drop_if_empty,
     field_key,
@@ -25,15 +24,24 @@ from streamnb.kernels.tables import (
     remaining,
     shifted,
     term_key,
+    tokens_of,
 )
 
-_PLAIN_NAME = np.frombuffer(b"text", np.uint8)
+_PLAIN_NAME = np.frombuffer(b"text" + PADDING, np.uint8)
+_FITS_IN_CACHE = 10_000
+"""Terms."""
+
+
+@inline
+def _plain_size(part: Record) -> int:
+    """Plain text goes to the field "text", and the class field has no name."""
+    return 0 if part.kind == PRIOR else 4
 
 
 @inline
 def _key(tables: Tables, part: Record) -> int:
-    if part.name_start == NAMELESS and part.kind == TEXT:
-        return field_key(tables, hash_bytes(_PLAIN_NAME, 0, len(_PLAIN_NAME)), TEXT)
+    if part.name_start == NAMELESS:
+        return field_key(tables, hash_bytes(_PLAIN_NAME, 0, _plain_size(part)), part.kind)
     return field_key(tables, part.name_hash, part.kind)
 
 
@@ -46,10 +54,21 @@ def note_text_field(tables: Tables, index: int) -> None:
 
 
 @inline
+def _prefetch_row(tables: Tables, term: Record) -> None:
+    prefetch(tables.labels, term.row)
+    prefetch(tables.labels, term.row + 16)
+    for line in range(3):
+        at = np.int64(term.row) + min(np.int64(term.size), 8 * line)
+        prefetch(tables.counts, at)
+        if tables.state[0].blends:
+            prefetch(tables.extras, at)
+
+
+@inline
 def look_up(tables: Tables, message: Message) -> int:
     """Find each part's field and each token's term. Returns how much of the message is known."""
     state, tokens = tables.state[0], message.tokens
-    evidence = 0
+    evidence, slots, is_large = 0, tables.term_slots, state.terms > _FITS_IN_CACHE
     for index in range(message.state[0].parts):
         part = message.parts[index]
         part.known, part.index = 0, index
@@ -58,22 +77,26 @@ def look_up(tables: Tables, message: Message) -> int:
         else:
             part.field = find_field(tables, _key(tables, part))
         if part.field < 0:
-            for at in range(part.first, part.last):
-                tokens[at].term = -1
+            for at in tokens_of(part):
+                tokens[at].term, tokens[at].size = -1, 0
             continue
-        field = tables.fields[part.field]
-        # Separate passes let the waits for memory overlap.
-        for at in range(part.first, part.last):
-            key = term_key(field, tokens[at].hash)
-            prefetch(tables.term_slots, key & (len(tables.term_slots) - 1))
-        known = 0
-        for at in range(part.first, part.last):
-            term = tokens[at].term = find_term(tables, term_key(field, tokens[at].hash))
-            if term >= 0:
-                prefetch(tables.pairs, tables.terms[term].row)
-                known += tables.terms[term].size > 0
+        field_hash, known = tables.fields[part.field].hash, 0
+        # In a large model, separate passes let the waits for memory overlap.
+        for at in tokens_of(part) if is_large else range(np.uint64(0)):
+            prefetch(slots, term_key(field_hash, tokens[at].hash) & (len(slots) - 1))
+        for at in tokens_of(part) if is_large else range(np.uint64(0)):
+            likely = slots[np.uint64(term_key(field_hash, tokens[at].hash) & (len(slots) - 1))]
+            prefetch(tables.terms, (likely & 0xFFFFFFFF) - 1)
+        for at in tokens_of(part):
+            token = tokens[at]
+            token.term, token.size = find_term(tables, term_key(field_hash, token.hash)), 0
+            if token.term >= 0:
+                term = tables.terms[token.term]
+                token.row, token.size, known = term.row, term.size, known + (term.size > 0)
+                if is_large:
+                    _prefetch_row(tables, term)
         part.known = known
-        evidence += known + (part.kind == NUMBER and field.weight > 0)
+        evidence += known + (part.kind == NUMBER and tables.pooled[part.field, 0].weight > 0)
     return evidence
 
 
@@ -85,8 +108,8 @@ def weigh_by_rarity(tables: Tables, message: Message) -> None:
         if part.kind != TEXT or part.field < 0:
             continue
         field = tables.fields[part.field]
-        documents = field.weight * remaining(tables, field, field.stamp)
-        for at in range(part.first, part.last):
+        documents = tables.pooled[part.field, 0].weight * remaining(tables, field, field.stamp)
+        for at in tokens_of(part):
             token = message.tokens[at]
             holding = 0.0
             if token.term >= 0:
@@ -98,11 +121,10 @@ def weigh_by_rarity(tables: Tables, message: Message) -> None:
 @inline
 def lacks_room_for(tables: Tables, message: Message) -> int:
     state, size = tables.state[0], message.state[0]
-    fields = text = 0
+    fields = 0
     for index in range(size.own_parts):
         fields += message.parts[index].field < 0
-    for at in range(size.tokens):
-        text += np.int64(message.tokens[at].end - message.tokens[at].start)  # type: ignore[assignment]
+    text = size.spelling * (size.ngrams * (size.ngrams + 1) // 2)  # Runs share their words' bytes.
     pairs = min(2 * (state.classes + 1) * size.tokens, 2 * state.pairs + size.tokens)
     return lacks_room(tables, fields, fields * MAX_NAME_BYTES, size.tokens, text, pairs)
 
@@ -114,8 +136,7 @@ def open_field(tables: Tables, part: Record, names: Bytes) -> None:
     if part.field >= 0:
         return
     if part.name_start == NAMELESS:
-        size = len(_PLAIN_NAME) if part.kind != PRIOR else 0
-        part.field = add_field(tables, key, part.kind, _PLAIN_NAME, 0, size)
+        part.field = add_field(tables, key, part.kind, _PLAIN_NAME, 0, _plain_size(part))
     else:
         part.field = add_field(tables, key, part.kind, names, part.name_start, part.name_end)
     note_text_field(tables, part.field)
@@ -126,34 +147,42 @@ def open_part(tables: Tables, message: Message, part: Record, label: int, adding
     """Bring a part's entries up to now, and point each token at its pair, or at -1."""
     field = tables.fields[part.field]
     age_field(tables, part.field)
-    for at in range(part.first, part.last):
+    forgets, stamp, classes = field.rate != 0, field.stamp, tables.state[0].classes
+    for at in tokens_of(part):
         token = message.tokens[at]
         if token.term < 0 and adding:
-            key = term_key(field, token.hash)
+            key = term_key(field.hash, token.hash)
             token.term = find_term(tables, key)
             if token.term < 0:
-                token.term = add_term(
-                    tables, key, part.field, message.spelling, token.start, token.end
-                )
+                start, end = np.int64(token.start), np.int64(token.end)
+                token.term = add_term(tables, key, part.field, message.spelling, start, end)
         if token.term < 0:
             token.pair = -1
             continue
         term = tables.terms[token.term]
-        age_term(tables, field, token.term)
-        token.pair = open_pair(tables, term, label) if adding else find_pair(tables, term, label)
+        if forgets:
+            age_term(tables, field, token.term)
+        term.stamp = stamp
+        if term.size == classes:
+            token.pair = term.row + label
+        else:
+            token.pair = (
+                open_pair(tables, term, label) if adding else find_pair(tables, term, label)
+            )
 
 
 @inline
 def count_tokens(tables: Tables, message: Message, part: Record, label: int, amount: float) -> None:
     mass = 0.0
-    for at in range(part.first, part.last):
+    for at in tokens_of(part):
         token = message.tokens[at]
         if token.pair >= 0:
-            pair, change = tables.pairs[token.pair], amount * token.value
-            mass += max(change, -pair.count)
-            pair.count = shifted(pair.count, change)
-    total = tables.totals[part.field, label]
-    total.mass = shifted(total.mass, mass)
+            count, change = tables.counts[token.pair], amount * token.value
+            mass += max(change, -count)
+            tables.counts[token.pair] = shifted(count, change)
+    masses = tables.totals[part.field, MASS]
+    masses[label] = shifted(masses[label], mass)
+    tables.fields[part.field].mass += max(mass, 0.0)
 
 
 @inline
@@ -161,12 +190,7 @@ def count_message(
     tables: Tables, message: Message, part: Record, label: int, weight: float
 ) -> None:
     """Everything about a part but its tokens' counts."""
-    field, total = tables.fields[part.field], tables.totals[part.field, label]
-    field.weight = shifted(field.weight, weight)
-    if part.kind == NUMBER:
-        add_moments(total, weight, part.number, 0.0)
-    else:
-        total.weight = shifted(total.weight, weight)
+    add_sample(tables, part.field, 0, label, weight, part.number)
     for at in range(part.first, part.last if len(tables.documents) else 0):
         token = message.tokens[at]
         if token.pair >= 0:
@@ -181,11 +205,6 @@ def count_part(tables: Tables, message: Message, part: Record, step: Record, wei
 
 @inline
 def drop_empty_pairs(tables: Tables, message: Message, part: Record, label: int) -> None:
-    for at in range(part.first, part.last):
+    for at in tokens_of(part):
         if message.tokens[at].term >= 0:
             drop_if_empty(tables, tables.terms[message.tokens[at].term], label)
-
-
-@inline
-def is_live(tables: Tables, label: int) -> bool:
-    return bool(tables.totals[CLASS_FIELD, label].weight > 0)

@@ -15,17 +15,19 @@ from streamnb.kernels.cells import (
     TEXT,
     Cells,
 )
-from streamnb.kernels.characters import MAX_DIGITS, write_integer
+from streamnb.kernels.characters import MAX_DIGITS, WINDOW, copy_text, write_integer
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, mix
-from streamnb.kernels.machine import copy_bytes, store_word
+from streamnb.kernels.machine import copy_bytes
 from streamnb.kernels.message import BINARY, BY_COUNT, Message
 from streamnb.kernels.msgpack import BOOLEAN, INTEGER
 from streamnb.kernels.tokenizer import (
     add_combinations,
     add_ngrams,
     add_token,
-    finish_words,
+    add_word,
+    drop_stop_words,
+    put_ascii,
     shorten,
     split_words,
 )
@@ -53,19 +55,15 @@ def _add_part(message: Message, kind: int, name_hash: int, name_start: int, name
 def _spell_whole(table: Cells, cell: Record, data: Bytes, spelling: Bytes, start: int) -> int:
     if cell.kind == COUNT:
         size = cell.name_end - cell.name_start
-        copy_bytes(spelling, start, table.names, cell.name_start, size)
+        copy_text(spelling, start, table.names, cell.name_start, size)
     elif cell.form == INTEGER:
         size = write_integer(cell.start, spelling, start) - start
     elif cell.form == BOOLEAN:
         size = 5 - cell.start
         copy_bytes(spelling, start, _BOOLEANS, 5 * cell.start, size)
-    elif cell.form == SHORT:
-        size = cell.end - cell.start
-        for offset in range(size):
-            spelling[start + offset] = table.characters[data[cell.start + offset]]
     else:
         size = cell.end - cell.start
-        copy_bytes(spelling, start, data, cell.start, size)
+        copy_text(spelling, start, data, cell.start, size)
     return shorten(spelling, start, start + size)
 
 
@@ -76,7 +74,7 @@ def _add_tokens(message: Message, table: Cells, cell: Record, data: Bytes) -> in
     size = MAX_DIGITS if is_scalar else cell.end - cell.start
     size = cell.name_end - cell.name_start if cell.kind == COUNT else size
     is_prose = cell.kind == TEXT and not is_scalar and cell.form != SHORT
-    if state.spelling + 2 * size + 8 > len(message.spelling):
+    if state.spelling + 2 * size + WINDOW > len(message.spelling):
         return status.SPELLING_FULL
     if state.tokens + (size * state.ngrams if is_prose else 1) > len(message.tokens):
         return status.TOKENS_FULL
@@ -84,36 +82,38 @@ def _add_tokens(message: Message, table: Cells, cell: Record, data: Bytes) -> in
     first = state.tokens
     if is_prose:
         split_words(message, table.characters, data, cell.start, cell.end, cell.form == REWRITTEN)
-        finish_words(message, first)
+        if len(message.stop_words):
+            drop_stop_words(message, first)
         last = state.tokens
         add_ngrams(message, first, last)
         return add_combinations(message, first, last) if state.combines else status.DONE
-    if cell.kind != COUNT or cell.number > 0:
+    if cell.form == SHORT:
+        state.spelling = put_ascii(message, first, state.spelling, data, cell.start, size)
+        state.tokens += 1
+        if cell.kind == TEXT and len(message.stop_words):
+            drop_stop_words(message, first)
+    elif cell.kind != COUNT or cell.number > 0:
         end = _spell_whole(table, cell, data, message.spelling, state.spelling)
         add_token(message, state.spelling, end, cell.number if cell.kind == COUNT else 1.0)
         state.spelling = end + 1
-        if cell.form == SHORT and cell.kind == TEXT and len(message.stop_words):
-            finish_words(message, first)
     return status.DONE
 
 
 @inline
 def _add_number_tokens(message: Message, number: float) -> int:
-    """A number's leading bits name a bucket an eighth of an octave wide; a whole one is also a code.
+    """A number's leading bits name a bucket, an eighth of an octave; a whole one is also a code.
 
     They let AdaptiveNB learn shapes that no mean and variance describe.
     """
     state = message.state[0]
     at = state.spelling
-    if at + 24 > len(message.spelling):
+    if at + WINDOW > len(message.spelling):
         return status.SPELLING_FULL
     if state.tokens + 2 > len(message.tokens):
         return status.TOKENS_FULL
-    store_word(message.spelling, at, np.float64(number + 0.0).view(np.int64) >> 49)
-    add_token(message, at, at + 2, 1.0)
+    add_word(message, at, np.float64(number + 0.0).view(np.int64) >> 49, 2)
     if number == np.floor(number) and abs(number) < _LARGEST_CODE:
-        store_word(message.spelling, at + 8, int(number))
-        add_token(message, at + 8, at + 11, 1.0)
+        add_word(message, at + 8, int(number), 3)
     state.spelling = at + 16
     return status.DONE
 
@@ -123,23 +123,22 @@ def _merge_repeats(message: Message, part: Record) -> None:
     """Leave one token for each term, holding the sum of its values, or 1 if binary."""
     state, tokens, seen = message.state[0], message.tokens, message.seen
     mask = 1
-    while mask < 4 * (part.last - part.first):
+    while mask < 8 * (part.last - part.first):
         mask = 2 * mask + 1
-    for position in range(mask + 1):
-        seen[position] = -1
-    kept = part.first
-    for index in range(part.first, part.last):
+    seen[: mask + 1] = -1
+    kept, salt, adds = part.first, state.salt, state.weighting != BINARY
+    for index in range(np.uint64(part.first), np.uint64(part.last)):
         token = tokens[index]
-        position = mix(token.hash, state.salt) & mask
+        position = np.uint64(mix(token.hash, salt) & mask)
         while seen[position] >= 0 and tokens[seen[position]].hash != token.hash:
-            position = (position + 1) & mask
+            position = np.uint64(np.int64(position) + 1 & mask)
         if seen[position] < 0:
             seen[position] = kept
-            first = tokens[kept]
+            first = tokens[np.uint64(kept)]
             first.hash, first.start, first.end = token.hash, token.start, token.end
-            first.value = 1.0 if state.weighting == BINARY else token.value
+            first.value = token.value if adds else 1.0
             kept += 1
-        elif state.weighting != BINARY:
+        elif adds:
             tokens[seen[position]].value += token.value
     part.last = kept
 
@@ -181,16 +180,17 @@ def extract(message: Message, table: Cells, data: Bytes, row: int) -> int:
             # A one-word message in a text field is a category, but its word may be known as text.
             if state.tokens == len(message.tokens):
                 return status.TOKENS_FULL
-            if state.spelling + MAX_SHORT_BYTES + 8 > len(message.spelling):
+            if state.spelling + MAX_SHORT_BYTES + WINDOW > len(message.spelling):
                 return status.SPELLING_FULL
             _add_part(message, TEXT, cell.name_hash, cell.name_start, cell.name_end)
-            end = _spell_whole(table, cell, data, message.spelling, state.spelling)
-            add_token(message, state.spelling, end, 1.0)
-            part = message.parts[state.parts - 1]
-            part.last, state.spelling = state.tokens, end
+            size = cell.end - cell.start
+            state.spelling = put_ascii(
+                message, state.tokens, state.spelling, data, cell.start, size
+            )
+            state.tokens = message.parts[state.parts - 1].last = state.tokens + 1
 
     if state.weighting != BY_COUNT:
-        if 8 * state.tokens + 2 > len(message.seen):
+        if 16 * state.tokens + 2 > len(message.seen):
             return status.SEEN_FULL
         for index in range(state.parts):
             part = message.parts[index]

@@ -20,6 +20,10 @@ Bytes = Any
 Slots = NDArray[np.int64]
 """Each holds the top half of a hash, then an entry's number plus one. At most half are full."""
 
+PADDING = bytes(64)
+"""Kernels read whole words and windows, so every buffer has this much to spare at its end."""
+
+_MASKS = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
 _ENTRY = 0xFFFFFFFF
 
 
@@ -30,24 +34,33 @@ def mix(left: int, right: int) -> int:
 
 
 @inline
-def load_bytes(buffer: Bytes, start: int, count: int) -> int:
-    """One to eight bytes as a little-endian integer."""
-    word = 0
-    if start + 8 <= len(buffer):
-        word = load_word(buffer, start) & ~(-256 << (8 * count - 8))
-    else:
-        for offset in range(count):
-            word |= np.int64(buffer[start + offset]) << (8 * offset)  # type: ignore[assignment]
-    return word
+def first_bytes(word: int, count: int) -> int:
+    """The first `count` bytes of a word: all if there are more, and none if less than none."""
+    mask: int = _MASKS[np.uint64(min(max(count, 0), 8))]
+    return word & mask
+
+
+@inline
+def hash_words(value: int, low: int, high: int, count: int) -> int:
+    """Fold the first `count` of sixteen bytes into a hash."""
+    return mix(mix(value, first_bytes(low, count)), first_bytes(high, count - 8))
+
+
+@inline
+def seed_for(size: int) -> int:
+    return size * 0x1E3779B97F4A7C15
 
 
 @inline
 def hash_bytes(buffer: Bytes, start: int, end: int) -> int:
-    value = (end - start) * 0x1E3779B97F4A7C15
-    while end - start > 8:
-        value = mix(value, load_word(buffer, start))
-        start += 8
-    return mix(value, load_bytes(buffer, start, end - start)) if end > start else value
+    value = seed_for(end - start)
+    while True:
+        value = hash_words(
+            value, load_word(buffer, start), load_word(buffer, start + 8), end - start
+        )
+        start += 16
+        if start >= end:
+            return value
 
 
 @inline
@@ -80,8 +93,12 @@ def _insert_all(slots: Slots, keys: NDArray[np.int64]) -> None:
 
 
 @kernel
+def _hash_padded(text: bytes, size: int) -> int:
+    return hash_bytes(text, 0, size)
+
+
 def hash_of(text: bytes) -> int:
-    return hash_bytes(text, 0, len(text))
+    return _hash_padded(text + PADDING, len(text))
 
 
 def index_of(entries: Records, capacity: int = 0) -> Slots:

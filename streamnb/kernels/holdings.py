@@ -1,17 +1,16 @@
 """Questions about what a model holds: what a term is worth, and what can be unlearned."""
 
-from streamnb.kernels.compiler import Box, kernel
+from streamnb.kernels.compiler import kernel
 from streamnb.kernels.message import Message
 from streamnb.kernels.tables import Floats, Tables, find_pair, now, remaining
 
 
 @kernel
-def term_worth(box: Box[Tables], worth: Floats) -> None:
+def term_worth(tables: Tables, worth: Floats) -> None:
     """Each term's count over the time since it was last seen, where no time is under `horizon`.
 
     The horizon is the mean of those times, so the ranking does not depend on the clock's unit.
     """
-    tables = box.value
     horizon = 1e-9
     for index in range(len(worth)):
         term = tables.terms[index]
@@ -23,7 +22,7 @@ def term_worth(box: Box[Tables], worth: Floats) -> None:
         field = tables.fields[term.field]
         count = 0.0
         for at in range(term.row, term.row + term.size):
-            count += tables.pairs[at].count
+            count += tables.counts[at]
         idle = max(now(tables, field) - term.stamp, 0.0)
         worth[index] = count * remaining(tables, field, term.stamp) / (idle + horizon)
         if not term.size:
@@ -31,14 +30,11 @@ def term_worth(box: Box[Tables], worth: Floats) -> None:
 
 
 @kernel
-def held_counts(
-    tables_box: Box[Tables], message_box: Box[Message], label: int, out: Floats
-) -> None:
+def held_counts(tables: Tables, message: Message, label: int, out: Floats) -> None:
     """A class's count for each token of the message just predicted."""
-    tables, message = tables_box.value, message_box.value
     for index in range(message.state[0].parts):
         part = message.parts[index]
         for at in range(part.first, part.last):
             term = message.tokens[at].term
             pair = find_pair(tables, tables.terms[term], label) if term >= 0 else -1
-            out[at] = tables.pairs[pair].count if pair >= 0 else 0.0
+            out[at] = tables.counts[pair] if pair >= 0 else 0.0

@@ -11,59 +11,57 @@ from numba.extending import intrinsic
 _BYTE, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
 
-def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(define)  # type: ignore[no-any-return]
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _BYTE.as_pointer())
 
 
-@_instruction
+@instruction
 def load_word(_: Any, buffer: Any, position: Any) -> Any:
     """The eight bytes at `position`, as a little-endian integer."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, buffer, *args)
-        return builder.load(builder.bitcast(address, _I64.as_pointer()), align=1)
+        start = address(context, builder, buffer, *args)
+        return builder.load(builder.bitcast(start, _I64.as_pointer()), align=1)
 
     return types.int64(buffer, types.int64), emit
 
 
-@_instruction
+@instruction
 def store_word(_: Any, buffer: Any, position: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, buffer, *args[:2])
-        builder.store(args[2], builder.bitcast(address, _I64.as_pointer()), align=1)
+        start = address(context, builder, buffer, *args[:2])
+        builder.store(args[2], builder.bitcast(start, _I64.as_pointer()), align=1)
 
     return types.void(buffer, types.int64, types.int64), emit
 
 
-@_instruction
+@instruction
 def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        to = _address(context, builder, target, *args[:2])
-        cgutils.raw_memcpy(builder, to, _address(context, builder, source, *args[2:4]), args[4], 1)
+        to = address(context, builder, target, *args[:2])
+        cgutils.raw_memcpy(builder, to, address(context, builder, source, *args[2:4]), args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching `array[index]` into the cache."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(
-            function, [_address(context, builder, array, *args), _I32(0), _I32(3), _I32(1)]
-        )
+        builder.call(function, [address(context, builder, array, *args), _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.int64), emit
 
 
-@_instruction
+@instruction
 def folded_multiply(_: Any, left: Any, right: Any) -> Any:
     """The two halves of the 128-bit product, XORed."""
 
@@ -74,6 +72,54 @@ def folded_multiply(_: Any, left: Any, right: Any) -> Any:
     return types.int64(types.int64, types.int64), emit
 
 
-@_instruction
+@instruction
 def swap_bytes(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.bswap(args[0])
+
+
+@instruction
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """64 if there are only zeros."""
+    never_zero = ir.IntType(1)(0)
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], never_zero)
+
+
+@instruction
+def leading_zeros(_: Any, word: Any) -> Any:
+    never_zero = ir.IntType(1)(0)
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctlz(args[0], never_zero)
+
+
+def _window(context: Any, builder: Any, array: Any, args: Any, bits: int, count: int) -> list[Any]:
+    """The `count` items at `args[:2]` as a vector; then each further argument, repeated to match."""
+    element = ir.IntType(bits)
+    kind, firsts = ir.VectorType(element, count), ir.VectorType(_I32, count)([0] * count)
+    start = builder.bitcast(address(context, builder, array, *args[:2]), kind.as_pointer())
+    window = builder.load(start, align=1)
+    ones = (
+        builder.insert_element(window, builder.trunc(arg, element), _I32(0)) for arg in args[2:]
+    )
+    return [window, *(builder.shuffle_vector(one, one, firsts) for one in ones)]
+
+
+@instruction
+def bytes_between(_: Any, buffer: Any, position: Any, low: Any, high: Any) -> Any:
+    """A bit for each of the 64 bytes at `position`: whether it is from `low` to `high`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        window, lowest, highest = _window(context, builder, buffer, args, 8, 64)
+        offsets, span = builder.sub(window, lowest), builder.sub(highest, lowest)
+        return builder.bitcast(builder.icmp_unsigned("<=", offsets, span), _I64)
+
+    return types.int64(buffer, types.int64, types.int64, types.int64), emit
+
+
+@instruction
+def shorts_at_least(_: Any, array: Any, position: Any, low: Any) -> Any:
+    """A bit for each of the 16 uint16 at `position`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        flags = builder.icmp_unsigned(">=", *_window(context, builder, array, args, 16, 16))
+        return builder.zext(builder.bitcast(flags, ir.IntType(16)), _I64)
+
+    return types.int64(array, types.int64, types.int64), emit

@@ -47,6 +47,8 @@ TOKEN = np.dtype(
         ("end", "u4"),
         ("term", "i4"),  # in the model, or -1
         ("pair", "i4"),
+        ("row", "u4"),  # the term's, as of looking it up
+        ("size", "u4"),  # 0 if the model does not know it
     ]
 )
 STOP_WORD = np.dtype([("hash", "i8")])

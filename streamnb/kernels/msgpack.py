@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.hashing import Bytes, load_bytes
-from streamnb.kernels.machine import swap_bytes
+from streamnb.kernels.hashing import Bytes
+from streamnb.kernels.machine import load_word, swap_bytes
 
 NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 
@@ -12,14 +12,14 @@ NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 @inline
 def _big_endian(data: Bytes, start: int, width: int) -> int:
     """A signed integer of `width` bytes."""
-    value: int = swap_bytes(load_bytes(data, start, width)) >> (64 - 8 * width)
+    value: int = swap_bytes(load_word(data, start)) >> (64 - 8 * width)
     return value
 
 
 @inline
 def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
     """The item at `at`: its form, its whole value or length, its number, and where it goes on."""
-    tag = int(np.int64(data[at]))
+    tag = int(np.int64(data[np.uint64(at)]))
     at += 1
     if tag < 0x80 or tag >= 0xE0:
         whole = tag if tag < 0x80 else tag - 256

@@ -4,24 +4,32 @@ import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.tables import Floats
+from streamnb.kernels.vectors import LN2, blocks, split, vectors
 
-_HUGE, _TINY = 1e150, 1e-150
+ROOM = 900
+"""Doublings, or halvings, that a product can take before it must be settled."""
 
 
 @inline
-def reset(products: Floats, count: int) -> None:
-    for label in range(count):
-        products[label] = 1.0
+def doublings(factor: float) -> int:
+    """At least log2 of a factor of 1 or more."""
+    return (int(np.float64(factor).view(np.int64)) >> 52) - 1022
 
 
 @inline
 def multiply(products: Floats, logs: Floats, label: int, factor: float, power: float) -> None:
     """Gather `power * log(factor)`."""
-    product = products[label] * factor
-    if power != 1:
-        logs[label] += power * np.log(factor)
-    elif _TINY < product < _HUGE:
-        products[label] = product
+    if power == 1:
+        products[label] *= factor
     else:
-        logs[label] += np.log(product)
-        products[label] = 1.0
+        logs[label] += power * np.log(factor)
+
+
+@inline
+def settle(products: Floats, logs: Floats, classes: int) -> None:
+    """Move the products' exponents into `logs`."""
+    product, logged = vectors(products), vectors(logs)
+    for block in range(blocks(classes)):
+        mantissa, exponent = split(product[block])
+        product[block] = mantissa
+        logged[block] += exponent * LN2

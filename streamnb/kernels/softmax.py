@@ -1,11 +1,21 @@
-"""Textbook scores become probabilities."""
+"""Scores become probabilities."""
 
 import numpy as np
 
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.counting import is_live
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.tables import Tables
+from streamnb.kernels.tables import CLASS_FIELD, WEIGHT, Floats, Tables
+from streamnb.kernels.vectors import (
+    blocks,
+    exp,
+    fill,
+    higher,
+    largest,
+    spread,
+    total,
+    vectors,
+    where,
+)
 
 NEARLY_ZERO = 1e-30
 """Stands in for an α of 0."""
@@ -21,25 +31,44 @@ def rule_out_impossible(tables: Tables) -> None:
 
 
 @inline
+def best_score(tables: Tables, classes: int) -> float:
+    """Also gives minus infinity to each class that the model lacks."""
+    scores, weights = vectors(tables.scores), vectors(tables.totals[CLASS_FIELD, WEIGHT])
+    best = spread(-np.inf)
+    for block in range(blocks(classes)):
+        scores[block] = where(weights[block] > 0, higher(scores[block], spread(-np.inf)), -np.inf)
+        best = higher(scores[block], best)
+    result: float = largest(best)
+    return result
+
+
+@inline
+def softmax(scores: Floats, classes: int, best: float, out: Floats) -> None:
+    chances, sums = vectors(out), spread(0.0)
+    for block in range(blocks(classes)):
+        chances[block] = exp(vectors(scores)[block] - best)
+        sums += chances[block]
+    whole = max(total(sums), 1.0)
+    for block in range(blocks(classes)):
+        chances[block] /= whole
+
+
+@inline
+def mark_absent(tables: Tables, chances: Floats) -> None:
+    """Leave `chances` in `scores`, with -1 for each class that the model lacks."""
+    weights = vectors(tables.totals[CLASS_FIELD, WEIGHT])
+    for block in range(blocks(tables.state[0].classes)):
+        vectors(tables.scores)[block] = where(weights[block] > 0, vectors(chances)[block], -1.0)
+
+
+@inline
 def normalise(tables: Tables) -> None:
-    """Scores become probabilities. If no class is possible, they are the prior."""
-    scores, classes = tables.scores, tables.state[0].classes
-    best = -np.inf
-    for attempt in range(2):
-        for label in range(classes):
-            if not (is_live(tables, label) and scores[label] > -np.inf):
-                scores[label] = -np.inf
-            best = max(best, scores[label])
-        if best > -np.inf or attempt:
-            break
-        for label in range(classes):
-            scores[label] = 0.0
+    """If no class is possible, the answer is the prior."""
+    classes = tables.state[0].classes
+    best = best_score(tables, classes)
+    if best == -np.inf:
+        fill(tables.scores, classes, 0.0)
         add_prior(tables)
-    total = 0.0
-    for label in range(classes):
-        scores[label] = np.exp(scores[label] - best) if scores[label] - best > -700 else 0.0
-        total += scores[label]
-    for label in range(classes):
-        scores[label] = scores[label] / total if total else 0.0
-        if not is_live(tables, label):
-            scores[label] = -1.0
+        best = best_score(tables, classes)
+    softmax(tables.scores, classes, best, tables.scores)
+    mark_absent(tables, tables.scores)

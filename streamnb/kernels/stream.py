@@ -6,7 +6,7 @@ from typing import NamedTuple
 from streamnb.kernels import status
 from streamnb.kernels.cells import Cells
 from streamnb.kernels.clock import advance
-from streamnb.kernels.compiler import Box, inline, variant_kernel
+from streamnb.kernels.compiler import inline, variant_kernel
 from streamnb.kernels.counting import (
     count_part,
     drop_empty_pairs,
@@ -40,12 +40,13 @@ from streamnb.kernels.steps import (
     keep,
     report,
 )
-from streamnb.kernels.tables import CLASS_FIELD, MAX_FIELDS, VIEWS, Tables, remaining
+from streamnb.kernels.tables import CLASS_FIELD, MAX_FIELDS, VIEWS, WEIGHT, Tables, remaining
+from streamnb.kernels.vectors import WIDTH, fill
 
 DRIFT_BLOCK = 50
 
 ScorePart = Callable[[Tables, Message, Record, float], None]
-Run = Callable[[Box[Tables], Box[Message], Box[Cells], Box[Job], bytes, int, int], int]
+Run = Callable[[Tables, Message, Cells, Job, bytes, int, int], int]
 
 
 @inline
@@ -95,7 +96,7 @@ def _lacks_room(tables: Tables, message: Message, job: Job, step: Record) -> int
         return status.TRACES_FULL
     if step.action & RECALL:
         memo = max(memo, step.memo_end - step.memo_start)
-    if memo > len(tables.memo):
+    if memo + WIDTH > len(tables.memo):
         return status.MEMO_FULL
     return lacks_room_for(tables, message) if step.action & LEARN else status.DONE
 
@@ -155,10 +156,9 @@ def compile_run(hooks: Hooks) -> Run:
         state, scores, memo = tables.state[0], tables.scores, tables.memo
         memo[CLASSES] = state.classes
         for attempt in range(1 if state.alpha else 2):
-            for label in range(state.classes):
-                if attempt:
-                    tables.work[len(tables.work) - 1, label] = scores[label]
-                scores[label] = 0.0
+            if attempt:
+                copy_floats(tables.work[len(tables.work) - 1], 0, scores, 0, state.classes)
+            fill(scores, state.classes, 0.0)
             alpha = state.alpha if state.alpha else NEARLY_ZERO * (NEARLY_ZERO if attempt else 1)
             for index in range(message.state[0].parts):
                 if message.parts[index].field >= 0:
@@ -186,24 +186,22 @@ def compile_run(hooks: Hooks) -> Run:
                 learn_part(tables, message, part, step, weight)
                 if not adding:
                     drop_empty_pairs(tables, message, part, step.label)
-        if tables.totals[CLASS_FIELD, step.label].weight == 0 and not (
+        if tables.totals[CLASS_FIELD, WEIGHT, step.label] == 0 and not (
             state.rate or state.restarted
         ):
             state.learned -= tables.classes[step.label].messages
             tables.classes[step.label].messages = 0
 
     def run(
-        tables_box: Box[Tables],
-        message_box: Box[Message],
-        cells_box: Box[Cells],
-        job_box: Box[Job],
+        tables: Tables,
+        message: Message,
+        cells: Cells,
+        job: Job,
         data: bytes,
         first: int,
         last: int,
     ) -> int:
         """Take the steps from `first` to `last`. Short of DONE, go on from the job's `step`."""
-        tables, message, cells = tables_box.value, message_box.value, cells_box.value
-        job = job_box.value
         state, progress, memo = tables.state[0], job.state[0], tables.memo
         for index in range(first, last + 1):
             progress.step = index

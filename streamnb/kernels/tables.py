@@ -1,6 +1,6 @@
 """The layout of a model's statistics, and the steps that find, add, age and remove entries.
 
-A term has a sparse row of (class, count) pairs, sorted by class, in a block of the `pairs` pool
+A term has a sparse row of (class, count) pairs, sorted by class, in a block of a pool,
 whose size is the next power of two. Each field and term is stamped with the time up to which it
 has been aged, so forgetting never visits the rest of the model.
 """
@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status
+from streamnb.kernels.characters import copy_text
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, insert, mix
-from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.machine import copy_bytes, shorts_at_least, trailing_zeros
 
 Floats = NDArray[np.float64]
 
@@ -26,6 +27,8 @@ CLASS_FIELD = 0
 VIEWS = 4
 """The most that AdaptiveNB takes of one field."""
 
+_SPARE_PAIRS = 32
+"""Rows are read a vector at a time, which may reach past the last one."""
 _DUST = 1e-9
 _FORGOTTEN = -300.0
 
@@ -73,14 +76,16 @@ FIELD = np.dtype(
         ("name_start", "i8"),
         ("name_end", "i8"),
         ("terms", "i8"),
-        ("weight", "f8"),
+        ("mass", "f8"),  # no count is larger
         ("stamp", "f8"),
         ("rate", "f8"),
         ("in_seconds", "i8"),
         ("recent_stamp", "f8"),
     ]
 )
-TOTAL = np.dtype([("weight", "f8"), ("mass", "f8"), ("mean", "f8"), ("m2", "f8")])
+MASS, WEIGHT, MEAN, M2 = range(4)
+"""The rows of a field's totals. The last three repeat for each of AdaptiveNB's short memories."""
+MOMENTS = np.dtype([("weight", "f8"), ("mean", "f8"), ("m2", "f8")])
 TERM = np.dtype(
     [
         ("hash", "i8"),
@@ -91,8 +96,6 @@ TERM = np.dtype(
         ("field", "u2"),
     ]
 )
-PAIR = np.dtype([("count", "f8"), ("extra", "f8"), ("label", "u2")])
-"""`extra` is AdaptiveNB's surprise, or Bernoulli's link."""
 BLEND = np.dtype([("weight", "f8"), ("squares", "f8")])
 TUNING = np.dtype(
     [
@@ -113,8 +116,10 @@ class Tables(NamedTuple):
     fields: Records
     field_slots: Slots
     field_names: Bytes
-    totals: Records
-    """(fields, classes)"""
+    totals: Floats
+    """(fields, rows, classes)"""
+    pooled: Records
+    """(fields, memories): the moments over all classes."""
     derived: Floats
     """(fields, classes, width): what a variant works out from the counts. Never saved."""
     terms: Records
@@ -124,9 +129,13 @@ class Tables(NamedTuple):
     term_ends: NDArray[np.int64]
     """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
     term_text: Bytes
-    pairs: Records
+    labels: NDArray[np.uint16]
+    """This and the next two are the pool of pairs."""
+    counts: Floats
+    extras: Floats
+    """AdaptiveNB's surprise, or Bernoulli's links. Otherwise empty."""
     free_blocks: NDArray[np.int64]
-    """For each power of two, the first free block of pairs; its `count` leads to the next."""
+    """For each power of two, the first free block of pairs; its first count leads to the next."""
     mistakes: Floats
     """Per block of predictions, until the drift detector takes them."""
     scores: Floats
@@ -135,8 +144,6 @@ class Tables(NamedTuple):
     memo: Floats
 
     # The rest is AdaptiveNB's.
-    recent: Records
-    """(fields, short memories, classes) of totals."""
     blend: Records
     """(fields, VIEWS). A view's `squares` of 0 means that it still has its starting weight."""
     tuning: Records
@@ -174,8 +181,8 @@ def field_key(tables: Tables, name_hash: int, kind: int) -> int:
 
 
 @inline
-def term_key(field: Record, text_hash: int) -> int:
-    return mix(text_hash, field.hash)
+def term_key(field_hash: int, text_hash: int) -> int:
+    return mix(text_hash, field_hash)
 
 
 @inline
@@ -198,9 +205,9 @@ def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, p
         return status.FIELD_NAMES_FULL
     if state.terms + terms > len(tables.terms):
         return status.TERMS_FULL
-    if tables.term_ends[state.terms] + text > len(tables.term_text):
+    if tables.term_ends[state.terms] + text + 16 > len(tables.term_text):
         return status.TERM_TEXT_FULL
-    if state.pairs + pairs > len(tables.pairs):
+    if state.pairs + pairs + _SPARE_PAIRS > len(tables.counts):
         return status.PAIRS_FULL
     return status.DONE
 
@@ -213,7 +220,7 @@ def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end
     if index == MAX_FIELDS:
         return -1
     field = tables.fields[index]
-    field.hash, field.kind, field.terms, field.weight = key, kind, 0, 0.0
+    field.hash, field.kind, field.terms, field.mass = key, kind, 0, 0.0
     field.rate, field.in_seconds = state.rate, state.in_seconds
     field.stamp, field.recent_stamp = now(tables, field), state.age
     field.name_start, field.name_end = state.field_names, state.field_names + end - start
@@ -230,11 +237,22 @@ def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end:
     term = tables.terms[index]
     term.hash, term.field, term.size, term.row, term.missed = key, field, 0, 0, 0.0
     term.stamp = now(tables, tables.fields[field])
-    copy_bytes(tables.term_text, tables.term_ends[index], text, start, end - start)
+    copy_text(tables.term_text, tables.term_ends[index], text, start, end - start)
     tables.term_ends[index + 1] = tables.term_ends[index] + end - start
     insert(tables.term_slots, key, index)
     state.terms += 1
     return index
+
+
+@inline
+def row_of(holder: Record) -> range:
+    """Where the pairs of a term, or of a token's term, are. Unsigned indices are the faster."""
+    return range(np.uint64(holder.row), np.uint64(holder.row) + np.uint64(holder.size))
+
+
+@inline
+def tokens_of(part: Record) -> range:
+    return range(np.uint64(part.first), np.uint64(part.last))
 
 
 @inline
@@ -243,17 +261,17 @@ def place_in_row(tables: Tables, term: Record, label: int) -> int:
     row, size = int(np.int64(term.row)), int(np.int64(term.size))
     # Classes are sorted and distinct, which leaves little to search in a nearly full row.
     low, high = row + max(0, label + size - tables.state[0].classes), row + min(size, label)
-    while low < high:
+    while high - low > 16:
         middle = (low + high) >> 1
-        below = tables.pairs[np.uint64(middle)].label < label
+        below = tables.labels[np.uint64(middle)] < label
         low, high = middle + 1 if below else low, high if below else middle
-    return low
+    return min(low + int(trailing_zeros(shorts_at_least(tables.labels, low, label))), high)
 
 
 @inline
 def find_pair(tables: Tables, term: Record, label: int) -> int:
     at = place_in_row(tables, term, label)
-    return at if at < term.row + term.size and tables.pairs[at].label == label else -1
+    return at if at < term.row + term.size and tables.labels[np.uint64(at)] == label else -1
 
 
 @inline
@@ -265,44 +283,46 @@ def _power(size: int) -> int:
 
 
 @inline
-def _move_pair(pairs: Records, to: int, source: int) -> None:
-    pairs[to].count, pairs[to].extra = pairs[source].count, pairs[source].extra
-    pairs[to].label = pairs[source].label
+def _move_pair(tables: Tables, to: int, source: int) -> None:
+    at, of = np.uint64(to), np.uint64(source)
+    tables.labels[at], tables.counts[at] = tables.labels[of], tables.counts[of]
+    if len(tables.extras):
+        tables.extras[at] = tables.extras[of]
 
 
 @inline
 def _free_block(tables: Tables, row: int, power: int) -> None:
-    tables.pairs[row].count = tables.free_blocks[power]
+    tables.counts[row] = tables.free_blocks[power]
     tables.free_blocks[power] = row
 
 
 @inline
-def absent_surprise(tables: Tables, term: Record) -> float:
+def _absent_surprise(tables: Tables, term: Record) -> float:
     """A term's surprise sums to zero over all classes; those not in its row share the balance."""
     balance = 0.0
-    for at in range(term.row, term.row + term.size):
-        balance -= tables.pairs[at].extra
-    return balance / max(tables.state[0].classes - term.size, 1)  # type: ignore[no-any-return]
+    for at in row_of(term):
+        balance -= tables.extras[at]
+    return balance / int(max(tables.state[0].classes - term.size, 1))
 
 
 @inline
 def open_pair(tables: Tables, term: Record, label: int) -> int:
     """The pair for `label` in a term's row, added with a count of zero if it is new."""
-    state, pairs = tables.state[0], tables.pairs
+    state = tables.state[0]
     row, size = int(np.int64(term.row)), int(np.int64(term.size))
     at = place_in_row(tables, term, label)
-    if at < row + size and pairs[at].label == label:
+    if at < row + size and tables.labels[np.uint64(at)] == label:
         return at
-    extra = absent_surprise(tables, term) if state.blends else 0.0
+    extra = _absent_surprise(tables, term) if state.blends and size else 0.0
     if size & (size - 1) == 0:
         power = _power(size + 1)
         block = tables.free_blocks[power]
         if block >= 0:
-            tables.free_blocks[power] = int(pairs[block].count)
+            tables.free_blocks[power] = int(tables.counts[block])
         else:
             block, state.pairs = state.pairs, state.pairs + (1 << power)
         for offset in range(size):
-            _move_pair(pairs, block + offset, row + offset)
+            _move_pair(tables, block + offset, row + offset)
         if size:
             _free_block(tables, row, power - 1)
         else:
@@ -310,9 +330,10 @@ def open_pair(tables: Tables, term: Record, label: int) -> int:
             state.live_terms += 1
         at, row, term.row = at - row + block, block, block
     for position in range(row + size, at, -1):
-        _move_pair(pairs, position, position - 1)
-    pairs[at].count, pairs[at].extra, pairs[at].label = 0.0, extra, label
-    term.size = size + 1
+        _move_pair(tables, position, position - 1)
+    tables.labels[at], tables.counts[at], term.size = label, 0.0, size + 1
+    if len(tables.extras):
+        tables.extras[at] = extra
     return at
 
 
@@ -320,31 +341,18 @@ def open_pair(tables: Tables, term: Record, label: int) -> int:
 def drop_if_empty(tables: Tables, term: Record, label: int) -> None:
     """Remove a pair that has reached zero. A term with no pairs is no longer known."""
     at = find_pair(tables, term, label)
-    if at < 0 or tables.pairs[at].count > 0:
+    if at < 0 or tables.counts[at] > 0:
         return
     term.size -= 1
     size = int(np.int64(term.size))
     for position in range(at, term.row + size):
-        _move_pair(tables.pairs, position, position + 1)
+        _move_pair(tables, position, position + 1)
     if size & (size - 1) == 0:
         _free_block(tables, term.row + size, _power(size))
     if size == 0:
         term.missed = 0.0
         tables.fields[term.field].terms -= 1
         tables.state[0].live_terms -= 1
-
-
-@inline
-def age_field(tables: Tables, index: int) -> None:
-    field = tables.fields[index]
-    share = remaining(tables, field, field.stamp)
-    field.stamp = now(tables, field)
-    if share != 1:
-        field.weight *= share
-        for label in range(tables.state[0].classes):
-            total = tables.totals[index, label]
-            total.weight, total.mass = total.weight * share, total.mass * share
-            total.m2 *= share
 
 
 @inline
@@ -356,21 +364,7 @@ def age_term(tables: Tables, field: Record, index: int) -> None:
         term.missed *= share
         if len(tables.documents):
             tables.documents[index] *= share
-        for at in range(term.row, term.row + term.size):
-            pair = tables.pairs[at]
-            pair.count *= share
-            pair.extra *= share if tables.state[0].blends else 1.0
-
-
-@inline
-def add_moments(total: Record, weight: float, mean: float, m2: float) -> None:
-    """Chan's update, which for one sample is Welford's. Negative weight and M2 take away."""
-    before, after = total.weight, shifted(total.weight, weight)
-    total.weight = after
-    if after == 0:
-        total.mean = total.m2 = 0.0
-    else:
-        distance, share = mean - total.mean, weight / after
-        total.mean += distance * share
-        change = m2 + distance * distance * before * share
-        total.m2 = total.m2 + change if total.m2 + change > -1e-14 * change else 0.0
+        for at in row_of(term):
+            tables.counts[at] *= share
+            if tables.state[0].blends:
+                tables.extras[at] *= share

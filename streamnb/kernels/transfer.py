@@ -6,19 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status
-from streamnb.kernels.cells import NUMBER
-from streamnb.kernels.compiler import Box, kernel
+from streamnb.kernels.compiler import kernel
 from streamnb.kernels.counting import note_text_field
 from streamnb.kernels.hashing import Bytes, Records, hash_bytes
 from streamnb.kernels.machine import copy_bytes, prefetch
-from streamnb.kernels.memories import age_recent, recalled
+from streamnb.kernels.moments import (
+    add_to_class,
+    add_to_pool,
+    age_field,
+    age_short_memories,
+    recalled,
+)
 from streamnb.kernels.tables import (
+    M2,
+    MASS,
+    MEAN,
+    WEIGHT,
     Floats,
     Tables,
     add_field,
-    add_moments,
     add_term,
-    age_field,
     age_term,
     drop_if_empty,
     field_key,
@@ -28,6 +35,7 @@ from streamnb.kernels.tables import (
     lacks_room,
     open_pair,
     remaining,
+    row_of,
     shifted,
     term_key,
 )
@@ -42,12 +50,11 @@ class FieldColumns(NamedTuple):
     kinds: Integers
     name_sizes: Integers
     names: Bytes
-    weights: Floats
     stamps: Floats
-    totals: Records
-    """(fields, classes)"""
     recent_stamps: Floats
-    recent: Records
+    totals: Floats
+    """(fields, rows, classes)"""
+    pooled: Records
     blend: Records
 
 
@@ -56,6 +63,7 @@ class TermColumns(NamedTuple):
     text_sizes: Shorts
     text: Bytes
     documents: Floats
+    """Empty without TF-IDF, as `missed` and `extras` are except in AdaptiveNB."""
     missed: Floats
     stamps: Floats
     row_sizes: Shorts
@@ -66,9 +74,8 @@ class TermColumns(NamedTuple):
 
 
 @kernel
-def export_terms(box: Box[Tables], keep: NDArray[np.bool_], out: TermColumns) -> tuple[int, int]:
+def export_terms(tables: Tables, keep: NDArray[np.bool_], out: TermColumns) -> tuple[int, int]:
     """Write out the terms marked in `keep`. Returns how much text and how many pairs they have."""
-    tables = box.value
     count = pairs = text = 0
     for index in range(len(keep)):
         if not keep[index]:
@@ -77,12 +84,15 @@ def export_terms(box: Box[Tables], keep: NDArray[np.bool_], out: TermColumns) ->
         size = tables.term_ends[index + 1] - start
         copy_bytes(out.text, text, tables.term_text, start, size)
         out.fields[count], out.text_sizes[count], out.row_sizes[count] = term.field, size, term.size
-        out.documents[count] = tables.documents[index] if len(tables.documents) else 0.0
-        out.missed[count], out.stamps[count] = term.missed, term.stamp
-        for at in range(term.row, term.row + term.size):
-            pair = tables.pairs[at]
-            out.labels[pairs], out.counts[pairs] = pair.label, pair.count
-            out.extras[pairs] = pair.extra if tables.state[0].blends else 0.0
+        out.stamps[count] = term.stamp
+        if len(out.documents):
+            out.documents[count] = tables.documents[index]
+        if len(out.missed):
+            out.missed[count] = term.missed
+        for at in row_of(term):
+            out.labels[pairs], out.counts[pairs] = tables.labels[at], tables.counts[at]
+            if tables.state[0].blends:
+                out.extras[pairs] = tables.extras[at]
             pairs += 1
         count, text = count + 1, text + size
     return text, pairs
@@ -90,7 +100,7 @@ def export_terms(box: Box[Tables], keep: NDArray[np.bool_], out: TermColumns) ->
 
 @kernel
 def absorb_fields(
-    box: Box[Tables],
+    tables: Tables,
     other: FieldColumns,
     labels: Integers,
     shift: float,
@@ -104,7 +114,6 @@ def absorb_fields(
     Blend weights are averaged, and `say` is the other model's share. A new entry keeps its own
     stamp, so that a loaded model is the saved one bit for bit.
     """
-    tables = box.value
     end, known_fields = 0, tables.state[0].fields
     for source in range(len(other.kinds)):
         start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
@@ -123,33 +132,33 @@ def absorb_fields(
             field.stamp, field.recent_stamp = stamp, recent_stamp
         else:
             age_field(tables, index)
-            age_recent(tables, index)
+            age_short_memories(tables, index)
             scale *= remaining(tables, field, stamp)
-        for memory in range(tables.recent.shape[1]):
-            share = sign * recalled(memory, field.recent_stamp - recent_stamp)
+        theirs, masses = other.totals[source], tables.totals[index, MASS]
+        for label in range(len(labels)):
+            masses[labels[label]] = shifted(masses[labels[label]], scale * theirs[MASS, label])
+        for memory in range(tables.pooled.shape[1]):
+            share = sign * recalled(memory, field.recent_stamp - recent_stamp) if memory else scale
+            whole, rows = other.pooled[source, memory], theirs[3 * memory :]
+            add_to_pool(tables, index, memory, share * whole.weight, whole.mean, share * whole.m2)
             for label in range(len(labels)):
-                theirs = other.recent[source, memory, label]
-                ours = tables.recent[index, memory, labels[label]]
-                add_moments(ours, share * theirs.weight, theirs.mean, share * theirs.m2)
+                weight, mean, m2 = (
+                    share * rows[WEIGHT, label],
+                    rows[MEAN, label],
+                    share * rows[M2, label],
+                )
+                add_to_class(tables, index, memory, labels[label], weight, mean, m2)
         for view in range(tables.blend.shape[1]):
             their_view, our_view = other.blend[source, view], tables.blend[index, view]
             if their_view.squares and sign > 0:
                 share = say if our_view.squares else 1.0
                 our_view.weight += share * (their_view.weight - our_view.weight)
                 our_view.squares += share * (their_view.squares - our_view.squares)
-        field.weight = shifted(field.weight, scale * other.weights[source])
-        for label in range(len(labels)):
-            theirs, ours = other.totals[source, label], tables.totals[index, labels[label]]
-            if kind != NUMBER:
-                ours.weight = shifted(ours.weight, scale * theirs.weight)
-            elif theirs.weight * scale:
-                add_moments(ours, scale * theirs.weight, theirs.mean, scale * theirs.m2)
-            ours.mass = shifted(ours.mass, scale * theirs.mass)
 
 
 @kernel
 def absorb_terms(
-    box: Box[Tables],
+    tables: Tables,
     other: TermColumns,
     fields: Integers,
     labels: Integers,
@@ -158,13 +167,12 @@ def absorb_terms(
     cursor: Integers,
 ) -> int:
     """The same for terms. `cursor` holds the next term, pair and byte of text to read."""
-    tables = box.value
     ahead, ahead_text = cursor[0], cursor[2]
     for source in range(cursor[0], len(other.fields)):
         while ahead < min(source + _AHEAD, len(other.fields)):
             end = ahead_text + other.text_sizes[ahead]
             coming = tables.fields[max(fields[other.fields[ahead]], 0)]
-            key = term_key(coming, hash_bytes(other.text, ahead_text, end))
+            key = term_key(coming.hash, hash_bytes(other.text, ahead_text, end))
             prefetch(tables.term_slots, key & (len(tables.term_slots) - 1))
             ahead, ahead_text = ahead + 1, end
         first, start = cursor[1], cursor[2]
@@ -176,7 +184,7 @@ def absorb_terms(
         if fields[other.fields[source]] < 0:
             continue
         field = tables.fields[fields[other.fields[source]]]
-        key = term_key(field, hash_bytes(other.text, start, end))
+        key = term_key(field.hash, hash_bytes(other.text, start, end))
         index = find_term(tables, key)
         if index < 0:
             index = add_term(tables, key, fields[other.fields[source]], other.text, start, end)
@@ -189,7 +197,8 @@ def absorb_terms(
         else:
             age_term(tables, field, index)
             scale *= remaining(tables, field, stamp)
-        term.missed = shifted(term.missed, scale * other.missed[source])
+        if len(other.missed):
+            term.missed = shifted(term.missed, scale * other.missed[source])
         if len(tables.documents):
             tables.documents[index] = shifted(
                 tables.documents[index], scale * other.documents[source]
@@ -203,11 +212,13 @@ def absorb_terms(
         ):  # All are opened first, while the row's balance is ours alone.
             open_pair(tables, term, labels[other.labels[at]])
         for at in range(term.row, term.row + term.size if their_absent else 0):
-            tables.pairs[at].extra += their_absent
+            tables.extras[at] += their_absent
         for at in range(first, last):
-            pair = tables.pairs[find_pair(tables, term, labels[other.labels[at]])]
-            pair.count = shifted(pair.count, scale * other.counts[at])
-            pair.extra += scale * other.extras[at] - their_absent
+            pair = find_pair(tables, term, labels[other.labels[at]])
+            tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
+            field.mass = max(field.mass, tables.counts[pair])
+            if tables.state[0].blends:
+                tables.extras[pair] += scale * other.extras[at] - their_absent
         for at in range(first, last if sign < 0 else first):
             drop_if_empty(tables, term, labels[other.labels[at]])
     return status.DONE

@@ -22,11 +22,12 @@ from streamnb.kernels.memo import (
 )
 from streamnb.kernels.message import Message
 from streamnb.kernels.steps import JUDGE, PREDICT, REPEAT
-from streamnb.kernels.tables import CLASS_FIELD, VIEWS, Floats, Tables
+from streamnb.kernels.tables import CLASS_FIELD, VIEWS, WEIGHT, Floats, Tables
+from streamnb.kernels.vectors import WIDTH, blocks, fill, spread, total, vectors, vectors_from
 
 MAX_HELD = 4096
 MAX_HELD_FLOATS = 2**21
-POSITION, LABEL, WEIGHT, MEMO = range(4)
+POSITION, LABEL, SAMPLE_WEIGHT, MEMO = range(4)
 """The layout of a held label."""
 
 _RATE, _MEMORY, _MAX_SQUASH = 0.2, 0.999, 0.5
@@ -42,8 +43,8 @@ def _looks_sorted(tables: Tables, label: int) -> bool:
     if label + 1 != tuning.run_label:
         tuning.run_label, tuning.run_chance = label + 1, 1.0
         tuning.suspect_runs = max(tuning.suspect_runs - 1, 0.0)
-        own = tables.totals[CLASS_FIELD, label].weight
-        tuning.run_share = (own + 1) / (tables.fields[CLASS_FIELD].weight + 2)
+        own = tables.totals[CLASS_FIELD, WEIGHT, label]
+        tuning.run_share = (own + 1) / (tables.pooled[CLASS_FIELD, 0].weight + 2)
     tuning.run_chance = max(tuning.run_chance * tuning.run_share, 1e-100)
     if tuning.run_chance < _IMPLAUSIBLE_RUN:
         tuning.suspect_runs = 2
@@ -71,44 +72,46 @@ def _watch_errors(tables: Tables, wrong: bool) -> None:
 
 
 @inline
+def _excess(tables: Tables, values: Floats, start: int, label: int, classes: int) -> float:
+    """How far the true class's value is above the expected one."""
+    expected = spread(0.0)
+    for block in range(blocks(classes)):
+        expected += vectors(tables.work[CHANCES])[block] * vectors_from(values, start)[block]
+    return float(values[start + label] - total(expected))
+
+
+@inline
 def _take_step(tables: Tables, memo: Floats, label: int, weight: float, is_fresh: bool) -> bool:
     """One step, on a memo whose views are tagged by field. False if the label was not used."""
     state, classes, rows = tables.state[0], int(memo[CLASSES]), int(memo[ROWS]) + 1
     if _looks_sorted(tables, label) or not max(label, 1) < classes <= state.classes:
         return False
     if not is_fresh:
-        scores = tables.scores
-        scores[:classes] = 0.0
+        fill(tables.scores, classes, 0.0)
         for row in range(FIRST_VIEW, rows):
             at = row_at(memo, row)
             if memo[at] >= 0:
-                share, values = (
-                    weight_of(tables, int(memo[at]) // VIEWS, int(memo[at]) % VIEWS),
-                    memo[at + 1 :],
-                )
-                for other in range(classes):
-                    scores[other] += share * values[other]
+                share = weight_of(tables, int(memo[at]) // VIEWS, int(memo[at]) % VIEWS)
+                for block in range(blocks(classes)):
+                    vectors(tables.scores)[block] += share * vectors_from(memo, at + 1)[block]
+        tables.scores[classes : blocks(classes) * WIDTH] = -np.inf  # Classes that came later.
         temper(tables, classes)
 
-    chances, logits = tables.work[CHANCES], tables.work[LOGITS]
     for row in range(FIRST_VIEW, rows):
         at = row_at(memo, row)
         if memo[at] < 0:
             continue
-        field, view, values = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS, memo[at + 1 :]
-        gradient = values[label]
-        for other in range(classes):
-            gradient -= chances[other] * values[other]
+        field, view = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS
+        gradient = _excess(tables, memo, at + 1, label, classes)
         _descend(tables, field, view, gradient * weight * state.sharpness, _MEMORY)
         if view == VIEWS - 1 or tables.fields[field].kind in (TEXT, CATEGORY):
             # Terms never count against the class that they were seen with.
             tables.blend[field, view].weight = max(tables.blend[field, view].weight, 0.0)
 
-    gradient, beliefs = logits[label], memo[row_at(memo, BELIEFS) + 1 :]
-    wrong = False
+    beliefs, wrong = memo[row_at(memo, BELIEFS) + 1 :], False
     for other in range(classes):
-        gradient -= chances[other] * logits[other]
         wrong |= beliefs[other] > beliefs[label]
+    gradient = _excess(tables, tables.work[LOGITS], 0, label, classes)
     _descend(tables, CLASS_FIELD, SQUASH, -gradient * weight * state.log_margin, 1.0)
     squash = tables.blend[CLASS_FIELD, SQUASH]
     squash.weight = min(max(squash.weight, 0.0), _MAX_SQUASH)
@@ -130,7 +133,9 @@ def _close_round(tables: Tables) -> None:
     for rank in range(int(tuning.held)):
         at = order[rank]
         if not tables.state[0].alarm:
-            _take_step(tables, held[at + MEMO :], int(held[at + LABEL]), held[at + WEIGHT], False)
+            _take_step(
+                tables, held[at + MEMO :], int(held[at + LABEL]), held[at + SAMPLE_WEIGHT], False
+            )
     tuning.last_round = tuning.round
     tuning.round = tuning.held = tuning.held_floats = tuning.halvings = 0
 
@@ -144,7 +149,7 @@ def _is_sampled(position: float, halvings: float) -> bool:
 def _hold(tables: Tables, step: Record) -> None:
     """When there is no more room, half go, chosen by their position alone."""
     tuning, held, size = tables.tuning[0], tables.held, MEMO + memo_size(tables.memo)
-    while tuning.held == MAX_HELD or tuning.held_floats + size > len(held):
+    while tuning.held == MAX_HELD or tuning.held_floats + size + WIDTH > len(held):
         if not tuning.held or tuning.halvings > 60:
             return
         at, count = 0, int(tuning.held)
@@ -157,7 +162,7 @@ def _hold(tables: Tables, step: Record) -> None:
             at += length
     if _is_sampled(step.position, tuning.halvings):
         at = int(tuning.held_floats)
-        held[at + POSITION], held[at + LABEL], held[at + WEIGHT] = (
+        held[at + POSITION], held[at + LABEL], held[at + SAMPLE_WEIGHT] = (
             step.position,
             step.label,
             step.weight,

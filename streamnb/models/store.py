@@ -124,11 +124,14 @@ class StoredModel(Settings):
         """The fields in use."""
         with self.lock:
             statistics = self.engine.statistics
-            sizes = statistics.arrays.fields[["weight", "terms"]].tolist()
+            weights, terms = (
+                statistics.arrays.pooled["weight"][:, 0],
+                statistics.arrays.fields["terms"],
+            )
             return [
-                FieldSummary(name, KINDS[kind], *sizes[number])
+                FieldSummary(name, KINDS[kind], float(weights[number]), int(terms[number]))
                 for (name, kind), number in statistics.field_numbers().items()
-                if kind != PRIOR and sizes[number][0]
+                if kind != PRIOR and weights[number]
             ]
 
     def strongest_terms(self, count: int = 10) -> dict[Hashable, list[tuple[str, float]]]:

@@ -7,6 +7,8 @@ import numpy as np
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.decode import decode_values
 
+TOTALS = "mass", "weight", "mean", "m2"
+
 
 class Rows:
     def __init__(self, values, first):
@@ -47,9 +49,12 @@ def holdings(model):
     fields = list(zip(snapshot.field_names(), snapshot.fields.kinds.tolist(), strict=True))
     held = {("messages", label): count for label, count in model.class_counts.items()}
     for field, totals in zip(fields, snapshot.fields.totals, strict=True):
-        for label, total in zip(snapshot.labels, totals, strict=True):
-            if total["weight"]:
-                held |= {(*field, label, name): float(total[name]) for name in total.dtype.names}
+        for label, total in zip(snapshot.labels, totals[:4].T, strict=True):
+            if total[1]:
+                held |= {
+                    (*field, label, name): float(value)
+                    for name, value in zip(TOTALS, total, strict=True)
+                }
     terms, owners = snapshot.terms, snapshot.term_of_pair()
     for at, spelling in enumerate(snapshot.spell(owners)):
         key = (*fields[terms.fields[owners[at]]], spelling, snapshot.labels[terms.labels[at]], "")

@@ -1,0 +1,92 @@
+"""Passes a named tuple of arrays to kernels as one pointer.
+
+numba would unpack every array at every call from Python, and hand all of them on to every helper,
+which makes both calls and compiling several times slower. In a kernel a box reads as its tuple.
+"""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
+
+_WORD = ir.IntType(64)
+_WORDS_PER_ARRAY = 4
+"""Its address, and up to three dimensions."""
+
+
+class _BoxType(types.Type):  # type: ignore[misc,name-defined]
+    def __init__(self, layout: type, members: tuple[tuple[str, Any], ...]) -> None:
+        self.members = members
+        super().__init__(f"{layout.__module__}.{layout.__name__}")
+
+
+class Box:
+    """It holds on to the arrays, which must be C-contiguous and never change their types."""
+
+    def __init__(self, arrays: Any) -> None:
+        self._arrays, words = arrays, []
+        for array in arrays:
+            assert array.flags.c_contiguous
+            words += [array.ctypes.data, *array.shape, 0, 0][:_WORDS_PER_ARRAY]
+        self._words = np.array(words, np.int64)
+        self.address = self._words.ctypes.data
+        self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
+
+
+_types: dict[type, _BoxType] = {}
+
+
+def _new_type(arrays: Any) -> _BoxType:
+    members = tuple(zip(arrays._fields, map(numba.typeof, arrays), strict=True))
+    return _types.setdefault(type(arrays), _BoxType(type(arrays), members))
+
+
+register_model(_BoxType)(functools.partial(models.PrimitiveModel, be_type=_WORD.as_pointer()))
+
+
+@unbox(_BoxType)  # type: ignore[untyped-decorator]
+def _unbox(_: _BoxType, box: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(box, "address")
+    pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
+    c.pyapi.decref(address)
+    return NativeValue(pointer)
+
+
+@infer_getattr
+class _Members(AttributeTemplate):  # type: ignore[misc]
+    key = _BoxType
+
+    def generic_resolve(self, box: _BoxType, name: str) -> Any:
+        return dict(box.members).get(name)
+
+
+@lower_getattr_generic(_BoxType)  # type: ignore[untyped-decorator]
+def _member(context: Any, builder: Any, box: _BoxType, words: Any, name: str) -> Any:
+    members = dict(box.members)
+    kind, first = members[name], _WORDS_PER_ARRAY * list(members).index(name)
+    address, *shape = (
+        builder.load(cgutils.gep_inbounds(builder, words, first + k)) for k in range(1 + kind.ndim)
+    )
+    for word in address, *shape:  # Lets LLVM keep them in registers across stores to the arrays.
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(address, array.data.type)
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+    )
+    return array._getvalue()

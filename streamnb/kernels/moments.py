@@ -1,0 +1,96 @@
+"""A field's weight, mean and M2 for each class: Welford's and Chan's updates, and their ageing.
+
+Memory 0 forgets only by the model's half-life. AdaptiveNB keeps two short memories beside it.
+"""
+
+import numpy as np
+
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.tables import M2, MASS, MEAN, WEIGHT, Tables, now, remaining, shifted
+from streamnb.kernels.vectors import blocks, vectors, where
+
+MEMORIES = 3
+_HALF_LIVES = (np.inf, 200.0, 10.0)
+_KEPT = tuple(0.5 ** (1 / half_life) for half_life in _HALF_LIVES)
+_FORGOTTEN = 1e-100
+
+
+@inline
+def _combined(
+    weight: float, mean: float, m2: float, other_weight: float, other_mean: float, other_m2: float
+) -> tuple[float, float, float]:
+    """Chan's update, which for one sample is Welford's. Negative weight and M2 take away."""
+    after = shifted(weight, other_weight)
+    if after == 0:
+        return 0.0, 0.0, 0.0
+    distance, share = other_mean - mean, other_weight / after
+    change = other_m2 + distance * distance * weight * share
+    return after, mean + distance * share, m2 + change if m2 + change > -1e-14 * change else 0.0
+
+
+@inline
+def add_to_class(
+    tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
+) -> None:
+    rows, at = tables.totals[field, 3 * memory :], np.uint64(label)
+    rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = _combined(
+        rows[WEIGHT, at], rows[MEAN, at], rows[M2, at], weight, mean, m2
+    )
+
+
+@inline
+def add_to_pool(
+    tables: Tables, field: int, memory: int, weight: float, mean: float, m2: float
+) -> None:
+    whole = tables.pooled[field, memory]
+    whole.weight, whole.mean, whole.m2 = _combined(
+        whole.weight, whole.mean, whole.m2, weight, mean, m2
+    )
+
+
+@inline
+def add_sample(
+    tables: Tables, field: int, memory: int, label: int, weight: float, x: float
+) -> None:
+    add_to_class(tables, field, memory, label, weight, x, 0.0)
+    add_to_pool(tables, field, memory, weight, x, 0.0)
+
+
+@inline
+def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
+    rows, whole = tables.totals[field, 3 * memory :], tables.pooled[field, memory]
+    weights, m2s = vectors(rows[WEIGHT]), vectors(rows[M2])
+    for block in range(blocks(tables.state[0].classes)):
+        kept = where(weights[block] > _FORGOTTEN, share, 0.0)
+        weights[block], m2s[block] = weights[block] * kept, m2s[block] * kept
+    kept_whole = share if whole.weight > _FORGOTTEN else 0.0
+    whole.weight, whole.m2 = whole.weight * kept_whole, whole.m2 * kept_whole
+
+
+@inline
+def age_field(tables: Tables, index: int) -> None:
+    field = tables.fields[index]
+    share = remaining(tables, field, field.stamp)
+    field.stamp = now(tables, field)
+    if share != 1:
+        _fade(tables, index, 0, share)
+        masses = vectors(tables.totals[index, MASS])
+        for block in range(blocks(tables.state[0].classes)):
+            masses[block] *= where(masses[block] > _FORGOTTEN, share, 0.0)
+
+
+@inline
+def recalled(memory: int, messages: float) -> float:
+    """The share of a weight that a short memory still has, this many messages later."""
+    if messages <= 1:
+        return _KEPT[memory] if messages == 1 else 1.0
+    share = float(np.exp2(-messages / _HALF_LIVES[memory]))
+    return share if share > _FORGOTTEN else 0.0
+
+
+@inline
+def age_short_memories(tables: Tables, index: int) -> None:
+    field, age = tables.fields[index], tables.state[0].age
+    for memory in range(1, tables.pooled.shape[1]):
+        _fade(tables, index, memory, recalled(memory, age - field.recent_stamp))
+    field.recent_stamp = age
