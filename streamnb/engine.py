@@ -22,6 +22,7 @@ from streamnb.kernels.message import Message
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
 from streamnb.kernels.tables import MAX_FIELDS
+from streamnb.kernels.tuning import LEAP, RISE
 from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
 from streamnb.standby import Standby
@@ -123,7 +124,12 @@ class Engine:
 
     def _review_standby(self, job: Job) -> None:
         age, waiting = float(self.statistics.state["age"]), self.standby
-        if self.statistics.state["alarm"]:
+        alarm, self.statistics.state["alarm"] = self.statistics.state["alarm"], 0
+        if alarm == RISE:
+            fresh = standby.fresh_start(self.statistics)
+            fresh.state["may_restart"] = self.statistics.state["errors"] = 0
+            self.standby = Standby(fresh, age + standby.TRIAL, is_older=False)
+        elif alarm == LEAP:
             job.drifts.append(int(self.statistics.state["learned"]))
             fresh = standby.fresh_start(self.statistics)
             standby.hand_over(self.statistics, fresh)

@@ -1,7 +1,8 @@
 """When AdaptiveNB's errors leap, fresh statistics take over and the old ones stand by.
 
-Both go on learning, and whichever is clearly doing better makes the predictions. So a real change
-is followed at once, and a burst of odd messages or wrong labels loses nothing.
+When they only rise, it is the fresh ones that stand by. Both go on learning, and whichever is
+clearly doing better makes the predictions. So a real change is followed at once, and a burst
+of odd messages or wrong labels loses nothing.
 """
 
 import math
@@ -17,9 +18,11 @@ from streamnb.kernels.tables import CLASS_FIELD, WEIGHT
 from streamnb.statistics import Statistics
 
 LENGTH = 5000
-"""Messages after the last alarm at which the standby is let go."""
+"""Messages after a fresh start at which the old statistics are let go."""
+TRIAL = 1000
+"""Messages that fresh statistics get to prove themselves, when errors have only risen."""
 BLOCK = 20
-_KEPT = 0.8
+_KEPT = 0.9
 _SEED_WEIGHT = 1e-3
 
 
@@ -41,13 +44,15 @@ class Standby:
         self.rival_errors = _KEPT * self.rival_errors + int(in_charge.state["errors"])
         self.statistics.state["errors"] = in_charge.state["errors"] = 0
         lead = self.rival_errors - self.errors
-        return lead > 2 + 1.5 * math.sqrt(self.rival_errors + self.errors)
+        return lead > 2 + math.sqrt(self.rival_errors + self.errors)
 
     def swap(self, in_charge: Statistics) -> Statistics:
         """Returns the statistics that take over."""
         taking_over, self.statistics = self.statistics, in_charge
         self.is_older = not self.is_older
-        self.errors, self.rival_errors = self.rival_errors, self.errors
+        self.errors = self.rival_errors = 0.0
+        if self.is_older:
+            self.ends_at = max(self.ends_at, float(taking_over.state["restarted"]) + LENGTH)
         hand_over(in_charge, taking_over)
         return taking_over
 

@@ -73,9 +73,15 @@ def prepare(tables: Tables, message: Message) -> None:
 
 
 @inline
+def _memories(tables: Tables) -> int:
+    """After labels sorted by class, the short memories say only which class came last."""
+    return 1 if tables.tuning[0].sorted_runs else MEMORIES
+
+
+@inline
 def _score_prior(tables: Tables, part: Record) -> None:
     classes = tables.state[0].classes
-    for memory in range(MEMORIES):
+    for memory in range(_memories(tables)):
         weights = vectors(tables.totals[part.field, WEIGHT + 3 * memory])
         view, scale = (
             open_view(tables, part, memory),
@@ -92,7 +98,7 @@ def _score_number(tables: Tables, part: Record, scale: float) -> None:
     """Gaussians with one variance for all classes, which makes each score linear in the number."""
     state, field = tables.state[0], tables.fields[part.field]
     overall = pooled(tables, part.field, 0)[2]
-    for memory in range(MEMORIES if overall else 0):
+    for memory in range(_memories(tables) if overall else 0):
         if memory:
             share = recalled(memory, state.age - field.recent_stamp)
         else:

@@ -102,7 +102,8 @@ TUNING = np.dtype(
         (name, "f8")
         for name in (
             *("steps", "all_steps", "fast_error", "slow_error", "wobble"),
-            *("run_label", "run_share", "run_chance", "suspect_runs"),
+            *("run_label", "run_share", "run_chance", "run_length", "last_run_length"),
+            *("suspect_runs", "sorted_runs", "cycle_label", "cycles"),
             *("round", "last_round", "round_opened", "halvings", "held", "held_floats"),
         )
     ]

@@ -1,8 +1,8 @@
 """Learns AdaptiveNB's weights by Adagrad on the log loss, from the memo of each prediction.
 
 The order in which labels come must not teach it anything. So late labels are held until their
-round closes and then taken in the order of their messages, and a run of one label that is too
-long to be chance is not used at all.
+round closes and then taken in the order of their messages; labels that come in sorted batches are
+held for a whole cycle and then shuffled; and any other run too long to be chance is not used.
 """
 
 import numpy as np
@@ -31,24 +31,33 @@ POSITION, LABEL, SAMPLE_WEIGHT, MEMO = range(4)
 """The layout of a held label."""
 
 _RATE, _MEMORY, _MAX_SQUASH = 0.2, 0.999, 0.5
-_IMPLAUSIBLE_RUN = 1e-12
+_IMPLAUSIBLE_RUN, _UNLIKELY_RUN, _LONG_RUN = 1e-12, 1e-3, 150
 _STALE_ROUND = 50
 _FAST, _SLOW = 40, 2000
-_LEAP, _LEAP_IN_SIGMAS = 0.3, 5.0
+RISE, LEAP = 1, 2
+"""Alarms. The error has gone up by this much, and by this many times its usual wobble:"""
+_RISE, _RISE_IN_WOBBLES = 0.15, 3.5
+_LEAP, _LEAP_IN_WOBBLES = 0.3, 5.0
 
 
 @inline
-def _looks_sorted(tables: Tables, label: int) -> bool:
+def _follow_runs(tables: Tables, label: int) -> None:
+    """Note whether this run of one label, or one just before, is too long to be chance."""
     tuning = tables.tuning[0]
     if label + 1 != tuning.run_label:
         tuning.run_label, tuning.run_chance = label + 1, 1.0
+        tuning.last_run_length, tuning.run_length = tuning.run_length, 0
         tuning.suspect_runs = max(tuning.suspect_runs - 1, 0.0)
+        tuning.sorted_runs = max(tuning.sorted_runs - 1, 0.0)
         own = tables.totals[CLASS_FIELD, WEIGHT, label]
         tuning.run_share = (own + 1) / (tables.pooled[CLASS_FIELD, 0].weight + 2)
+    follows_long_run = tuning.last_run_length >= _LONG_RUN and tuning.run_chance < _UNLIKELY_RUN
     tuning.run_chance = max(tuning.run_chance * tuning.run_share, 1e-100)
+    tuning.run_length += 1
     if tuning.run_chance < _IMPLAUSIBLE_RUN:
         tuning.suspect_runs = 2
-    return bool(tuning.suspect_runs > 0)
+    if follows_long_run or (tuning.run_length >= _LONG_RUN and tuning.suspect_runs):
+        tuning.sorted_runs = tables.state[0].classes + 2
 
 
 @inline
@@ -67,8 +76,13 @@ def _watch_errors(tables: Tables, wrong: bool) -> None:
     tuning.slow_error += (wrong - tuning.slow_error) / min(tuning.steps, _SLOW)
     gap = tuning.fast_error - tuning.slow_error
     tuning.wobble += (gap * gap - tuning.wobble) / min(tuning.all_steps, 5 * _SLOW)
-    if gap > _LEAP and gap * gap > _LEAP_IN_SIGMAS**2 * tuning.wobble:
-        tables.state[0].alarm = tables.state[0].may_restart
+    state = tables.state[0]
+    if gap > _LEAP and gap * gap > _LEAP_IN_WOBBLES**2 * tuning.wobble:
+        state.alarm = LEAP * state.may_restart
+    elif (
+        gap > _RISE and gap * gap > _RISE_IN_WOBBLES**2 * tuning.wobble and state.pause_at == np.inf
+    ):
+        state.alarm = RISE * state.may_restart
 
 
 @inline
@@ -84,7 +98,7 @@ def _excess(tables: Tables, values: Floats, start: int, label: int, classes: int
 def _take_step(tables: Tables, memo: Floats, label: int, weight: float, is_fresh: bool) -> bool:
     """One step, on a memo whose views are tagged by field. False if the label was not used."""
     state, classes, rows = tables.state[0], int(memo[CLASSES]), int(memo[ROWS]) + 1
-    if _looks_sorted(tables, label) or not max(label, 1) < classes <= state.classes:
+    if not max(label, 1) < classes <= state.classes:
         return False
     if not is_fresh:
         fill(tables.scores, classes, 0.0)
@@ -132,10 +146,11 @@ def _close_round(tables: Tables) -> None:
         at += MEMO + memo_size(held[at + MEMO :])
     for rank in range(int(tuning.held)):
         at = order[rank]
-        if not tables.state[0].alarm:
-            _take_step(
-                tables, held[at + MEMO :], int(held[at + LABEL]), held[at + SAMPLE_WEIGHT], False
-            )
+        label, is_shuffled = int(held[at + LABEL]), held[at + POSITION] < 0
+        if not is_shuffled:
+            _follow_runs(tables, label)
+        if tables.state[0].alarm != LEAP and (is_shuffled or not tuning.suspect_runs):
+            _take_step(tables, held[at + MEMO :], label, held[at + SAMPLE_WEIGHT], False)
     tuning.last_round = tuning.round
     tuning.round = tuning.held = tuning.held_floats = tuning.halvings = 0
 
@@ -146,7 +161,7 @@ def _is_sampled(position: float, halvings: float) -> bool:
 
 
 @inline
-def _hold(tables: Tables, step: Record) -> None:
+def _hold(tables: Tables, step: Record, position: float) -> None:
     """When there is no more room, half go, chosen by their position alone."""
     tuning, held, size = tables.tuning[0], tables.held, MEMO + memo_size(tables.memo)
     while tuning.held == MAX_HELD or tuning.held_floats + size + WIDTH > len(held):
@@ -160,10 +175,10 @@ def _hold(tables: Tables, step: Record) -> None:
                 copy_floats(held, int(tuning.held_floats), held, at, length)
                 tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + length
             at += length
-    if _is_sampled(step.position, tuning.halvings):
+    if _is_sampled(position, tuning.halvings):
         at = int(tuning.held_floats)
         held[at + POSITION], held[at + LABEL], held[at + SAMPLE_WEIGHT] = (
-            step.position,
+            position,
             step.label,
             step.weight,
         )
@@ -191,6 +206,17 @@ def tune(tables: Tables, message: Message, step: Record) -> None:
     is_late, judged = step.age < state.age, step.action & JUDGE != 0
     # This message was predicted after the round's first label came, so a new round begins.
     closes_round = judged and tuning.round > 0 and step.age > tuning.round_opened
+    if judged and not is_late:
+        _follow_runs(tables, step.label)
+        if (
+            tuning.run_length == 1
+            and tuning.cycle_label
+            and (tuning.cycle_label == step.label + 1 or not tuning.sorted_runs)
+        ):
+            # Sorted labels have come round to where they began, or are sorted no more.
+            closes_round, tuning.cycle_label, tuning.cycles = True, 0, tuning.cycles + 1
+        if tuning.run_length == 1 and tuning.sorted_runs and not tuning.cycle_label:
+            tuning.cycle_label = step.label + 1
     if closes_round:
         _close_round(tables)
     if judged and is_late:
@@ -199,12 +225,15 @@ def tune(tables: Tables, message: Message, step: Record) -> None:
     if not memo[ROWS] or step.age < state.restarted or step.label >= state.classes:
         return
     _tag_by_field(tables, message)
-    if judged and not is_late:
+    can_be_wrong = memo[CLASSES] > max(step.label, 1)
+    if is_late or not judged:
+        if judged:
+            _hold(tables, step, step.position)
+        # Predictions made long ago all err the same way, and must not all be corrected in full.
+        step.faith = can_be_wrong / (1 + (tuning.last_round / _STALE_ROUND) ** 2)
+    elif tuning.cycle_label:
+        _hold(tables, step, -1 - (mix(int(state.age), 0) & 0xFFFFFFFF))
+        step.faith = can_be_wrong and tuning.cycles > 0
+    elif not (tuning.suspect_runs or tuning.sorted_runs):
         is_fresh = step.action & PREDICT != 0 and not closes_round
         step.faith = _take_step(tables, memo, step.label, step.weight, is_fresh)
-        return
-    if judged:
-        _hold(tables, step)
-    if memo[CLASSES] > max(step.label, 1):
-        # Predictions made long ago all err the same way, and must not all be corrected in full.
-        step.faith = 1 / (1 + (tuning.last_round / _STALE_ROUND) ** 2)
