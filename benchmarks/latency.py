@@ -79,7 +79,8 @@ def copying(given, bootstrap, topic):
 
 @contextmanager
 def predicting(given, bootstrap, topic, *flags):
-    with serving(given, bootstrap, topic, "--checkpoint-every", "3s", *flags) as served:
+    every = "--checkpoint-every", given.checkpoint_every
+    with serving(given, bootstrap, topic, *every, *flags) as served:
         yield served.output
 
 
@@ -110,7 +111,7 @@ def visible(given, bootstrap, folder):
     rounds = [[measure(*loop) for loop in loops.values()] for _ in range(ROUNDS)]
     row = table(
         f"Milliseconds from produce to visible at {RATE:,} messages a second, with a checkpoint "
-        f"every 3 seconds: {given.client}, {given.model}",
+        f"every {given.checkpoint_every}: {given.client}, {given.model}",
         *("loop", "median", "p99", "most", "p99 against the copy's"),
     )
     pooled = np.concatenate(rounds, axis=1)
@@ -154,7 +155,7 @@ def load(given, bootstrap, _):
             results = list(itertools.chain.from_iterable(each.result() for each in asking))
         return rate, seconds, results
 
-    measure()  # For the broker's own compiler, and the page cache.
+    measure(1, 1, "/predict?explain")  # For the broker's compiler, and for numba's.
     row = table(
         f"The stream while /predict is kept busy: {given.client}, {given.model}",
         *("requests", "connections", "stream, a second", "of that alone"),
@@ -177,6 +178,7 @@ def main():
     parts = {part.__name__: part for part in (visible, load)}
     parser = argument_parser(__doc__, messages=1_500_000)
     parser.add_argument("--seconds", type=int, default=10, help=f"of each of {ROUNDS} rounds")
+    parser.add_argument("--checkpoint-every", default="3s", help="keep it under --seconds")
     parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     given = parser.parse_args()
     with scratch_broker() as (broker, folder):

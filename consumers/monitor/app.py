@@ -23,7 +23,7 @@ from streamnb.consumers.monitor.guard import Guard, Refusal
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.history import History
 from streamnb.consumers.monitor.metrics import Metrics
-from streamnb.consumers.monitor.predictor import Predictor
+from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
 from streamnb.messages import MAX_DEPTH
 
 if TYPE_CHECKING:
@@ -135,6 +135,8 @@ class App:
             raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
         query = parse_qs(request.get("QUERY_STRING", ""), keep_blank_values=True)
         explain = query.get("explain", ["0"])[-1].lower() not in ("0", "false", "no")
+        if explain:
+            compile_explaining(type(self._learner().model))
         with self._budget.turn():
             asked = _decoded(request["wsgi.input"].read())
             many = isinstance(asked, list)

@@ -1,5 +1,6 @@
 """Predictions from the stream's own model that leave no trace in it."""
 
+import functools
 from dataclasses import replace
 from typing import Any, cast
 
@@ -38,6 +39,15 @@ class Predictor:
         for row, reason in outcome.rejects.items():
             answers.insert(row, msgspec.json.encode({"error": reason}))
         return answers, outcome.rejects
+
+
+@functools.cache
+def compile_explaining(kind: type[NaiveBayes]) -> None:
+    """On a model of its own: a first compile under the stream's lock would stop the stream."""
+    model = kind()
+    for label in ("one", "other"):
+        model.learn_one({"x": 1.0}, label)
+    model.explain_one({"x": 1.0})
 
 
 class _WithOwnNotes:

@@ -10,7 +10,9 @@ from streamnb import MultinomialNB
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.monitor import budget
 from streamnb.consumers.monitor.app import MAX_BODY_BYTES, MAX_MESSAGES
+from streamnb.consumers.monitor.predictor import compile_explaining
 from streamnb.consumers.options import DEFAULT_MODEL
+from streamnb.models.catalog import MODELS
 from tests.kafka.helpers import eventually, tickets
 
 LATE = {"id": "x", "text": "My parcel is days late, and my invoice is wrong"}
@@ -63,6 +65,12 @@ def test_explanations_come_on_request_and_add_up(serve):
     assert sum(why["contributions"].values()) == pytest.approx(why["log_odds"])
     for path in ("/predict", "/predict?explain=false"):
         assert "explanation" not in served.ask(path, LATE).json
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_explaining_compiles_away_from_the_streams_model(name):
+    compile_explaining(MODELS[name])
+    assert MODELS[name]().engine.variant.attribute.signatures
 
 
 def test_bad_requests_are_refused_by_name(serve):
