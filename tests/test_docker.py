@@ -60,7 +60,7 @@ def test_warming_up_reaches_every_kernel():
 
 def test_kernels_load_from_a_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "small.py").write_text(
-        "import numba\n@numba.njit(cache=True)\ndef same(x): return x"
+        "from streamnb.kernels.compiler import kernel\n@kernel\ndef same(x): return x"
     )
     variables = os.environ | {
         "NUMBA_CACHE_LOCATOR_CLASSES": "baked_kernels.Locator",
