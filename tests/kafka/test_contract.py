@@ -105,7 +105,7 @@ def test_a_long_transaction_keeps_each_partitions_order(client, topic, opened):
 
 def test_a_record_that_the_broker_refuses_fails_the_commit(client, topic):
     ensure_topic(client, topic, 1, {"max.message.bytes": "2000"})
-    with closing(client.writer(topic)) as writer, pytest.raises(StreamnbError) as caught:
+    with closing(client.writer(topic, timeout=3)) as writer, pytest.raises(StreamnbError) as caught:
         writer.send(topic, [b"small", bytes(5000), b"small"], None, [0] * 3)
         writer.commit()
     assert not isinstance(caught.value, Interrupted)

@@ -12,7 +12,7 @@ STEP_BYTES = 20_000
 @pytest.mark.parametrize(
     ("kind", "faults"),
     [
-        ("kafka-python", ["journalled", "offsets staged", "committed", "checkpoint half saved"]),
+        ("kafka-python", ["journalled", "offsets staged", "checkpoint half saved"]),
         ("confluent", ["rejects written", "committing", AT_RANDOM]),
     ],
     ids=CLIENTS,

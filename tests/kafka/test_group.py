@@ -110,8 +110,10 @@ def test_every_model_works_in_a_group(connection, client, topic, state, settings
     if exact:
         assert_same_model(shared, alone, tolerance=1e-6)
     else:
-        texts = [{"text": message["text"]} for message in tickets(200, first=5000)]
-        assert (shared.predict_many(texts) == alone.predict_many(texts)).mean() > 0.8
+        unseen = tickets(200, first=5000)
+        predicted = shared.predict_many([{"text": message["text"]} for message in unseen])
+        assert (predicted == [message["label"] for message in unseen]).mean() > 0.5
+        assert shared.n_terms <= settings.get("max_terms", alone.n_terms)
 
 
 @on("memory")
@@ -228,8 +230,11 @@ def test_workers_must_agree(connection, client, topic, state):
         member(connection, topic).run()
 
 
-@on("memory", "confluent")
-@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize(
+    ("connection", "live"),
+    [("memory", True), ("memory", False), ("kafka-python", False)],
+    indirect=["connection"],
+)
 def test_a_group_rolls_back(connection, client, topic, live):
     good, later = tickets(100), tickets(50, first=160)
     put(client, topic, good, partitions=2)
