@@ -1,5 +1,6 @@
 """What a source hands to the loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -36,3 +37,5 @@ class Batch:
     partitions: NDArray[np.int32] | None = None
     read_until: float | None = None
     """Epoch seconds up to which every input has been read, so that waits end on a quiet stream."""
+    read_ahead: Callable[[], object] | None = None
+    """Called as the kernel starts. Reading any sooner would only take turns with Python."""

@@ -35,6 +35,8 @@ log = logging.getLogger("streamnb")
 _FUTURE = 86400
 """Seconds ahead of the wall clock beyond which a time field is a mistake."""
 _FIELDS_LOGGED = 30
+_RESERVED_TERMS = 2**16
+"""Any stream soon has this many, and growing up to it would stall the first batches."""
 
 
 class Learner:
@@ -99,6 +101,8 @@ class Learner:
         self._reader.messages().packed()
         with self.model.lock:
             self.model.engine.run(self._reader, self._job, 0, 0)
+            if self._learns:
+                self.model.engine.statistics.reserve(_RESERVED_TERMS)
 
     @property
     def waiting(self) -> Any:
@@ -122,7 +126,7 @@ class Learner:
             self._observe_setup(arrivals)
             job.start()
             plan = self._timing.plan(arrivals, reader, job)
-            explanations = self._run(plan)
+            explanations = self._run(plan, batch)
             self._timing.remember(plan, job)
             if self._delta:
                 self._delta.record(reader, job, plan.steps)
@@ -145,11 +149,13 @@ class Learner:
             expired=self._join.take_unmatched() if self._join else [],
         )
 
-    def _run(self, plan: Plan) -> list[Explanation]:
+    def _run(self, plan: Plan, batch: Batch) -> list[Explanation]:
         engine, job, positive = self.model.engine, self._job, self.options.positive
         job.state["positive"] = 0 if positive is None else self.classes.find(positive)
         plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
         explanations, done = [], 0
+        if batch.read_ahead:
+            batch.read_ahead()
         # A message is explained by the model as it was when it predicted it.
         for index in plan.published.tolist() if self.options.explain else ():
             engine.run(self._reader, job, done, index)
@@ -198,7 +204,7 @@ class Learner:
             has_fields = rows["last"] > rows["first"]
             if arrivals.batch.from_labels is not None:
                 has_fields |= arrivals.batch.from_labels
-            self._setup.observe(arrivals.problems, has_fields.tolist())
+            self._setup.observe(arrivals.problems, has_fields)
 
     def _log_fields(self) -> None:
         count = self.model.engine.statistics.state["fields"]

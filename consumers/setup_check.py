@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+import numpy as np
+from numpy.typing import NDArray
+
 from streamnb.consumers.batch import TOMBSTONE
 from streamnb.errors import StreamnbError
 
@@ -22,15 +25,12 @@ class SetupCheck:
     def is_over(self) -> bool:
         return self.seen >= TRIAL_MESSAGES
 
-    def observe(self, problems: dict[int, str], has_fields: list[bool]) -> None:
-        for row, usable in enumerate(has_fields):
-            if self.is_over:
-                return
-            if (reason := problems.get(row)) != TOMBSTONE:
-                self.seen += 1
-                self._usable |= usable
-                if reason:
-                    self._reasons[reason] += 1
+    def observe(self, problems: dict[int, str], has_fields: NDArray[np.bool_]) -> None:
+        tombstones = [row for row, reason in problems.items() if reason == TOMBSTONE]
+        rows = np.delete(np.arange(len(has_fields)), tombstones)[: TRIAL_MESSAGES - self.seen]
+        self.seen += len(rows)
+        self._usable |= bool(has_fields[rows].any())
+        self._reasons.update(problems[row] for row in sorted(problems.keys() & rows.tolist()))
 
     def check(self, final: bool) -> None:
         if not self.seen or not (final or self.is_over):

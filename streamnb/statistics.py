@@ -165,6 +165,16 @@ class Statistics(Workspace[Tables]):
         else:
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
 
+    def reserve(self, terms: int) -> None:
+        """Make room for about this many terms, in memory that the system has already handed over."""
+        if terms > len(self.arrays.terms):
+            self.make_room(status.TERMS_FULL, terms)
+            self.make_room(status.TERM_TEXT_FULL, 16 * terms)
+            self.make_room(status.PAIRS_FULL, 4 * terms)
+            for array in self.arrays:
+                if array is not self.arrays.held:
+                    array.reshape(-1).view(np.uint8)[::4096] += 0
+
     def copy(self) -> "Statistics":
         twin, state = Statistics(self.layout), self.state
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()

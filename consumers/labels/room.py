@@ -159,7 +159,7 @@ class Room:
         self._known[table][key] = self._changes[partition][table][key] = listed
 
     def add(self, entries: list[Entry], partition: int) -> Place:
-        """Queue messages, which can then be found by id, or a label. Returns the last one's place."""
+        """Queue a label, or messages to be found by id. Returns the last one's place."""
         done = 0
         while done < len(entries):
             chunk = self._filling.get(partition)

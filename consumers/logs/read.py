@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import PurePath
 
 from streamnb.consumers.batch import Batch
@@ -75,13 +76,14 @@ def _ahead(
     """Read the next batch while this one is learned. Not for pipes, which may block for ever."""
     told = 0
     with ThreadPoolExecutor(1, "streamnb-read") as reader:
-        following = reader.submit(next, batches, None)
-        while batch := following.result():
+        batch = next(batches, None)
+        while batch:
             if on_read:
                 on_read(source.file.tell() - told)
                 told = source.file.tell()
-            following = reader.submit(next, batches, None)
+            following = batch.read_ahead = cache(partial(reader.submit, next, batches, None))
             yield batch
+            batch = following().result()
 
 
 def _read(

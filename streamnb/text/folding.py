@@ -24,7 +24,10 @@ _KNOWN = 1 << 24
 
 def fold(text: str) -> str:
     """NFKC, case-folded."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    normal = unicodedata.normalize("NFKC", text)
+    folded = normal.casefold()
+    if folded != normal:
+        folded = unicodedata.normalize("NFKC", folded)
     return folded.replace(QUOTE_MARK, " ")
 
 
