@@ -22,10 +22,11 @@ from streamnb.errors import SettingsError
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
-from streamnb.kernels.steps import LEARN, MEMO_HEADS, NO_MEMOS, WHOLE_MEMOS
+from streamnb.kernels.steps import CHOICE, LEARN, MEMO_HEADS, NO_MEMOS, WHOLE_MEMOS
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
 from streamnb.spans import Span
+from streamnb.workspace import as_bytes
 
 if TYPE_CHECKING:
     from streamnb.consumers.labels.join import Join
@@ -137,8 +138,8 @@ class Learner:
             size=batch.size,
             rejects=dict(sorted(problems.items())),
             classes=self.classes.names,
-            steps=_copied(plan.steps),
-            top=_copied(job.arrays.top[: len(plan.steps)]),
+            steps=as_bytes(plan.steps).copy().view(plan.steps.dtype),
+            top=job.arrays.top[: len(plan.steps)].view(np.uint8).copy().view(CHOICE),
             published=plan.published,
             messages=reader.messages(),
             ids=reader.picked(options.id),
@@ -249,7 +250,3 @@ class _Nowhere:
 
     def raw(self, row: int) -> bytes:
         raise IndexError(row)
-
-
-def _copied(records: NDArray[Any]) -> NDArray[Any]:
-    return records.view(np.uint8).copy().view(records.dtype)  # Records copy slowly.

@@ -12,7 +12,6 @@ from streamnb.messages import pack, unpack
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
-from streamnb.statistics import Statistics
 
 
 class Delta:
@@ -51,7 +50,7 @@ class Delta:
             if engine.statistics.state["learned"]:
                 contents = model_file.Contents(self._model.name, {}, {}, self._snapshot(engine))
                 parts.append((sign, b"".join(model_file.encode(contents))))
-                engine.statistics = Statistics(engine.statistics.layout)
+                engine.statistics = engine.statistics.emptied()
         return pack(parts) if parts else None
 
     def _snapshot(self, engine: Engine) -> Snapshot:

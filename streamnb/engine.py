@@ -251,9 +251,9 @@ class Engine:
         self.evicted = snapshot.progress["evicted"]
         self.drift = DriftDetector(snapshot.progress["block_errors"])
 
-    def become(self, other: "Engine") -> None:
+    def become(self, other: "Engine", spare: Statistics | None) -> None:
         """Copy another engine's state, faster than through a snapshot."""
-        self.statistics = other.statistics.copy()
+        self.statistics = other.statistics.copy(spare)
         self.standby = other.standby and replace(
             other.standby, statistics=other.standby.statistics.copy()
         )

@@ -48,7 +48,7 @@ class Contents(NamedTuple):
 def encode(contents: Contents) -> list[bytes]:
     """The file, in pieces."""
     snapshot = contents.snapshot
-    columns = {"messages": snapshot.messages}
+    columns: dict[str, Any] = {"messages": snapshot.messages}
     columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
     columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
     columns |= {"held": snapshot.held, "fields.totals": snapshot.fields.totals.ravel()}

@@ -16,7 +16,7 @@ from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
 from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
-from streamnb.workspace import Workspace, enlarged, record
+from streamnb.workspace import Workspace, as_bytes, enlarged, record
 
 _SAVED_STATE = (
     *("age", "time", "unconfirmed_time", "times_agreed", "restarted"),
@@ -27,6 +27,10 @@ _PLAIN_ARRAYS = {
     status.TERM_TEXT_FULL: "term_text",
     status.MEMO_FULL: "memo",
 }
+_TERM_ARRAYS = (
+    *("terms", "documents", "term_slots", "term_ends", "term_text"),
+    *("labels", "counts", "extras"),
+)
 _WORK_ROWS = 7
 _DRIFT_BLOCKS = 64
 _FULL_SAY = 2000
@@ -154,8 +158,11 @@ class Statistics(Workspace[Tables]):
         elif full == status.TERMS_FULL:
             size = len(self.arrays.terms)
             size = max(size * (4 if size < 2**18 else 2), at_least)
-            terms = enlarged(self.arrays.terms, size)
-            self.replace(terms=terms, term_ends=enlarged(self.arrays.term_ends, size + 1))
+            terms = enlarged(self.arrays.terms[: self.state["terms"]], size)
+            self.replace(
+                terms=terms,
+                term_ends=enlarged(self.arrays.term_ends[: self.state["terms"] + 1], size + 1),
+            )
             if self.layout.counts_documents:
                 self.grow("documents", at_least=size, factor=1)
             self.replace(term_slots=index_of(terms[: self.state["terms"]], size))
@@ -166,30 +173,39 @@ class Statistics(Workspace[Tables]):
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
 
     def reserve(self, terms: int) -> None:
-        """Make room for about this many terms, in memory that the system has already handed over."""
+        """Make room for about this many terms, and have the system hand the memory over now."""
         if terms > len(self.arrays.terms):
             self.make_room(status.TERMS_FULL, terms)
             self.make_room(status.TERM_TEXT_FULL, 16 * terms)
             self.make_room(status.PAIRS_FULL, 4 * terms)
             for array in self.arrays:
                 if array is not self.arrays.held:
-                    array.reshape(-1).view(np.uint8)[::4096] += 0
+                    as_bytes(array)[::4096] += 0
 
-    def copy(self) -> "Statistics":
-        twin, state = Statistics(self.layout), self.state
+    def copy(self, spare: "Statistics | None" = None) -> "Statistics":
+        """`spare` is an earlier copy to write over, which is much faster than new memory."""
+        twin, arrays, state = Statistics(self.layout), self.arrays, self.state
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()
-        text = self.arrays.term_ends[state["terms"]]
-        used = {"terms": state["terms"], "term_text": text}
-        used |= dict.fromkeys(("labels", "counts", "extras"), state["pairs"])
-        used["held"] = len(self._held)
-        twin.replace(
-            **{
-                name: enlarged(array[: used.get(name)], *array.shape)
-                for name, array in self.arrays._asdict().items()
-            }
-        )
+        used = dict.fromkeys(("labels", "counts", "extras"), state["pairs"])
+        used |= {"terms": state["terms"], "term_ends": state["terms"] + 1, "held": len(self._held)}
+        used["term_text"] = arrays.term_ends[: used["term_ends"]][-1]
+        copies = {}
+        for name, array in arrays._asdict().items():
+            target = getattr(spare.arrays, name) if spare else None
+            if target is None or target.shape != array.shape:
+                target = np.zeros(array.shape, array.dtype)
+            as_bytes(target[: used.get(name)])[:] = as_bytes(array[: used.get(name)])
+            copies[name] = target
+        twin.replace(**copies)
         twin.state = twin.arrays.state[0]
         return twin
+
+    def emptied(self) -> "Statistics":
+        """Empty statistics that take over this one's memory for terms. It cannot be used again."""
+        empty, arrays = Statistics(self.layout), self.arrays
+        arrays.term_slots[:] = arrays.documents[:] = 0
+        empty.replace(**{name: getattr(arrays, name) for name in _TERM_ARRAYS})
+        return empty
 
     def snapshot(self, keep: NDArray[np.bool_] | None = None) -> Snapshot:
         """A copy that shares nothing, with only the terms marked in `keep` if that is given."""

@@ -18,11 +18,16 @@ def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:
     return array
 
 
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """A view of a contiguous array. numpy copies records field by field, and bytes all at once."""
+    return array.reshape(-1).view(np.uint8)
+
+
 def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """A copy with its leading axes lengthened. Untouched zeros take no memory."""
     larger = np.zeros(shape + array.shape[len(shape) :], array.dtype)
     if array.ndim == 1:
-        larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)  # Records copy slowly.
+        as_bytes(larger)[: array.nbytes] = as_bytes(array)
     else:
         larger[tuple(map(slice, array.shape))] = array
     return larger

@@ -22,6 +22,7 @@ from streamnb.consumers.outcome import Outcome
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes
 from streamnb.spans import parse_duration
+from streamnb.statistics import Statistics
 
 log = logging.getLogger("streamnb")
 
@@ -39,6 +40,7 @@ class LoneWorker(Worker):
         self.state = state
         self._way_on = f"start a new --state with --load {state.model_path} --start-at earliest"
         self._unsaved = False
+        self._spare: Statistics | None = None
         self._saved_at = time.monotonic()
 
     def restore(self) -> None:
@@ -188,8 +190,14 @@ class LoneWorker(Worker):
     def attend(self) -> bool:
         due = time.monotonic() > self._saved_at + self.options.checkpoint_seconds
         if not self.is_saving() and due and self._unsaved:
-            self._checkpoint()
+            if self._spare:
+                self._checkpoint()
+            else:
+                self.save_in_background(self._get_spare, self.learner.model)
         return True
+
+    def _get_spare(self, model: NaiveBayes) -> None:
+        self._spare = model.spare()
 
     def finished(self) -> bool:
         return self.feed.finished
@@ -206,7 +214,7 @@ class LoneWorker(Worker):
     def _checkpoint(self) -> None:
         """Copy the model as of the last commit. The copy is written while the stream goes on."""
         checkpoint = self.state.begin_checkpoint()
-        model = self.learner.model.copy()
+        model, self._spare = self.learner.model.copy(self._spare), None
         note_offsets(model, self.feed.positions, self._topic_ids())
         model.notes["clock"] = self.clock
         if self.learner.waiting:

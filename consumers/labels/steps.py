@@ -139,6 +139,7 @@ class Steps:
         for entry, age, memo in zip(self._entries, ages, kept("memo", self._own), strict=True):
             entry.age, entry.memo = age, memo if entry.message else b""
         chosen = self._taught[[lesson for lesson, _ in self._fates]]
-        found = steps["time"][chosen].tolist(), steps["faith"][chosen].tolist()
-        for (_, fate), *facts in zip(self._fates, *found, kept("receipt", chosen), strict=True):
-            fate.time, fate.faith, fate.receipt = facts
+        times, faiths = steps["time"][chosen].tolist(), steps["faith"][chosen].tolist()
+        found = zip(self._fates, times, faiths, kept("receipt", chosen), strict=True)
+        for (_, fate), time, faith, receipt in found:
+            fate.time, fate.faith, fate.receipt = time, faith, receipt

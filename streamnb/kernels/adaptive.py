@@ -8,6 +8,7 @@ from streamnb.kernels.compiler import inline
 from streamnb.kernels.counting import count_message, count_tokens
 from streamnb.kernels.gaussian import pooled
 from streamnb.kernels.hashing import Record
+from streamnb.kernels.machine import signed
 from streamnb.kernels.memo import BELIEFS, CLASSES, ROWS, add_row, row_at
 from streamnb.kernels.message import BINARY, Message
 from streamnb.kernels.moments import MEMORIES, add_sample, age_short_memories, recalled
@@ -138,7 +139,7 @@ def _gather_terms(tables: Tables, message: Message, part: Record, alpha: float) 
         share = remaining(tables, field, term.stamp) if forgets else 1.0
         known, room = known + value, room - step
         size, row_counts, row_extras = (
-            int(np.int64(token.size)),
+            signed(token.size),
             vectors_from(counts, token.row),
             vectors_from(extras, token.row),
         )

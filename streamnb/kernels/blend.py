@@ -45,7 +45,7 @@ def weight_of(tables: Tables, field: int, view: int) -> float:
 
 @inline
 def open_view(tables: Tables, part: Record, view: int) -> tuple[int, float]:
-    """A view's place in the memo, and its weight. It is tagged by part, which any worker can find."""
+    """A view's place in the memo, and its weight. Its tag is a part, which any worker can find."""
     return add_row(tables.memo, part.index * VIEWS + view), weight_of(tables, part.field, view)
 
 

@@ -26,7 +26,7 @@ _WORDS_PER_ARRAY = 4
 """Its address, and up to three dimensions."""
 
 
-class _BoxType(types.Type):  # type: ignore[misc,name-defined]
+class _BoxType(types.Type):
     def __init__(self, layout: type, members: tuple[tuple[str, Any], ...]) -> None:
         self.members = members
         super().__init__(f"{layout.__module__}.{layout.__name__}")

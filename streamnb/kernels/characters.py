@@ -9,6 +9,7 @@ from streamnb.kernels.machine import (
     bytes_between,
     copy_bytes,
     load_word,
+    signed,
     store_word,
     trailing_zeros,
 )
@@ -35,13 +36,13 @@ _EACH = 0x0101010101010101
 @inline
 def decode(data: Bytes, at: int) -> tuple[int, int]:
     """The code point whose first byte, not ASCII, is at `at`; and where the next begins."""
-    lead, second = int(np.int64(data[np.uint64(at)])), int(np.int64(data[np.uint64(at + 1)])) & 63
+    lead, second = signed(data[np.uint64(at)]), signed(data[np.uint64(at + 1)]) & 63
     if lead < 0xE0:
         return (lead & 31) << 6 | second, at + 2
-    rest = second << 6 | int(np.int64(data[np.uint64(at + 2)])) & 63
+    rest = second << 6 | signed(data[np.uint64(at + 2)]) & 63
     if lead < 0xF0:
         return (lead & 15) << 12 | rest, at + 3
-    return (lead & 7) << 18 | rest << 6 | int(np.int64(data[np.uint64(at + 3)])) & 63, at + 4
+    return (lead & 7) << 18 | rest << 6 | signed(data[np.uint64(at + 3)]) & 63, at + 4
 
 
 @inline

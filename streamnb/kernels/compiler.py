@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
-    """A helper's code is only ever inlined, so it is optimised and assembled once, in its kernel."""
+    """A helper is only ever inlined, so it is optimised and assembled once, in its kernel."""
 
     def _optimize_final_module(self) -> None:
         pass

@@ -5,7 +5,7 @@ import numpy as np
 from streamnb.kernels.cells import MAX_NAME_BYTES, NAMELESS, NUMBER, PRIOR, TEXT
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import PADDING, Bytes, Record, hash_bytes
-from streamnb.kernels.machine import prefetch
+from streamnb.kernels.machine import prefetch, signed
 from streamnb.kernels.message import Message
 from streamnb.kernels.moments import add_sample, age_field
 from streamnb.kernels.tables import (
@@ -28,7 +28,7 @@ from streamnb.kernels.tables import (
 )
 
 _PLAIN_NAME = np.frombuffer(b"text" + PADDING, np.uint8)
-_FITS_IN_CACHE = 10_000
+_FITS_IN_CACHE = 25_000
 """Terms."""
 
 
@@ -58,7 +58,7 @@ def _prefetch_row(tables: Tables, term: Record) -> None:
     prefetch(tables.labels, term.row)
     prefetch(tables.labels, term.row + 16)
     for line in range(3):
-        at = np.int64(term.row) + min(np.int64(term.size), 8 * line)
+        at = signed(term.row) + min(signed(term.size), 8 * line)
         prefetch(tables.counts, at)
         if tables.state[0].blends:
             prefetch(tables.extras, at)
@@ -154,7 +154,7 @@ def open_part(tables: Tables, message: Message, part: Record, label: int, adding
             key = term_key(field.hash, token.hash)
             token.term = find_term(tables, key)
             if token.term < 0:
-                start, end = np.int64(token.start), np.int64(token.end)
+                start, end = signed(token.start), signed(token.end)
                 token.term = add_term(tables, key, part.field, message.spelling, start, end)
         if token.term < 0:
             token.pair = -1

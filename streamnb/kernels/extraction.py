@@ -18,7 +18,7 @@ from streamnb.kernels.cells import (
 from streamnb.kernels.characters import MAX_DIGITS, WINDOW, copy_text, write_integer
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, mix
-from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.machine import copy_bytes, signed
 from streamnb.kernels.message import BINARY, BY_COUNT, Message
 from streamnb.kernels.msgpack import BOOLEAN, INTEGER
 from streamnb.kernels.tokenizer import (
@@ -111,7 +111,7 @@ def _add_number_tokens(message: Message, number: float) -> int:
         return status.SPELLING_FULL
     if state.tokens + 2 > len(message.tokens):
         return status.TOKENS_FULL
-    add_word(message, at, np.float64(number + 0.0).view(np.int64) >> 49, 2)
+    add_word(message, at, int(np.float64(number + 0.0).view(np.int64)) >> 49, 2)
     if number == np.floor(number) and abs(number) < _LARGEST_CODE:
         add_word(message, at + 8, int(number), 3)
     state.spelling = at + 16
@@ -131,7 +131,7 @@ def _merge_repeats(message: Message, part: Record) -> None:
         token = tokens[index]
         position = np.uint64(mix(token.hash, salt) & mask)
         while seen[position] >= 0 and tokens[seen[position]].hash != token.hash:
-            position = np.uint64(np.int64(position) + 1 & mask)
+            position = np.uint64(signed(position) + 1 & mask)
         if seen[position] < 0:
             seen[position] = kept
             first = tokens[np.uint64(kept)]

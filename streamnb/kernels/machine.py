@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""numba's `int` leaves a value unsigned, and signed plus unsigned may then be a float."""
 
 _BYTE, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
@@ -91,7 +95,7 @@ def leading_zeros(_: Any, word: Any) -> Any:
 
 
 def _window(context: Any, builder: Any, array: Any, args: Any, bits: int, count: int) -> list[Any]:
-    """The `count` items at `args[:2]` as a vector; then each further argument, repeated to match."""
+    """The `count` items at `args[:2]` as a vector; then each other argument, repeated."""
     element = ir.IntType(bits)
     kind, firsts = ir.VectorType(element, count), ir.VectorType(_I32, count)([0] * count)
     start = builder.bitcast(address(context, builder, array, *args[:2]), kind.as_pointer())

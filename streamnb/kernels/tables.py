@@ -14,7 +14,7 @@ from streamnb.kernels import status
 from streamnb.kernels.characters import copy_text
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, insert, mix
-from streamnb.kernels.machine import copy_bytes, shorts_at_least, trailing_zeros
+from streamnb.kernels.machine import copy_bytes, shorts_at_least, signed, trailing_zeros
 
 Floats = NDArray[np.float64]
 
@@ -259,7 +259,7 @@ def tokens_of(part: Record) -> range:
 @inline
 def place_in_row(tables: Tables, term: Record, label: int) -> int:
     """Where the first pair with a class of at least `label` is, or the row ends."""
-    row, size = int(np.int64(term.row)), int(np.int64(term.size))
+    row, size = signed(term.row), signed(term.size)
     # Classes are sorted and distinct, which leaves little to search in a nearly full row.
     low, high = row + max(0, label + size - tables.state[0].classes), row + min(size, label)
     while high - low > 16:
@@ -310,7 +310,7 @@ def _absent_surprise(tables: Tables, term: Record) -> float:
 def open_pair(tables: Tables, term: Record, label: int) -> int:
     """The pair for `label` in a term's row, added with a count of zero if it is new."""
     state = tables.state[0]
-    row, size = int(np.int64(term.row)), int(np.int64(term.size))
+    row, size = signed(term.row), signed(term.size)
     at = place_in_row(tables, term, label)
     if at < row + size and tables.labels[np.uint64(at)] == label:
         return at
@@ -345,7 +345,7 @@ def drop_if_empty(tables: Tables, term: Record, label: int) -> None:
     if at < 0 or tables.counts[at] > 0:
         return
     term.size -= 1
-    size = int(np.int64(term.size))
+    size = signed(term.size)
     for position in range(at, term.row + size):
         _move_pair(tables, position, position + 1)
     if size & (size - 1) == 0:

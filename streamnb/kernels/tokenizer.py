@@ -24,6 +24,7 @@ from streamnb.kernels.machine import (
     bytes_between,
     leading_zeros,
     load_word,
+    signed,
     store_word,
     trailing_zeros,
 )
@@ -92,9 +93,9 @@ def put_ascii(message: Message, index: int, used: int, data: Bytes, start: int, 
 
 @inline
 def _split_ascii(message: Message, data: Bytes, at: int, end: int) -> int:
-    """Take words a window at a time, for as long as they are plain ASCII. Returns where it got to."""
+    """Take words a window at a time, while they are plain ASCII. Returns where it got to."""
     state = message.state[0]
-    count, used, keeps_signs = state.tokens, state.spelling, -np.int64(state.blends != 0)
+    count, used, keeps_signs = state.tokens, state.spelling, -signed(state.blends != 0)
     while at < end:
         unusual = bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, QUOTE, QUOTE)
         size = min(trailing_zeros(unusual), end - at)
@@ -143,7 +144,7 @@ def _split_any(
     state, spelling = message.state[0], message.spelling
     first, used = state.tokens, state.spelling
     while at < end:
-        code, at = int(np.int64(data[np.uint64(at)])), at + 1
+        code, at = signed(data[np.uint64(at)]), at + 1
         if code == ord(" "):
             break
         if code == QUOTE and rewritten:
@@ -167,7 +168,7 @@ def _split_any(
     _end_word(message, used)
     for index in range(first, state.tokens):  # By now the bytes are quick to read back.
         token = message.tokens[np.uint64(index)]
-        token.hash = hash_bytes(spelling, np.int64(token.start), np.int64(token.end))
+        token.hash = hash_bytes(spelling, signed(token.start), signed(token.end))
     return at
 
 
@@ -189,15 +190,15 @@ def drop_stop_words(message: Message, first: int) -> None:
     for index in range(first, state.tokens):
         key, start, end = (
             tokens[index].hash,
-            np.int64(tokens[index].start),
-            np.int64(tokens[index].end),
+            signed(tokens[index].start),
+            signed(tokens[index].end),
         )
         if find(message.stop_slots, message.stop_words, key) >= 0:
-            gap += end + 1 - start  # type: ignore[assignment]
+            gap += end + 1 - start
             continue
         for position in range(start, end + 1 if gap else start):
             spelling[np.uint64(position - gap)] = spelling[np.uint64(position)]
-        _put(message, kept, start - gap, end - gap, key)  # type: ignore[arg-type]
+        _put(message, kept, start - gap, end - gap, key)
         kept += 1
     state.tokens = kept
 
@@ -208,7 +209,7 @@ def add_ngrams(message: Message, first: int, last: int) -> None:
     for extra in range(1, message.state[0].ngrams):
         for index in range(first, last - extra):
             start, end = tokens[np.uint64(index)].start, tokens[np.uint64(index + extra)].end
-            add_token(message, np.int64(start), np.int64(end), 1.0)
+            add_token(message, signed(start), signed(end), 1.0)
 
 
 @inline
@@ -260,8 +261,8 @@ def add_combinations(message: Message, first: int, last: int) -> int:
                         spelling,
                         used,
                         spelling,
-                        np.int64(word.start),
-                        np.int64(word.end - word.start),
+                        signed(word.start),
+                        signed(word.end - word.start),
                     )
                     used += word.end - word.start + 3
                     spelling[used - 3] = spelling[used - 1] = ord(" ")

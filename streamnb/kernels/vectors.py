@@ -120,9 +120,16 @@ def spread(_: Any, number: Any) -> Any:
 
 
 @instruction
-def _places(_: Any) -> Any:
-    """0, 1, 2 and so on."""
-    return _vector(), lambda *_: _FLOATS([float(place) for place in range(WIDTH)])
+def _first(_: Any, count: Any) -> Any:
+    """A mask of the first `count` places."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        zero, limit = ir.IntType(32)(0), builder.trunc(values[0], ir.IntType(32))
+        limits = builder.insert_element(_SHORTS(ir.Undefined), limit, zero)
+        limits = builder.shuffle_vector(limits, limits, _SHORTS([0] * WIDTH))
+        return builder.icmp_signed("<", _SHORTS(list(range(WIDTH))), limits)
+
+    return _mask(types.int64), emit
 
 
 def _folding(combine: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,7 +230,7 @@ def blocks(count: int) -> int:
 @inline
 def within(view: Any, block: int, count: int) -> Vector:
     """A block of an array that is not padded, with zeros past its first `count` items."""
-    return where(_places() < count - block * WIDTH, view[block], 0.0)
+    return where(_first(count - block * WIDTH), view[block], 0.0)
 
 
 @inline

@@ -20,7 +20,7 @@ from streamnb.labels import first_spellings
 from streamnb.models.settings import Settings
 from streamnb.reader import Reader, Routing
 from streamnb.snapshot import KINDS, Snapshot
-from streamnb.statistics import Layout
+from streamnb.statistics import Layout, Statistics
 from streamnb.text.settings import TextSettings
 
 OWN_TOKENIZER = "own:"
@@ -179,11 +179,15 @@ class StoredModel(Settings):
         model.engine.evict()
         return model
 
-    def copy(self) -> Self:
+    def spare(self) -> Statistics:
+        """Memory for `copy`. Getting it is most of a copy's time, and needs no lock."""
+        return self.engine.statistics.copy()
+
+    def copy(self, spare: Statistics | None = None) -> Self:
         with self.lock:
             model = type(self)(**self.parameters)
             model.notes = copy.deepcopy(self.notes)
-            model.engine.become(self.engine)
+            model.engine.become(self.engine, spare)
             return model
 
     def _encoded(self) -> list[bytes]:

@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -163,3 +164,46 @@ def test_extreme_input_gives_finite_probabilities(settings):
         answer = model.predict_proba_one(x)
         assert not answer or sum(answer.values()) == approx(1)
         model.learn_one(x, int(rng.integers(3)), rng.choice([1e-12, 1, 1e12]))
+
+
+@pytest.mark.parametrize("joined", [True, False])
+@pytest.mark.parametrize("rare_first", [True, False])
+def test_the_order_of_a_days_labels_teaches_nothing(tmp_path, joined, rare_first):
+    pool, rng = messages(6000, classes=2), np.random.default_rng(0)
+    by_class = {label: [x for x, y in pool if y == label] for label in ("c0", "c1")}
+    labels = np.where(rng.random(10_000) < 0.02, "c1", "c0").tolist()
+    traffic = [
+        by_class[y][rng.integers(2900)] | {"id": i, "ts": i // 1000} for i, y in enumerate(labels)
+    ]
+
+    def scores(key):
+        stream = []
+        for first in range(0, len(traffic), 1000):
+            day = traffic[first : first + 1000]
+            late = [{"id": m["id"], "_late": True} if joined else m | {"id": None} for m in day]
+            stream += day + sorted(
+                (m | {"label": y} for m, y in zip(late, labels[first:], strict=False)), key=key
+            )
+        with closing(Learner(AdaptiveNB(), waiting=tmp_path / "w" if joined else None)) as learner:
+            named = [p for p in feed(learner, stream, 700)[0] if "id" in p][4000:]
+        flagged = np.mean([p["prediction"] == "c1" for p in named])
+        return flagged, -np.mean([np.log(p["proba"][labels[p["id"]]]) for p in named])
+
+    (flagged, loss), shuffled = (
+        scores(lambda m: (m["label"] == "c1") != rare_first),
+        scores(lambda _: rng.random()),
+    )
+    assert flagged == approx(shuffled[0], rel=0.2)
+    assert loss < 1.2 * shuffled[1]
+
+
+def test_fresh_statistics_take_over_after_a_milder_change():
+    partly = {"c0": "c1", "c1": "c0"}
+    before, after = (
+        rows(4000),
+        [m for m in rows(3000, 1, partly) if m["label"] > "c1" or m["amount"] > 1.7],
+    )
+    learner = Learner(AdaptiveNB())
+    feed(learner, before)
+    assert hits(feed(learner, after)[0], after)[500:].mean() > 0.95
+    assert learner.model.engine.statistics.state["restarted"] > 4000

@@ -1,11 +1,14 @@
+import json
 import pickle
 import struct
 import zlib
+from pathlib import Path
 
 import pytest
 
 from streamnb import MultinomialNB, load, loads, model_file
 from streamnb.errors import ModelFileError
+from streamnb.models.catalog import MODELS
 from tests.support.generated import suited, trained
 
 
@@ -64,3 +67,16 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path):
 def test_settings_cannot_drift_from_the_statistics(model):
     with pytest.raises(AttributeError, match="fixed"):
         model.alpha = 2
+
+
+@pytest.mark.parametrize("name", sorted(MODELS))
+def test_format_1_still_opens_and_learns(name):
+    """The files, and what they answered when they were written, are never to be regenerated."""
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
+    then, model = json.loads((folder / "answers.json").read_bytes()), load(folder / f"{name}.snb")
+    expected = then["models"][name]
+    assert (model.class_counts, model.n_terms) == (expected["classes"], expected["terms"])
+    assert model.notes == then["notes"]
+    for x, answer in zip(then["messages"], expected["answers"], strict=True):
+        assert model.predict_proba_one(x) == pytest.approx(answer, abs=1e-9)
+        model.learn_one(x, "c0")

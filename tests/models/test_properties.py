@@ -72,9 +72,10 @@ def test_learn_then_unlearn(model, seed, unwanted):
 def test_save_then_resume(model, seed, cuts, settings, way):
     pairs, resumed = suited(model, SIZE, seed), model(**settings)
     for start, end in itertools.pairwise(cuts):
+        spare = resumed.spare()
         trained(resumed, pairs[start:end])
         if way == "copy":
-            resumed = resumed.copy()
+            resumed = resumed.copy(spare)
         else:
             resumed = (
                 loads(resumed.to_bytes()) if way == "file" else pickle.loads(pickle.dumps(resumed))
@@ -131,8 +132,12 @@ values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(s
 def test_the_kernels_step_through_any_message(items):
     reader = MixedNB().stream_reader(["x"], ignore=[])
     batch = [{"before": item, "x": item, "after": 1} for item in items]
-    reader.read(pack(batch))
-    assert reader.picked("x").decoded() == msgspec.msgpack.decode(pack(items))
+    bad = reader.read(pack(batch))
+    good = [row for row in range(len(items)) if row not in bad]
+    assert all("name is over" in reason for reason in bad.values())
+    assert reader.picked("x").decoded(good) == msgspec.msgpack.decode(
+        pack([items[row] for row in good])
+    )
 
 
 @given(st.integers(-(2**63), 2**64 - 1) | st.floats(-1e100, 1e100))

@@ -77,6 +77,7 @@ def logs():
     return {
         "tickets": list(support_messages(300, 0)),
         "reviews": reviews * 20,
+        "chats": reviews * 20,
         "sms": sms()[0],
         **dict(zip(["new-tickets", "queues"], tickets(), strict=False)),
         **dict(zip(["payments", "chargebacks"], payments(), strict=False)),
