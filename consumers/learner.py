@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.labels.classes import Classes
+from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
 from streamnb.consumers.labels.timing import Arrivals, AtOnce, Plan, Timing
 from streamnb.consumers.options import RETRACT, StreamOptions
 from streamnb.consumers.outcome import RESERVED_NAMES, Outcome
-from streamnb.consumers.setup_check import SetupCheck
+from streamnb.consumers.setup_check import TRIAL_MESSAGES, SetupCheck
 from streamnb.consumers.times import parse_time
 from streamnb.delta import Delta
 from streamnb.errors import SettingsError
@@ -94,6 +94,7 @@ class Learner:
                 waiting, options, self.classes, model.notes, share
             )
         self._fields_logged, self._has_time = 0, False
+        self._unseen_priors = [] if isinstance(model.prior, str) else list(model.prior)
         self._load_kernels()
 
     def _load_kernels(self) -> None:
@@ -164,7 +165,15 @@ class Learner:
             done = index
         engine.run(self._reader, job, done, len(plan.steps))
         self._log_fields()
+        if self._unseen_priors and self.model.learned >= TRIAL_MESSAGES:
+            self._check_priors()
         return explanations
+
+    def _check_priors(self) -> None:
+        for label in self._unseen_priors:
+            if self.classes.find(str(label)) == NO_LABEL:
+                log.warning(f"The prior names {label!r}, which is not a class so far.")
+        self._unseen_priors = []
 
     def _weights(self, problems: dict[int, str]) -> NDArray[np.float64]:
         weights = np.ones(self._reader.size)
@@ -222,6 +231,8 @@ class Learner:
     def check_setup(self, final: bool = False) -> None:
         """Raise if the first messages (or all of them, when `final`) show a wrong set-up."""
         self._setup.check(final)
+        if final:
+            self._check_priors()
 
     @property
     def setup_checked(self) -> bool:

@@ -1,6 +1,7 @@
 """The file behind `--label-map`."""
 
 import csv
+import io
 import json
 import tomllib
 from pathlib import Path
@@ -14,12 +15,12 @@ def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:
     """The new label for each old one's key."""
     try:
         renames: dict[str, str] = {}
+        spellings: dict[str, str] = {}
         for old, new in _pairs(path.read_text(encoding="utf-8-sig"), path.suffix.lower()):
             if not label_text(old) or not label_text(new):
                 raise ValueError(f"{old!r} to {new!r}: a label is empty")
-            if renames.setdefault(label_key(old, case_sensitive), label_text(new)) != label_text(
-                new
-            ):
+            new = spellings.setdefault(label_key(new, case_sensitive), label_text(new))
+            if renames.setdefault(label_key(old, case_sensitive), new) != new:
                 raise ValueError(f"{old!r} is given two new names")
         for new in renames.values():
             # The map is applied at every start, so applying it twice must change nothing.
@@ -38,7 +39,7 @@ def _pairs(text: str, suffix: str) -> list[tuple[Any, Any]]:
     separator = next((sign for sign in "\t;,=" if sign in text.lstrip().partition("\n")[0]), ",")
     pairs = []
     for number, row in enumerate(
-        csv.reader(text.split("\n"), delimiter=separator, skipinitialspace=True), 1
+        csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 1
     ):
         cells = [cell for cell in row if cell.strip()]
         if len(cells) == 2:

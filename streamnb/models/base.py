@@ -3,7 +3,8 @@
 import math
 import struct
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -24,6 +25,7 @@ from streamnb.unlearning import check_unlearn
 X = str | Mapping[Any, Any]
 Time = float | datetime | None
 
+_KEPT_BYTES = 2**25
 _set_step = struct.Struct("=iiddi").pack_into
 """Action, label, weight, time and source. Much faster than assigning to a numpy record."""
 
@@ -146,6 +148,16 @@ class NaiveBayes(StoredModel, base.Classifier):
             raise ValueError(f"row {first + row}: {problems[row]}")
         return self._reader.size
 
+    @contextmanager
+    def _batch(self) -> Iterator[None]:
+        """Holds the lock, and afterwards lets go of the memory that a large batch needed."""
+        with self.lock:
+            try:
+                yield
+            finally:
+                if self._reader.nbytes + len(self._reader.data) + self._job.nbytes > _KEPT_BYTES:
+                    self._reset_scratch()
+
     def _rows(self, X: Any) -> Rows:
         return Rows(X, zero_is_absent=self._routing.number_kind == COUNT)
 
@@ -159,7 +171,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             raise _bad_weight(float(weight))
         times = list(map(self._seconds, to_list(t))) if np.ndim(t) else self._seconds(t)
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
-        with self.lock:
+        with self._batch():
             statistics, distinct = self.engine.statistics, list(dict.fromkeys(labels))
             statistics.check_labels(distinct)
             for first, data in rows.chunks() if rows.is_chunked else ():
@@ -194,14 +206,14 @@ class NaiveBayes(StoredModel, base.Classifier):
     def predict_proba_many(self, X: Any) -> Any:
         """(rows, classes), in the order of `classes_`."""
         rows = self._rows(X)
-        with self.lock:
+        with self._batch():
             table = np.zeros((rows.size, len(self.engine.statistics.labels)))
             self._predict_many(rows, table)
             return rows.answer_probabilities(table[:, self._live_classes()], self.classes_)
 
     def predict_many(self, X: Any) -> Any:
         rows = self._rows(X)
-        with self.lock:
+        with self._batch():
             best = self._predict_many(rows, np.zeros((0, 0)))
             labels = self.engine.statistics.labels if self.classes_ else [None]
             return rows.answer_labels(_label_array(labels)[best])

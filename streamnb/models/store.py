@@ -57,6 +57,9 @@ class StoredModel(Settings):
         """Saved with the model, for whoever feeds it. The daemon keeps its offsets here."""
         self.lock = threading.RLock()
         self.engine = self.new_engine()
+        self._reset_scratch()
+
+    def _reset_scratch(self) -> None:
         self._reader = Reader(
             self._routing, self._text, self.declared_kinds(), only=self.only, plain_text=True
         )

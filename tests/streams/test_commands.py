@@ -108,6 +108,13 @@ def test_failures_are_one_line(streamnb, arguments, status, cause):
     assert cause in result.err
 
 
+def test_a_prior_for_no_class_is_pointed_out(streamnb):
+    assert (
+        "'c9', which is not a class"
+        in streamnb("predict", "m.snb", "log.jsonl", "--prior", "c9=0.1").err
+    )
+
+
 def test_json_logs(streamnb):
     entry = json.loads(streamnb("inspect", "missing.snb", "--log-format", "json").err)
     assert (entry["level"], "missing.snb" in entry["message"]) == ("error", True)

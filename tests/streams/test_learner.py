@@ -138,7 +138,7 @@ def test_time_comes_from_a_field_in_any_unit_and_a_stray_one_is_harmless():
     ("name", "saved"),
     [
         ("map.json", '{"A": "c", "b": "c"}'),
-        ("map.toml", 'a = "c"\nb = "c"'),
+        ("map.toml", 'a = "c"\nb = "C"'),
         ("map.csv", "\ufeffa, c\r\n\r\nb,c,\r\n"),
         ("map.txt", "a\tc\nb\tc"),
     ],
