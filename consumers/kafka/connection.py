@@ -39,7 +39,7 @@ _SECRET = re.compile(r"password|passphrase|secret|jaas|\.pem$|oauthbearer\.confi
 class ConnectionOptions:
     bootstrap: str | None = option(None, "Kafka brokers, separated by commas.", metavar="HOST:PORT")
     client: Literal["kafka-python", "confluent"] = option(
-        "kafka-python", "The Kafka client. confluent is faster, and needs streamnb[confluent]."
+        "kafka-python", "The Kafka client. confluent is faster, and needs confluent-kafka."
     )
     client_setting: list[str] = option(
         [],
@@ -71,7 +71,7 @@ class ConnectionOptions:
             from streamnb.consumers.kafka.confluent.client import ConfluentClient
         except ModuleNotFoundError as error:
             raise SettingsError(
-                "--client confluent needs a package: pip install 'streamnb[confluent]'"
+                "--client confluent needs a package: pip install confluent-kafka"
             ) from error
         return ConfluentClient(self.bootstrap, settings)
 
