@@ -26,7 +26,7 @@ def shared_data():
     folder = Path(os.environ.get("DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not (folder / "sms_spam.jsonl.gz").exists():
         pytest.skip(f"no public data sets in {folder}: set DATA to their folder")
-    return folder
+    return folder.resolve()
 
 
 @pytest.fixture(scope="session")
