@@ -25,29 +25,24 @@ FOLDER = Path(SCRATCH.name)
 
 
 def _against_vw(data, title, flags, vw_flags):
-    row = table(title, "set", "ours/s", "VW/s", "times", "in CPU time", "accuracy", "VW's")
-    ratios = []
+    columns = "ours/s", "VW/s", "times", "in CPU time", "times, `-b 24`", "accuracy", "VW's"
+    row, ratios = table(title, "set", *columns), []
     for name in [*TEXT, "generated"]:
-        rows = read_set(data, name) if name in TEXT else generated_text(500_000)
+        rows = read_set(data, name) if name in TEXT else generated_text(200_000)
         log, vw = write_log(FOLDER / "log.jsonl", rows), FOLDER / "log.vw"
-        classes, count = peers.write_vw(vw, rows), len(rows)
+        setup, count = f"{peers.write_vw(vw, rows)} {vw_flags}", len(rows)
         del rows
-        ours, theirs = side_by_side(
+        ours, theirs, roomy = side_by_side(
             lambda: replay(log, *flags),
-            lambda: peers.vowpal_wabbit(vw, f"{classes} {vw_flags}"),
-            repeats=7,
+            lambda: peers.vowpal_wabbit(vw, setup),
+            lambda: peers.vowpal_wabbit(vw, f"{setup} -b 24"),
         )
-        ratios += [theirs.wall / ours.wall] * (name in TEXT)
-        row(
-            name,
-            rate(count, ours),
-            rate(count, theirs),
-            f"{theirs.wall / ours.wall:.1f}",
-            f"{theirs.cpu / ours.cpu:.1f}",
-            f"{ours.result['accuracy']:.1%}",
-            f"{theirs.result:.1%}",
-        )
-    row("geometric mean of the public sets", "", "", f"{geometric_mean(ratios):.1f}", "", "", "")
+        found = theirs.wall / ours.wall, theirs.cpu / ours.cpu, roomy.wall / ours.wall
+        ratios += [found] * (name in TEXT)
+        speeds = rate(count, ours), rate(count, theirs), *(f"{ratio:.1f}" for ratio in found)
+        row(name, *speeds, f"{ours.result['accuracy']:.1%}", f"{theirs.result:.1%}")
+    means = (f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True))
+    row("geometric mean of the public sets", "", "", *means, "", "")
 
 
 def multinomial(data):

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -72,8 +73,9 @@ class Timing(NamedTuple):
     result: object
 
 
-def timed(function):
-    gc.collect()
+def timed(function, collect=True):
+    if collect:
+        gc.collect()
     wall, cpu = time.perf_counter(), time.process_time()
     result = function()
     return Timing(time.perf_counter() - wall, time.process_time() - cpu, result)
@@ -81,11 +83,11 @@ def timed(function):
 
 def side_by_side(*functions, repeats=5):
     """The median run of each, taking turns. A function may return a Timing of its own."""
-    gc.freeze()  # The benchmark's own data should not slow anybody's garbage collection.
     runs = [[] for _ in functions]
     for _ in range(repeats):
         for function, kept in zip(functions, runs, strict=True):
             if sum(run.wall for run in kept) < 5:
+                gc.freeze()  # The benchmark's own data should not slow anybody's collections.
                 run = timed(function)
                 kept.append(run.result if isinstance(run.result, Timing) else run)
     gc.unfreeze()
@@ -95,19 +97,24 @@ def side_by_side(*functions, repeats=5):
 def replay(*flags):
     """`streamnb replay` in this process, timed by its own `seconds`. The result is its summary."""
     from streamnb.consumers.cli.app import main
+    from streamnb.consumers.loop import consume
 
-    def run():
-        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
-            try:
-                main(["replay", *map(str, flags), "--json", "--quiet"])
-            except SystemExit as stop:
-                if stop.code:
-                    raise RuntimeError(errors.getvalue()) from None
+    def clocked(*arguments):
+        spent.append(timed(lambda: consume(*arguments), collect=False))
 
-    out, errors = io.TextIOWrapper(io.BytesIO()), io.StringIO()
-    whole = timed(run)
+    out, errors, spent = io.TextIOWrapper(io.BytesIO()), io.StringIO(), []
+    with (
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(errors),
+        mock.patch("streamnb.consumers.replay.session.consume", clocked),
+    ):
+        try:
+            main(["replay", *map(str, flags), "--json", "--quiet"])
+        except SystemExit as stop:
+            if stop.code:
+                raise RuntimeError(errors.getvalue()) from None
     summary = json.loads(out.buffer.getvalue())
-    return Timing(summary["seconds"], whole.cpu - (whole.wall - summary["seconds"]), summary)
+    return Timing(summary["seconds"], spent[0].cpu, summary)
 
 
 _MEASURE = (
