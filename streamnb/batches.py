@@ -63,7 +63,10 @@ class Rows:
         ):
             self._matrix = frame.to_numpy()
         if self._matrix is None or self._matrix.dtype == object or _loses_digits(self._matrix):
-            self._matrix, self._messages = None, list(frame.iter_rows(named=True))
+            columns = [_cells(frame.get_column(name)) for name in self._names]
+            rows = zip(*columns, strict=True) if columns else [()] * len(native)
+            self._matrix = None
+            self._messages = [dict(zip(self._names, row, strict=True)) for row in rows]
 
     @property
     def is_chunked(self) -> bool:
@@ -125,6 +128,14 @@ class Rows:
 
             return polars.DataFrame(dict(zip(map(str, classes), table.T, strict=True)))
         return table
+
+
+def _cells(column: Any) -> list[Any]:
+    """pandas writes missing text as NaN, which would otherwise be read as a bad count."""
+    values: list[Any] = column.to_list()
+    if column.dtype.is_numeric():
+        return values
+    return [None if null else v for v, null in zip(values, column.is_null().to_list(), strict=True)]
 
 
 def _loses_digits(matrix: Any) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import math
 import secrets
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -81,18 +81,15 @@ class Engine:
         self.standby: Standby | None = None
         self.evicted = 0
         self._spare_job: Job | None = None
-        self._kernel: Callable[..., int] = self._bind_kernel
-
-    def _bind_kernel(self, *arguments: Any) -> int:
-        self._kernel = bind(self.variant.run, *arguments)
-        return self._kernel(*arguments)
+        self._kernel: Run | None = None
 
     def run(self, reader: Reader, job: Job, first: int, last: int) -> None:
         """Take a job's steps from `first` to `last`, on the rows that `reader` has just read."""
         while True:
-            outcome = self._kernel(
-                self.statistics.box, self.message.box, reader.box, job.box, reader.data, first, last
-            )
+            given = self.statistics.box, self.message.box, reader.box, job.box, reader.data
+            if self._kernel is None:
+                self._kernel = bind(self.variant.run, *given, first, last)
+            outcome = self._kernel(*given, first, last)
             if not (outcome or self.standby):
                 return
             done, first = first, int(job.state["step"])

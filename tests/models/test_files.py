@@ -1,6 +1,8 @@
+import gc
 import json
 import pickle
 import struct
+import weakref
 import zlib
 from pathlib import Path
 
@@ -80,3 +82,18 @@ def test_format_1_still_opens_and_learns(name):
     for x, answer in zip(then["messages"], expected["answers"], strict=True):
         assert model.predict_proba_one(x) == pytest.approx(answer, abs=1e-9)
         model.learn_one(x, "c0")
+
+
+@pytest.mark.parametrize("model", MODELS.values())
+def test_a_checkpoints_copy_is_freed_without_the_garbage_collector(model):
+    """The daemon collects rarely, so a cycle here would keep a model for every checkpoint."""
+    original = trained(model(), suited(model, 30))
+    gc.disable()
+    try:
+        twin = original.copy(original.spare())
+        twin.to_bytes()
+        statistics = weakref.ref(twin.engine.statistics)
+        del twin
+        assert statistics() is None
+    finally:
+        gc.enable()

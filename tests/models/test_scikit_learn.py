@@ -141,6 +141,7 @@ def test_frames_and_series_are_answered_in_their_own_library():
     texts = pd.Series(["win", None, "hello"], index=[7, 8, 9])
     assert model.predict_many(texts).to_dict() == {7: "spam", 8: "spam", 9: "ham"}
     assert model.predict_proba_many(texts).loc[8].to_dict() == {"ham": 0.5, "spam": 0.5}
+    assert model.predict_many(texts.to_frame("text")).equals(model.predict_many(texts))
     assert model.predict_many(pl.DataFrame({"text": ["win"]})).to_list() == ["spam"]
     assert model.predict_proba_many(pl.Series(["win"])).columns == ["ham", "spam"]
     assert model.predict_proba_many([]).shape == (0, 2)
