@@ -140,7 +140,9 @@ class Daemon:
     def _session(self, worker: Worker) -> None:
         with closing(worker):
             worker.open()
-            self._worker = worker
+            replaces_another, self._worker = self._worker is not None, worker
+            if replaces_another:
+                gc.collect()  # The last session's model may be held by a cycle.
             self._tracker.set_ready(True)
             model = worker.learner.model
             log.info(
