@@ -1,7 +1,6 @@
 """Values in Confluent's wire format: a zero byte, a four-byte schema id, and the message."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -11,9 +10,8 @@ from fastavro import schemaless_reader
 from streamnb.consumers.decode import decode_json
 from streamnb.consumers.kafka.avro_schema import reading_schema
 from streamnb.consumers.kafka.registry import Reference, Registered, Registry
+from streamnb.consumers.kafka.step import Decode
 from streamnb.messages import MAX_DEPTH
-
-Decode = Callable[[bytes], Any]
 
 RECHECK_SECONDS = 30.0
 """How long the registry is believed when it has no schema for an id."""

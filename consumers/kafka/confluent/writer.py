@@ -11,17 +11,13 @@ from confluent_kafka import (
     KafkaException,
 )
 
-from streamnb.consumers.kafka.client import (
-    TIMEOUT,
-    Reader,
-    Translate,
-    Writer,
-)
+from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
+from streamnb.consumers.kafka.producer_writer import ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
 
 
-class ConfluentWriter(Writer):
+class ConfluentWriter(ProducerWriter):
     def __init__(
         self,
         translating: Translate,
@@ -30,18 +26,9 @@ class ConfluentWriter(Writer):
         timeout: float,
         failures: list[Any],
     ) -> None:
-        self._translating = translating
-        self._producer = producer
-        self._transactional = transactional
-        self._timeout = timeout
+        super().__init__(translating, producer, transactional, timeout)
         self._failures = failures
-        self._open = False
         self._topics: set[str] = set()
-
-    def _begin(self) -> None:
-        if self._transactional and not self._open:
-            self._producer.begin_transaction()
-            self._open = True
 
     def send(
         self,

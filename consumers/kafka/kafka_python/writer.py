@@ -16,25 +16,19 @@ from kafka import (
     errors,
 )
 
-from streamnb.consumers.kafka.client import (
-    Reader,
-    Translate,
-    Writer,
-)
+from streamnb.consumers.kafka.client import Reader, Translate
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
+from streamnb.consumers.kafka.producer_writer import ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
 from streamnb.errors import StreamnbError
 
 _Record = tuple[int, bytes | None, bytes | None]
 
 
-class KafkaPythonWriter(Writer):
+class KafkaPythonWriter(ProducerWriter):
     def __init__(self, translating: Translate, producer: Any, timeout: float) -> None:
-        self._translating = translating
-        self._producer = producer
-        self._timeout = timeout
-        self._transactional = producer.config["transactional_id"] is not None
-        self._open = False
+        transactional = producer.config["transactional_id"] is not None
+        super().__init__(translating, producer, transactional, timeout)
         self._sent: list[Any] = []
         if self._transactional:
             try:
@@ -43,11 +37,6 @@ class KafkaPythonWriter(Writer):
             except StreamnbError:
                 self.close()
                 raise
-
-    def _begin(self) -> None:
-        if self._transactional and not self._open:
-            self._producer.begin_transaction()
-            self._open = True
 
     def send(
         self,
