@@ -176,6 +176,7 @@ class Worker(ABC):
                 continue
             if taken := self._take():
                 yield self.batch_of(*taken)
+                self.job.tracker.turn(self.learner, self.feed.lag)  # It may have been the last.
             elif self.finished():
                 return
 

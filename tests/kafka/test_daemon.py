@@ -220,3 +220,12 @@ def test_wrong_options_are_refused_before_connecting(settings, complaint, state)
     with pytest.raises(SettingsError, match=complaint):
         Daemon(**{"bootstrap": "memory://unused", "topic": "in", "state": state} | settings)
     assert not state.exists()
+
+
+@on("memory")
+def test_the_closing_status_includes_the_last_batch(connection, client, topic, state):
+    put(client, topic, tickets(10))
+    worker = daemon(connection, topic, state, until_end=False)
+    worker.observers.append(lambda *_: worker.stop())
+    status = worker.run()
+    assert (status.messages, status.model_learned, status.lag) == (10, 10, 0)
