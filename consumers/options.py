@@ -23,6 +23,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def prior_option() -> Any:
+    """The one setting of a model that `predict` takes too."""
+    return option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
+
+
 @dataclass(kw_only=True)
 class ModelOptions:
     """Unset options take the saved model's value or, for a new model, its default."""
@@ -35,7 +40,7 @@ class ModelOptions:
         None, "Forget by half over this many messages or this long: 10000, 7d.", metavar="SPAN"
     )
     max_terms: int | None = option(None, "Evict beyond this many terms. Default: 4,000,000.")
-    prior: list[str] = option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
+    prior: list[str] = prior_option()
     text: list[str] = option([], "Read this field as text.", metavar="FIELD")
     categorical: list[str] = option([], "Read this field as a category.", metavar="FIELD")
     numeric: list[str] = option([], "Read this field as a number.", metavar="FIELD")

@@ -17,7 +17,7 @@ from streamnb.consumers.option import option
 from streamnb.consumers.options import flag
 from streamnb.errors import SettingsError
 
-_repeatable: dict[str, bool] = {}
+_known: set[str] = set()
 """Every option of every command, so that one config file can serve several."""
 
 
@@ -35,15 +35,16 @@ def _read_config(context: typer.Context, path: Path | None) -> Path | None:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SettingsError(f"{path}: {error}") from None
+    repeatable = {parameter.name for parameter in context.command.params if parameter.multiple}
     defaults: dict[str, Any] = {}
     for key, value in table.items():
         name = key.replace("-", "_")
-        if name not in _repeatable:
+        if name not in _known:
             raise SettingsError(f"{path}: there is no option {key!r}")
         if isinstance(value, dict):
             value = [f"{left}={_spelled(right)}" for left, right in value.items()]
         items = [_spelled(item) for item in (value if isinstance(value, list) else [value])]
-        defaults[name] = items if _repeatable[name] else ",".join(items)
+        defaults[name] = items if name in repeatable else ",".join(items)
     context.default_map = defaults
     return path
 
@@ -58,7 +59,7 @@ def _parameters(group: Any) -> list[inspect.Parameter]:
         if "help" not in field.metadata:
             continue
         hint, default = hints[field.name], field.default
-        _repeatable[field.name] = field.default_factory is not dataclasses.MISSING
+        _known.add(field.name)
         if field.default_factory is not dataclasses.MISSING:
             default = field.default_factory()
         declaration = typer.Option(
@@ -95,9 +96,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def run(**values: Any) -> None:
         def filled(group: Any) -> Any:
             given = {p.name: values[p.name] for p in expanded[group]}
-            return group(
-                **{name: [] if v is None and _repeatable[name] else v for name, v in given.items()}
-            )
+            return group(**{name: value for name, value in given.items() if value is not None})
 
         general = filled(GeneralOptions)
         start_logging(general.log_format, general.quiet)

@@ -13,7 +13,7 @@ import typer
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.option import option
-from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions
+from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions, prior_option
 from streamnb.files import replacing
 
 log = logging.getLogger("streamnb")
@@ -24,7 +24,7 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
 @dataclass
 class PredictOptions:
     rejected: Path | None = option(None, "Keep bad rows in this file.", metavar="FILE")
-    prior: list[str] = option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
+    prior: list[str] = prior_option()
 
 
 @command
@@ -64,13 +64,13 @@ def inspect(path: ModelPath, options: InspectOptions) -> None:
 
 @dataclass
 class MergeOptions:
+    out: Path = option(..., "The model file to write.", "-o", "--output", metavar="MODEL")
     label_map: Path | None = option(None, "Rename or merge classes in the result.", metavar="FILE")
 
 
 @command
 def merge(
     paths: Annotated[list[Path], typer.Argument(metavar="MODEL...", show_default=False)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     options: MergeOptions,
 ) -> None:
     """Add models together."""
@@ -90,5 +90,5 @@ def merge(
         Classes(
             merged, StreamOptions(label_map=options.label_map, **merged.notes.get("stream", {}))
         )
-    merged.save(output)
-    log.info(f"Wrote {output}: {merged.learned:,} messages, {merged.n_terms:,} terms.")
+    merged.save(options.out)
+    log.info(f"Wrote {options.out}: {merged.learned:,} messages, {merged.n_terms:,} terms.")

@@ -61,6 +61,17 @@ def test_produce_sends_lines_as_they_are_and_tables_as_json(streamnb, connection
 
 
 @on("memory")
+def test_one_config_file_serves_several_commands(streamnb, connection, client, tmp_path):
+    config, log = tmp_path / "shared.toml", tmp_path / "log.jsonl"
+    config.write_text(f'bootstrap = "{connection.bootstrap}"\ntopic = "t"\noutput = "out"')
+    log.write_text("\n".join(map(json.dumps, tickets(5))))
+    streamnb("produce", log, "--config", config)
+    streamnb("run", "--config", config, "--state", tmp_path, "--until-end")
+    assert len(records_of(client, "t")) == len(records_of(client, "out")) == 5
+    assert "--output" in streamnb("merge", tmp_path / "model.snb", "--config", config, status=2).err
+
+
+@on("memory")
 def test_run_export_and_rollback(streamnb, connection, client, tmp_path):
     put(client, "t", tickets(30))
     broker = "--bootstrap", connection.bootstrap
