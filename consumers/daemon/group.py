@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import os
-import shutil
 import tempfile
 import time
 from abc import abstractmethod
@@ -55,9 +54,8 @@ def scratch_folder(state: Path | None) -> Iterator[Path]:
         return
     lock = lock_folder(state)
     try:
-        yield state / "cache"
+        yield state / "waiting"
     finally:
-        shutil.rmtree(state / "cache", ignore_errors=True)
         os.close(lock)
 
 
@@ -254,6 +252,12 @@ class GroupWorker(Member):
             self._trimmed = time.monotonic()
             self._trim_changelog()
         return True
+
+    def abandon(self) -> None:
+        log.warning(
+            "Topic %s keeps these settings: to try others, name a new --model-topic.",
+            self.model_topic,
+        )
 
     def _writes_bases(self) -> bool:
         return self.assigned and self.partitions[0] in self.feed.positions
