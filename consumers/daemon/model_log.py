@@ -16,8 +16,16 @@ import msgspec
 from streamnb import loads
 from streamnb.consumers.daemon.start import note_offsets
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Writer
-from streamnb.consumers.kafka.records import NestedOffsets, Offsets, Partition, Records, unnest
+from streamnb.consumers.kafka.records import (
+    NestedOffsets,
+    Offsets,
+    Partition,
+    Records,
+    nest,
+    unnest,
+)
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.consumers.labels.rollbacks import extend_rollback
 from streamnb.delta import apply_delta
 from streamnb.errors import StreamnbError
 from streamnb.models.base import NaiveBayes
@@ -199,7 +207,10 @@ class ModelLog:
     def _read_base(self, entry: Entry) -> None:
         base, previous = self._decode(entry, Base), self.base
         if previous is None and base.keep_from < self._first:
-            return  # Deltas that came after it have since been deleted.
+            # Deltas that came after it have since been deleted. The base that replaced them
+            # may have been built before this rollback, and written after it.
+            self._early += [entry] * base.rollback
+            return
         if base.rollback and self.live:
             raise Interrupted("the shared model was rolled back")
         if previous is None or base.rollback:
@@ -211,9 +222,15 @@ class ModelLog:
         if previous is None:
             self.offsets = unnest(base.offsets)
             for early in self._early:
-                if early.offset >= base.until:
+                if early.offset < base.until:
+                    continue
+                if early.kind == "delta":
                     self._read_delta(early, learn=not base.rollback)
+                elif not base.rollback:
+                    self._read_base(early)
             self._early = []
+        if base.rollback:
+            extend_rollback(self.model.notes, nest(self.offsets))
 
     def _decode(self, entry: Entry, kind: type[_Entry]) -> _Entry:
         try:

@@ -15,8 +15,9 @@ from streamnb.consumers.daemon.history import latest_until
 from streamnb.consumers.daemon.model_log import read_model_log
 from streamnb.consumers.daemon.state import State
 from streamnb.consumers.kafka.client import Client
+from streamnb.consumers.kafka.records import nest
+from streamnb.consumers.labels.rollbacks import note_rollback
 from streamnb.errors import StreamnbError
-from streamnb.models.base import NaiveBayes
 
 
 class Restored(NamedTuple):
@@ -44,7 +45,7 @@ def roll_back_state(folder: Path, to: float) -> Restored:
         by_time = {found.time: found for found in state.checkpoints() if found.model.exists()}
         at = latest_until(by_time, to)
         model = load(by_time[at].model)
-        restored = _carry_on(model, at, current)
+        model.notes = note_rollback(model.notes, current.notes)
         checkpoint = state.begin_checkpoint()
         if waiting:
             shutil.copytree(waiting, checkpoint.waiting)
@@ -53,7 +54,7 @@ def roll_back_state(folder: Path, to: float) -> Restored:
         state.journal.begin(checkpoint.number, skipped, confirmed)
         state.save(checkpoint, model, progress)
         state.journal.drop_before(checkpoint.number)  # They lead to the model that was given up.
-    return restored
+    return Restored(at, model.learned)
 
 
 def roll_back_group(client: Client, topic: str, to: float) -> Restored:
@@ -62,23 +63,16 @@ def roll_back_group(client: Client, topic: str, to: float) -> Restored:
     history = {kept.time: kept for kept in now.require_base().history}
     then = read_model_log(client, topic, as_of=to)
     if then.base:
-        model, at = then.model, min(to, time.time())
+        model, offsets, at = then.model, nest(then.offsets), min(to, time.time())
     else:
         at = latest_until(history, to)
-        model = loads(bytes(read_kept(client, topic, history[at]).model))
-    restored = _carry_on(model, at, now.model)
+        copy = read_kept(client, topic, history[at])
+        model, offsets = loads(bytes(copy.model)), copy.offsets
     base = next_base(now)
+    model.notes = note_rollback(
+        model.notes | {"offsets": offsets}, now.model.notes | {"offsets": base.offsets}
+    )
     writer_id = f"{base.group}-{uuid.uuid4().hex[:12]}-rollback"
     base = msgspec.structs.replace(base, model=memoryview(model.to_bytes()), rollback=True)
     write_base(client, topic, base, writer_id, keep=float("inf"))
-    return restored
-
-
-def _carry_on(model: NaiveBayes, at: float, current: NaiveBayes) -> Restored:
-    """Give the earlier model today's place in the stream."""
-    # The join must not take back, in a correction, what was learned between these two clocks.
-    between = [each.notes.get("clock", 0.0) for each in (model, current)]
-    voided = [*model.notes.get("rolled_back", []), between]
-    model.notes.clear()
-    model.notes.update(current.notes, rolled_back=voided)
     return Restored(at, model.learned)

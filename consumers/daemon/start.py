@@ -6,6 +6,7 @@ from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.kafka.client import Client, Committed, Topic
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
 from streamnb.consumers.kafka.topics import parse_moment, partitions_of
+from streamnb.consumers.labels.rollbacks import ROLLBACK_NOTES
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes
 
@@ -37,7 +38,7 @@ def choose_start(
         same = partitions_of(topic for topic in topics if ids.get(topic.name, topic.id) == topic.id)
         loaded = unnest(model.notes.get("offsets", {}))
         offsets |= {partition: loaded[partition] for partition in same if partition in loaded}
-    for of_another_state in ("daemon", "clock", "rolled_back"):
+    for of_another_state in ("daemon", "clock", *ROLLBACK_NOTES):
         model.notes.pop(of_another_state, None)
     publish_from = {}
     if options.publish_from:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
+from streamnb.consumers.labels.rollbacks import was_rolled_back
 from streamnb.consumers.labels.room import Entry, Fate, Place, Room
 from streamnb.consumers.labels.steps import Steps, pieces
 from streamnb.consumers.labels.store import EARLY, IDS, Store
@@ -26,6 +27,7 @@ from streamnb.spans import parse_duration
 _MAX_EARLY_LABELS = 100
 """For one id."""
 _MAX_FIELD_NAMES = 100
+_MAX_EARLIER_FATES = 8
 
 
 def _id_keys(values: list[Any]) -> list[bytes]:
@@ -215,20 +217,27 @@ class Join:
         latest = self._room.field_names()
         return not entry.id or latest is None or not latest.isdisjoint(self._field_names(row))
 
-    def _rolled_back(self, time: float) -> bool:
-        return any(start < time <= end for start, end in self._notes.get("rolled_back", ()))
-
     def _relabel(self, at: int, place: Place, label: int, weight: float) -> None:
         """After arrival `at`, move a message to a class, or out of the model for NO_LABEL."""
-        old = place[0].fates.get(place[1])
-        if old and old.label and not self._rolled_back(old.applied):
+        batch, history = self._arrivals.batch, []
+        on_kafka = batch.partitions is not None  # Only a daemon's work can be rolled back.
+        old = latest = place[0].fates.get(place[1])
+        if latest and on_kafka:
+            history = [latest, *latest.earlier]
+            old = next((fate for fate in history if not was_rolled_back(fate, self._notes)), None)
+        if old and old.label:
             if (learned_as := self._classes.number(old.label)) == label:
                 return
             self._steps.unlearn(at + 1, place, old, learned_as)
         fate = Fate()
         if label != NO_LABEL:
             fate = Fate(self._classes.names[label], self._clocks[at], weight)
-            self._steps.learn(at + 1, place, fate, label, weight, judge=old is None)
+            self._steps.learn(at + 1, place, fate, label, weight, judge=latest is None)
+        if on_kafka:
+            record = batch.origin.position(int(self._rows[at]))
+            fate.source = record["topic"], record["partition"], record["offset"]
+            if latest:
+                latest.earlier, fate.earlier = (), tuple(history[:_MAX_EARLIER_FATES])
         self._room.settle(place, fate)
 
     def _expire(self, clock: float) -> None:

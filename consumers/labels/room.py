@@ -42,7 +42,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """For a label: its text (empty to retract), its position and its bytes."""
 
 
-class Fate(msgspec.Struct, array_like=True, gc=False):
+class Fate(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """An entry with a fate is not waiting to hear: it was labelled, retracted or matched."""
 
     label: str = ""
@@ -52,6 +52,10 @@ class Fate(msgspec.Struct, array_like=True, gc=False):
     time: float = 0.0
     faith: float = 0.0
     receipt: bytes = b""
+    source: tuple[str, int, int] | None = None
+    """The topic, partition and offset of the record at which it took effect."""
+    earlier: tuple["Fate", ...] = ()
+    """Those that it replaced, latest first. A rollback can bring one back."""
 
 
 class Lane(msgspec.Struct, array_like=True):

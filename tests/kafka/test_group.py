@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from streamnb import load
+from streamnb.consumers.daemon.bases import next_base, write_base
 from streamnb.consumers.daemon.model_log import Assembler, export_model, read_model_log
 from streamnb.consumers.daemon.rollback import roll_back_group
 from streamnb.consumers.kafka import memory
@@ -210,6 +211,15 @@ def test_an_unfit_model_topic_is_refused(connection, client, topic, size, settin
 
 
 @on("memory")
+def test_a_wrong_setup_names_the_way_on(connection, client, topic, caplog):
+    put(client, topic, tickets(10))
+    with pytest.raises(StreamnbError, match="choose another --model"):
+        member(connection, topic, model="gaussian").run()
+    assert "name a new --model-topic" in caplog.text
+    assert member(connection, topic, model_topic="new").run().learned == 10
+
+
+@on("memory")
 def test_workers_must_agree(connection, client, topic, state):
     put(client, topic, tickets(10))
     member(connection, topic).run()
@@ -254,6 +264,41 @@ def test_a_group_rolls_back(connection, client, topic, live):
     member(connection, topic).run()
     assert_same_model(export_model(client, f"{topic}-model"), learned_from(good + later))
     assert ids_of(client, f"{topic}-out") == list(range(210))
+
+
+@on("memory")
+def test_a_base_that_was_being_written_does_not_undo_a_rollback(connection, client, topic):
+    good, name = tickets(20), f"{topic}-model"
+    put(client, topic, good)
+    member(connection, topic).run()
+    before, stale = time.time(), []
+
+    def rollback_overtakes_a_base(*arguments, **keywords):
+        put(client, topic, tickets(10, first=20))
+        eventually(lambda: worker.status().learned == 10)
+        stale.append(next_base(read_model_log(client, name)))
+        write_base(*arguments, **keywords)
+
+    worker = member(connection, topic, until_end=False)
+    with running(worker), pytest.MonkeyPatch.context() as patches:
+        patches.setattr("streamnb.consumers.daemon.rollback.write_base", rollback_overtakes_a_base)
+        roll_back_group(client, name, before)
+        write_base(client, name, stale[0], "late", None)
+        client.delete_before({Partition(name, 0): stale[0].keep_from})
+        model = export_model(client, name)
+    assert_same_model(model, learned_from(good))
+    assert model.notes["offsets"] == {topic: {"0": 30}}
+    assert model.notes["rolled_back_offsets"] == [[{topic: {"0": 20}}, {topic: {"0": 30}}]]
+
+
+@on("memory")
+def test_a_worker_leaves_other_files_in_its_folder_alone(connection, client, topic, state):
+    (state / "cache").mkdir(parents=True)
+    (state / "cache/mine").touch()
+    put(client, topic, tickets(1))
+    put(client, "labels", [])
+    member(connection, topic, state=state, labels_topic="labels").run()
+    assert sorted(path.name for path in state.rglob("*")) == ["cache", "lock", "mine"]
 
 
 def test_waiting_messages_survive_a_rebalance(connection, client, topic):

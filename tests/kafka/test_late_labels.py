@@ -1,4 +1,4 @@
-"""A lone worker with a labels topic."""
+"""A labels topic, with a lone worker and through rollbacks."""
 
 import json
 import time
@@ -8,7 +8,8 @@ import pytest
 from streamnb import load
 from streamnb.consumers.cli.app import main
 from streamnb.consumers.daemon.journal import Journal
-from streamnb.consumers.daemon.rollback import roll_back_state
+from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from tests.kafka.helpers import (
     Crash,
     LateLabels,
@@ -102,19 +103,39 @@ def test_full_messages_on_the_labels_topic_alone_are_learned(connection, client,
 
 
 @on("memory")
-def test_labels_that_were_rolled_back_can_be_given_again(connection, client, topic, state):
-    messages = tickets(40)
+@pytest.mark.parametrize("shared", [False, True])
+def test_corrections_allow_for_what_was_rolled_back(
+    connection, client, topic, state, shared, monkeypatch
+):
+    """The stream's clock stands still, as it does for labels that are backdated."""
+    monkeypatch.setattr("streamnb.consumers.daemon.worker._IN_FLIGHT_SECONDS", 3600)
+    messages, now = tickets(6), int(time.time() * 1000)
+    put(client, topic, [m | {"label": None} for m in messages], times=[now] * 6)
+    where = {"group": topic, "model_topic": "model"} if shared else {"state": state}
 
     def run_with(labels):
-        put(client, "labels", labels)
-        daemon(connection, topic, state, labels_topic="labels").run()
+        events = [{"id": n, "label": label, "retract": not label} for n, label in labels.items()]
+        put(client, "labels", events, times=[now] * len(events))
+        daemon(connection, topic, labels_topic="labels", **where).run()
+        stopped = time.time()
+        time.sleep(0.002)  # Checkpoints are timed to the millisecond.
+        return stopped
 
-    put(client, topic, [m | {"label": None} for m in messages])
-    right = [{"id": m["id"], "label": m["label"]} for m in messages]
-    run_with(right[:20])
-    before = time.time()
-    run_with([label | {"label": "billing"} for label in right[20:]])
-    roll_back_state(state, before)
-    run_with([label | {"label": "account"} for label in right[20:]])
-    run_with(right[20:])
-    assert_same_model(load(state / "model.snb"), learned_from(messages))
+    def roll_back(to):
+        roll_back_group(client, "model", to) if shared else roll_back_state(state, to)
+
+    def assert_learned(labels):
+        model = export_model(client, "model") if shared else load(state / "model.snb")
+        expected = [message | {"label": y} for message, y in zip(messages, labels, strict=True)]
+        assert_same_model(model, learned_from(expected))
+
+    good = run_with({0: "a", 1: "a", 2: "a", 3: "a"})
+    bad = run_with({0: "x", 1: "x", 2: None, 4: "x", 5: "x"})
+    roll_back(good)
+    run_with({0: "a", 1: "b", 2: "a", 3: "b", 4: "x", 5: "a"})
+    assert_learned("ababxa")
+    run_with({5: "b"})
+    assert_learned("ababxb")
+    roll_back(bad)
+    run_with(dict.fromkeys(range(6), "c"))
+    assert_learned("cccccc")

@@ -189,10 +189,8 @@ def test_another_worker_takes_over_from_the_changelog(joining):
     assert holdings(shared) == holdings(trained(MixedNB(), expected))
 
 
-def test_an_update_that_was_rolled_back_is_not_taken_away_again(joining):
+def test_a_replay_corrects_whatever_its_model_was_rolled_back_over(joining):
     learner = joining()
-    feed(learner, [message(0, 0) | {"label": "wrong"}, message(1, 1), label(1, 10, "wrong")])
-    learner.model.unlearn_one("x", "wrong")
     learner.model.notes["rolled_back"] = [[5, 20]]
-    feed(learner, [label(1, 30, "right")])
-    assert learner.model.class_counts == {"wrong": 1, "right": 1}
+    feed(learner, [message(1, 1), label(1, 10, "wrong"), label(1, 30, "right")])
+    assert learner.model.class_counts == {"right": 1}
