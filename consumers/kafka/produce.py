@@ -11,6 +11,7 @@ import msgspec
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Client, Topic
 from streamnb.consumers.logs.origins import Lines
+from streamnb.consumers.replay.rejects import place
 from streamnb.consumers.times import parse_time
 from streamnb.errors import StreamnbError
 from streamnb.messages import unpack
@@ -57,9 +58,16 @@ def produce_batches(
                 key = key_of(field_of(message, id_field))
                 if len(value) + len(key or b"") > MAX_RECORD_BYTES:
                     oversize += 1
-                    log.warning("%s is too large for Kafka, and was left out.", _place(batch, row))
-                else:
-                    records.append((value, key, _time(batch, row, message, time_field)))
+                    where = place(batch.origin.position(row))
+                    log.warning("%s is too large for Kafka, and was left out.", where)
+                    continue
+                try:
+                    records.append((value, key, _time(message, time_field)))
+                except ValueError as error:
+                    raise StreamnbError(
+                        f"{place(batch.origin.position(row))}: the time field {time_field}: "
+                        f"{error}; the first {sent:,} messages were sent"
+                    ) from None
             for first in range(0, len(records), at_once):
                 if rate:
                     time.sleep(max(0.0, started + sent / rate - time.monotonic()))
@@ -82,14 +90,7 @@ def produce_batches(
     return sent
 
 
-def _time(batch: Batch, row: int, message: Any, time_field: str | None) -> int:
+def _time(message: Any, time_field: str | None) -> int:
     if time_field is None or not isinstance(message, dict):
         return int(time.time() * 1000)
-    try:
-        return max(1, int(parse_time(field_of(message, time_field)) * 1000))
-    except ValueError as error:
-        raise StreamnbError(f"{_place(batch, row)}: the time field {time_field}: {error}") from None
-
-
-def _place(batch: Batch, row: int) -> str:
-    return ", ".join(f"{name} {value}" for name, value in batch.origin.position(row).items())
+    return max(1, int(parse_time(field_of(message, time_field)) * 1000))

@@ -59,6 +59,11 @@ def test_produce_sends_lines_as_they_are_and_tables_as_json(streamnb, connection
     assert "missing.jsonl" in streamnb("produce", tmp_path / "missing.jsonl", *where, status=1).err
     assert len(records_of(client, "t")) == 4
 
+    logs = tmp_path / "b.csv", tmp_path / "c.jsonl"
+    failed = streamnb("produce", *logs, *where, "--timestamp", "ts", status=1).err
+    assert re.search(r"c\.jsonl, line 2: the time field ts.*first 1 messages were sent", failed)
+    assert len(records_of(client, "t")) == 5
+
 
 @on("memory")
 def test_one_config_file_serves_several_commands(streamnb, connection, client, tmp_path):
