@@ -14,7 +14,7 @@ from streamnb.consumers.cli.command import command
 from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.option import option
 from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions, prior_option
-from streamnb.files import replacing
+from streamnb.consumers.outputs import STANDARD_OUTPUT, check_outputs, writing
 
 log = logging.getLogger("streamnb")
 
@@ -40,9 +40,12 @@ def predict(
     """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
     from streamnb.consumers.predict import predict_logs
 
+    if own.rejected:
+        taken = {path: "the model", STANDARD_OUTPUT: "where predictions go"}
+        check_outputs({"rejected": own.rejected}, logs or [], taken)
     model = ModelOptions(load=path, prior=own.prior).build()
     options = StreamOptions(**dataclasses.asdict(decision))
-    with replacing(own.rejected) if own.rejected else nullcontext() as rejected:
+    with writing(own.rejected) if own.rejected else nullcontext() as rejected:
         predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer, rejected)
 
 

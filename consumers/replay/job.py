@@ -3,15 +3,13 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO
 
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.options import flag
 from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.outputs import STANDARD_OUTPUT, check_outputs, writing
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.inputs import Inputs
 from streamnb.consumers.replay.options import OutputOptions
@@ -19,19 +17,20 @@ from streamnb.consumers.replay.rejects import Rejects
 from streamnb.consumers.replay.session import Replay
 from streamnb.consumers.replay.terminal import ProgressBar, print_summary
 from streamnb.errors import SettingsError
-from streamnb.files import replacing
 
 log = logging.getLogger("streamnb")
-
-_STANDARD_OUTPUT = Path("-")
 
 
 def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOptions) -> None:
     paths = {name: path for name, path in vars(output).items() if isinstance(path, Path)}
-    _check_outputs(paths, inputs, candidates, output)
+    if output.predictions and len(candidates) > 1:
+        raise SettingsError("--predictions cannot be used with --compare: replay the winner alone")
+    check_outputs(
+        paths, inputs.paths, {STANDARD_OUTPUT: "where --json goes"} if output.json else {}
+    )
     with ExitStack() as stack:
         # Opened first, so that a mistyped folder is found before the work rather than after it.
-        files = {name: stack.enter_context(_writing(path)) for name, path in paths.items()}
+        files = {name: stack.enter_context(writing(path)) for name, path in paths.items()}
         replay = Replay(candidates, inputs.replay, keeps_mistakes="report" in files)
         stack.enter_context(replay)
 
@@ -59,33 +58,7 @@ def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOption
     if output.json:
         print(json.dumps(asdict(summary)))
     else:
-        print_summary(summary, stderr=_STANDARD_OUTPUT in paths.values())
+        print_summary(summary, stderr=STANDARD_OUTPUT in paths.values())
     sys.stdout.flush()
     for warning in summary.warnings:
         log.warning(warning)
-
-
-def _check_outputs(
-    paths: dict[str, Path], inputs: Inputs, candidates: list[Candidate], output: OutputOptions
-) -> None:
-    if output.predictions and len(candidates) > 1:
-        raise SettingsError("--predictions cannot be used with --compare: replay the winner alone")
-    taken = {Path(path).resolve(): "a log being read" for path in inputs.paths if path != "-"}
-    if output.json:
-        taken[_STANDARD_OUTPUT.resolve()] = "where --json goes"
-    for name, path in paths.items():
-        if path.resolve() in taken and not path.is_char_device():
-            raise SettingsError(f"{flag(name)} {path} is {taken[path.resolve()]}")
-        taken[path.resolve()] = f"where {flag(name)} goes"
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[IO[bytes]]:
-    if path == _STANDARD_OUTPUT:
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-        with path.open("wb") as file:
-            yield file
-    else:
-        with replacing(path.resolve() if path.is_symlink() else path) as file:
-            yield file

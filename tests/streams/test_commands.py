@@ -98,6 +98,8 @@ def test_flags_beat_variables_which_beat_the_config(streamnb, folder, monkeypatc
         ("replay log.jsonl --load m.snb --ngrams 2", 2, "ngrams 2 against 1"),
         ("replay log.jsonl --config log.jsonl", 2, "log.jsonl"),
         ("predict m.snb log.jsonl --positive nope", 2, "is not among"),
+        ("predict m.snb log.jsonl --rejected log.jsonl", 2, "is a log being read"),
+        ("predict m.snb log.jsonl --rejected m.snb", 2, "is the model"),
         ("predict missing.snb log.jsonl", 1, "missing.snb: No such file"),
         ("inspect log.jsonl", 1, "not a streamnb model"),
     ],
