@@ -20,6 +20,10 @@ class Origin(Protocol):
         """The row as it arrived."""
 
 
+Prepare = Callable[["Batch"], None]
+"""Work on the next batch, for the thread that reads it."""
+
+
 @dataclass
 class Batch:
     """Consecutive records of a stream. Results never depend on where batches are cut."""
@@ -37,5 +41,5 @@ class Batch:
     partitions: NDArray[np.int32] | None = None
     read_until: float | None = None
     """Epoch seconds up to which every input has been read, so that waits end on a quiet stream."""
-    read_ahead: Callable[[], object] | None = None
+    read_ahead: Callable[[Prepare], None] | None = None
     """Called as the kernel starts. Reading any sooner would only take turns with Python."""

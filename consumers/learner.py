@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.consumers.ahead import Readers
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
@@ -22,9 +23,18 @@ from streamnb.errors import SettingsError
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
-from streamnb.kernels.steps import CHOICE, LEARN, MEMO_HEADS, NO_MEMOS, WHOLE_MEMOS
+from streamnb.kernels.steps import (
+    CHOICE,
+    LEARN,
+    MEMO_HEADS,
+    NO_MEMOS,
+    SCORED,
+    WHOLE_MEMOS,
+    take_stock,
+)
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
+from streamnb.reader import Reader
 from streamnb.spans import Span
 from streamnb.workspace import as_bytes
 
@@ -36,7 +46,7 @@ log = logging.getLogger("streamnb")
 _FUTURE = 86400
 """Seconds ahead of the wall clock beyond which a time field is a mistake."""
 _FIELDS_LOGGED = 30
-_RESERVED_TERMS = 2**16
+_RESERVED_ROWS, _RESERVED_TERMS = 2**11, 2**15
 """Any stream soon has this many, and growing up to it would stall the first batches."""
 
 
@@ -76,7 +86,8 @@ class Learner:
         model.notes["stream"] = {"case_sensitive_labels": options.case_sensitive_labels}
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
         self._learns = learn
-        self._reader = model.stream_reader([*own, *options.passthrough], ignore=own)
+        picks = [*own, *options.passthrough]
+        self._readers = Readers(*(model.stream_reader(picks, ignore=own) for _ in range(2)))
         self.classes = Classes(model, options)
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
@@ -97,14 +108,22 @@ class Learner:
         self._unseen_priors = [] if isinstance(model.prior, str) else list(model.prior)
         self._load_kernels()
 
+    @property
+    def _reader(self) -> Reader:
+        return self._readers.current
+
     def _load_kernels(self) -> None:
+        """So that the first batch is no slower than the rest."""
         self._reader.read(pack([]))
-        self._reader.messages().hashes()
         self._reader.messages().packed()
+        self.classes.read(self._reader.messages(), {})
         with self.model.lock:
-            self.model.engine.run(self._reader, self._job, 0, 0)
+            self.model.engine.run(self._reader.features, self._job, 0, 0)
             if self._learns:
                 self.model.engine.statistics.reserve(_RESERVED_TERMS)
+                self._readers.reserve(_RESERVED_ROWS)
+                self._job.claim(steps=_RESERVED_ROWS, top=_RESERVED_ROWS)
+                take_stock(self._job.plan(0), np.zeros(0, SCORED))
 
     @property
     def waiting(self) -> Any:
@@ -117,8 +136,8 @@ class Learner:
         return self._join.counts if self._join else (0, 0)
 
     def process(self, batch: Batch) -> Outcome:
+        problems = self._readers.read(batch) | batch.problems
         reader, job, options = self._reader, self._job, self.options
-        problems = reader.read(batch.messages) | batch.problems
         weights, times = self._weights(problems), self._times(batch, problems)
         with self.model.lock:
             labels = self.classes.read(
@@ -131,7 +150,7 @@ class Learner:
             explanations = self._run(plan, batch)
             self._timing.remember(plan, job)
             if self._delta:
-                self._delta.record(reader, job, plan.steps)
+                self._delta.record(reader.features, job, plan.steps)
             drifts = job.drifts + self.model.engine.watch_for_drift()
         for age in drifts:
             log.warning(f"Drift: the error rate rose at about {age:,} messages learned.")
@@ -154,16 +173,17 @@ class Learner:
     def _run(self, plan: Plan, batch: Batch) -> list[Explanation]:
         engine, job, positive = self.model.engine, self._job, self.options.positive
         job.state["positive"] = 0 if positive is None else self.classes.find(positive)
-        plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
+        if self.options.weight:
+            plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
         explanations, done = [], 0
         if batch.read_ahead:
-            batch.read_ahead()
+            batch.read_ahead(self._readers.prepare)
         # A message is explained by the model as it was when it predicted it.
         for index in plan.published.tolist() if self.options.explain else ():
-            engine.run(self._reader, job, done, index)
-            explanations.append(explain(engine, self._reader, plan.steps["row"][index]))
+            engine.run(self._reader.features, job, done, index)
+            explanations.append(explain(engine, self._reader.features, plan.steps["row"][index]))
             done = index
-        engine.run(self._reader, job, done, len(plan.steps))
+        engine.run(self._reader.features, job, done, len(plan.steps))
         self._log_fields()
         if self._unseen_priors and self.model.learned >= TRIAL_MESSAGES:
             self._check_priors()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamnb.explanation import Explanation
 from streamnb.kernels.hashing import Records
-from streamnb.kernels.steps import JUDGE, LEARN
+from streamnb.kernels.steps import SCORED, take_stock
 from streamnb.reader import Values
 
 Unmatched = tuple[dict[str, Any], bytes, str]
@@ -84,27 +85,20 @@ class Outcome:
     def confidence(self) -> NDArray[np.float64]:
         return self.steps["confidence"][self.published]
 
-    def _with_label(self, action: int) -> NDArray[np.bool_]:
-        return (self.steps["action"] & action > 0) & (self.steps["label"] >= 0)  # type: ignore[no-any-return]
+    @cached_property
+    def _stock(self) -> tuple[Scored, int]:
+        scored = np.empty(len(self.steps), SCORED)
+        judged, learned = take_stock(self.steps, scored)
+        return Scored(*map(scored[:judged].__getitem__, Scored._fields)), learned
+
+    @property
+    def scored(self) -> Scored:
+        return self._stock[0]
 
     @property
     def learned(self) -> int:
         """Messages learned, less those unlearned."""
-        return int(np.sign(self.steps["weight"][self._with_label(LEARN)]).sum())
-
-    @property
-    def scored(self) -> Scored:
-        judged = self._with_label(JUDGE)
-        chosen = slice(None) if judged.all() else np.flatnonzero(judged)
-        names = (
-            "label",
-            "predicted",
-            "confidence",
-            "truth_probability",
-            "positive_probability",
-            "row",
-        )
-        return Scored(*(np.ascontiguousarray(self.steps[name][chosen]) for name in names))
+        return self._stock[1]
 
     def message(self, row: int) -> Any:
         return self.messages.decoded([row])[0]

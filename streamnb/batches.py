@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.matrices import pack_matrix
-from streamnb.messages import pack, plain_name
+from streamnb.kernels.cells import MAX_WHOLE
+from streamnb.matrices import Pieces
+from streamnb.messages import pack
+from streamnb.reader import Reader
 
-_CHUNK_CELLS = 2**15
-"""Matrices are read a piece at a time, so that the work stays in the processor's cache."""
-_NONE = np.zeros(0, np.int64)
+_PIECE_ROWS = 1024
 
 
 def _library(table: Any) -> str:
@@ -29,13 +29,20 @@ def to_list(column: Any) -> list[Any]:
     return list(column)
 
 
-class Rows:
-    """Messages from any of those containers. `zero_is_absent` holds for counts."""
+def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
+    """In order of first appearance, and each row's place among them."""
+    values = to_list(column)
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(places), np.fromiter(map(places.__getitem__, values), np.int32, len(values))
 
-    def __init__(self, table: Any, zero_is_absent: bool) -> None:
+
+class Rows:
+    """Messages from any of those containers."""
+
+    def __init__(self, table: Any) -> None:
         if isinstance(table, str | bytes | Mapping):
             raise TypeError("the *_many methods take many messages; use *_one for a single one")
-        self._source, self._zero_is_absent = table, zero_is_absent
+        self._source = table
         self._matrix: Any = None
         self._names: Sequence[Any] = ()
         if hasattr(table, "columns"):
@@ -68,42 +75,25 @@ class Rows:
             self._matrix = None
             self._messages = [dict(zip(self._names, row, strict=True)) for row in rows]
 
-    @property
-    def is_chunked(self) -> bool:
-        return self._matrix is not None and self._step < self.size
-
-    @property
-    def _stays_sparse(self) -> bool:
-        return hasattr(self._matrix, "indptr") and self._zero_is_absent
-
-    @property
-    def _step(self) -> int:
-        cells: int = self._matrix.nnz if self._stays_sparse else self.size * self._matrix.shape[1]
-        return max(_CHUNK_CELLS * self.size // max(cells, self.size, 1), 1)
-
-    def chunks(self) -> Iterator[tuple[int, bytes]]:
-        """Packed pieces, each with the number of its first row."""
+    def read(self, reader: Reader, *, all_or_none: bool) -> Iterator[range]:
+        """Have `reader` take a piece at a time, and yield its rows. Raises ValueError at a bad row:
+        with `all_or_none`, before the first piece.
+        """
         if self._matrix is None:
-            yield 0, pack(self._messages)
+            # A tokenizer of the user's may fail, and should not see any text twice.
+            size = max(self.size, 1) if all_or_none else _PIECE_ROWS
+            for first in range(0, self.size, size):
+                yield _read(reader, first, pack(self._messages[first : first + size]))
             return
-        matrix = self._matrix
-        keys = [pack([plain_name(name)])[1:] for name in self._names]
-        key_ends, joined = np.cumsum([0, *map(len, keys)]), b"".join(keys)
-        widest = max(map(len, keys), default=5)
-        step = self._step
-        for first in range(0, self.size, step):
-            if self._stays_sparse:
-                bounds = matrix.indptr[first : first + step + 1].astype(np.int64)
-                span = slice(bounds[0], bounds[-1])
-                ends, columns = bounds - bounds[0], matrix.indices[span].astype(np.int64)
-                values = matrix.data[span].astype(np.float64)
+        pieces = Pieces(self._matrix, self._names, reader)
+        firsts, is_plain = range(0, self.size, pieces.rows_each), pieces.is_plain()
+        for first in firsts if all_or_none and not is_plain and len(firsts) > 1 else ():
+            _read(reader, first, pieces.packed(first))
+        for first in firsts:
+            if is_plain:
+                yield range(first, first + pieces.take(first))
             else:
-                piece = matrix[first : first + step]
-                piece = piece.toarray() if hasattr(piece, "toarray") else piece
-                ends, columns = np.arange(len(piece) + 1) * piece.shape[1], _NONE
-                values = np.array(piece, np.float64, order="C").ravel()
-            out = np.empty(5 * len(ends) + (widest + 9) * len(values) + 8, np.uint8)
-            yield first, out[: pack_matrix(ends, columns, values, joined, key_ends, out)].tobytes()
+                yield _read(reader, first, pieces.packed(first))
 
     def answer_labels(self, labels: NDArray[Any]) -> Any:
         library = _library(self._source)
@@ -130,6 +120,13 @@ class Rows:
         return table
 
 
+def _read(reader: Reader, first: int, data: bytes) -> range:
+    if problems := reader.read(data):
+        row = min(problems)
+        raise ValueError(f"row {first + row}: {problems[row]}")
+    return range(first, first + reader.size)
+
+
 def _cells(column: Any) -> list[Any]:
     """pandas writes missing text as NaN, which would otherwise be read as a bad count."""
     values: list[Any] = column.to_list()
@@ -140,7 +137,7 @@ def _cells(column: Any) -> list[Any]:
 
 def _loses_digits(matrix: Any) -> bool:
     """Whether it may hold integers, such as long codes, that a float cannot tell apart."""
-    return bool(matrix.size and (matrix.max() > 2**53 or matrix.min() < -(2**53)))
+    return bool(matrix.size and (matrix.max() > MAX_WHOLE or matrix.min() < -(MAX_WHOLE)))
 
 
 def _as_message(row: Any) -> Any:

@@ -4,13 +4,13 @@ import numpy as np
 
 from streamnb import model_file
 from streamnb.engine import Engine
+from streamnb.extractor import Extractor
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import LEARN, RECALL, REPEAT
 from streamnb.labels import first_spellings
 from streamnb.messages import pack, unpack
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
 
 
@@ -23,7 +23,7 @@ class Delta:
         self._job = Job()
         model.engine.stop_restarting()  # One worker cannot begin a shared model afresh.
 
-    def record(self, reader: Reader, job: Job, steps: Records) -> None:
+    def record(self, features: Extractor, job: Job, steps: Records) -> None:
         """Take note of the steps that the model has just taken."""
         live = self._model.engine.statistics
         learning = (steps["action"] & LEARN > 0) & (steps["label"] >= 0)
@@ -41,7 +41,7 @@ class Delta:
             repeated["weight"] *= sign
             if self._job.arrays.traces is not job.arrays.traces:
                 self._job.replace(traces=job.arrays.traces)
-            engine.run(reader, self._job, 0, len(chosen))
+            engine.run(features, self._job, 0, len(chosen))
 
     def take(self) -> bytes | None:
         """Everything since the last call, or None if nothing changed."""

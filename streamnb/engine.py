@@ -2,7 +2,6 @@
 
 import logging
 import math
-import secrets
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,21 +12,22 @@ from numpy.typing import NDArray
 
 from streamnb import standby
 from streamnb.drift import DriftDetector
+from streamnb.extractor import Extractor
 from streamnb.job import Job
 from streamnb.kernels import bernoulli, message, status
 from streamnb.kernels.attribution import Attribute, compile_attribute
 from streamnb.kernels.compiler import bind
+from streamnb.kernels.features import AHEAD
 from streamnb.kernels.holdings import term_worth
 from streamnb.kernels.message import Message
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
-from streamnb.kernels.tables import MAX_FIELDS
+from streamnb.kernels.tables import MAX_FIELDS, STRETCH
 from streamnb.kernels.tuning import LEAP, RISE
-from streamnb.reader import Reader
+from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
 from streamnb.standby import Standby
 from streamnb.statistics import Layout, Statistics
-from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
 from streamnb.workspace import Workspace, record
 
 log = logging.getLogger("streamnb")
@@ -35,12 +35,7 @@ log = logging.getLogger("streamnb")
 KEPT_SHARE = 0.8
 """Eviction leaves this much of the cap, so that its cost is spread over many new terms."""
 
-_SCRATCH = {
-    status.PARTS_FULL: "parts",
-    status.TOKENS_FULL: "tokens",
-    status.SPELLING_FULL: "spelling",
-    status.SEEN_FULL: "seen",
-}
+_ROWS_AHEAD = 2048
 
 
 class Variant(NamedTuple):
@@ -55,27 +50,20 @@ class Variant(NamedTuple):
         return cls(compile_run(hooks), compile_attribute(hooks.score_part), derived_width)
 
 
-def message_space(text: TextSettings, **state: float) -> Workspace[Message]:
-    settings = {"weighting": WEIGHTINGS[text.weighting], "ngrams": text.ngrams} | state
-    return Workspace(
-        Message(
-            state=record(
-                message.STATE, **settings, combines=text.combine > 1, salt=secrets.randbits(62)
-            ),
-            parts=np.zeros(64, message.PART),
-            tokens=np.zeros(1024, message.TOKEN),
-            spelling=np.zeros(4096, np.uint8),
-            seen=np.zeros(4096, np.int32),
-            patterns=np.array(combination_patterns(text), np.int64),
-            order=np.zeros(text.combine_window, np.int64),
-            **stop_word_table(text),
-        )
-    )
-
-
 class Engine:
-    def __init__(self, variant: Variant, layout: Layout, scratch: Workspace[Message]) -> None:
-        self.variant, self.message = variant, scratch
+    def __init__(self, variant: Variant, layout: Layout, weighting: int) -> None:
+        self.variant = variant
+        self.message = Workspace(
+            Message(
+                state=record(message.STATE, weighting=weighting),
+                parts=np.zeros(64, message.PART),
+                tokens=np.zeros(1024, message.TOKEN),
+                shares=np.ones(1024),
+                queue=np.zeros(1024, np.int32),
+                hints=np.zeros(AHEAD, np.int32),
+                notes=np.zeros((2, STRETCH + WIDTH)),
+            )
+        )
         self.statistics = Statistics(layout)
         self.drift = DriftDetector()
         self.standby: Standby | None = None
@@ -83,10 +71,10 @@ class Engine:
         self._spare_job: Job | None = None
         self._kernel: Run | None = None
 
-    def run(self, reader: Reader, job: Job, first: int, last: int) -> None:
-        """Take a job's steps from `first` to `last`, on the rows that `reader` has just read."""
+    def run(self, features: Extractor, job: Job, first: int, last: int) -> None:
+        """Take a job's steps from `first` to `last`, on the batch that `features` has taken."""
         while True:
-            given = self.statistics.box, self.message.box, reader.box, job.box, reader.data
+            given = self.statistics.box, self.message.box, features.box, job.box
             if self._kernel is None:
                 self._kernel = bind(self.variant.run, *given, first, last)
             outcome = self._kernel(*given, first, last)
@@ -94,12 +82,15 @@ class Engine:
                 return
             done, first = first, int(job.state["step"])
             if self.standby:
-                self._shadow(self.standby, reader, job.arrays.steps[done:first])
+                self._shadow(self.standby, features, job.arrays.steps[done:first])
             if not outcome:
                 return
-            self._attend(outcome, job)
+            if outcome == status.NOT_EXTRACTED:
+                features.extract(job.arrays.steps["row"][first:last][:_ROWS_AHEAD].copy())
+            else:
+                self._attend(outcome, job)
 
-    def _shadow(self, waiting: Standby, reader: Reader, steps: NDArray[Any]) -> None:
+    def _shadow(self, waiting: Standby, features: Extractor, steps: NDArray[Any]) -> None:
         """Have the standby learn what the statistics in charge have just learned."""
         if not (steps["action"] & LEARN).any():
             return
@@ -108,7 +99,7 @@ class Engine:
         job = self._spare()
         with self._standing_in(waiting):
             self.statistics.state["judged"] = 0
-            self.run(reader, job, 0, standby.plan_shadow(job, steps))
+            self.run(features, job, 0, standby.plan_shadow(job, steps))
             self.statistics.arrays.mistakes[:] = self.statistics.state["judged"] = 0
 
     @contextmanager
@@ -151,18 +142,21 @@ class Engine:
         self._spare_job = self._spare_job or Job()
         return self._spare_job
 
-    def examine(self, reader: Reader, row: int) -> NDArray[Any]:
+    def examine(self, features: Extractor, row: int) -> NDArray[Any]:
         """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
         job = self._spare()
         step = job.plan(1)[0]
         step["action"], step["label"], step["row"] = PREDICT, -1, row
-        self.run(reader, job, 0, 1)
+        self.run(features, job, 0, 1)
         return job.arrays.top[0]  # type: ignore[no-any-return]
 
     def _attend(self, outcome: int, job: Job) -> None:
         statistics, state = self.statistics, self.statistics.state
-        if outcome in _SCRATCH:
-            self.message.grow(_SCRATCH[outcome])
+        if outcome == status.PARTS_FULL:
+            self.message.grow("parts", keep=0)
+        elif outcome == status.TOKENS_FULL:
+            self.message.grow("tokens", "queue", keep=0)
+            self.message.replace(shares=np.ones(len(self.message.arrays.tokens)))
         elif outcome == status.TRACES_FULL:
             job.grow("traces")
         elif outcome == status.BLOCKS_ENDED:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamnb.engine import Engine
+from streamnb.extractor import Extractor
 from streamnb.kernels.cells import CATEGORY, NUMBER, PRIOR, TEXT
 from streamnb.kernels.tables import LEARNED_PRIOR, MASS
-from streamnb.reader import Reader
 from streamnb.snapshot import Snapshot
 
 SHOWN = 10
@@ -50,9 +50,9 @@ def _title(name: str, kind: int, term: str) -> str:
     return term if name == "text" else f"{name}: {term}"
 
 
-def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
-    """Explain the prediction for a row that `reader` has just read. Learns nothing."""
-    top = engine.examine(reader, row)
+def explain(engine: Engine, features: Extractor, row: int) -> Explanation:
+    """Explain the prediction for a row of the batch that `features` has taken. Learns nothing."""
+    top = engine.examine(features, row)
     best, rival = top["label"][:2].tolist()
     labels = engine.statistics.labels
     if rival < 0:
@@ -72,19 +72,18 @@ def explain(engine: Engine, reader: Reader, row: int) -> Explanation:
             odds = np.log(top["probability"][:2].clip(1e-300)) @ [1, -1]
             by_part[0] += odds - by_part.sum() - by_token.sum()
 
-    spelling = message.spelling[: message.state["spelling"][0]].tobytes()
-    spans = list(
-        zip(tokens["start"].tolist(), tokens["end"].tolist(), by_token.tolist(), strict=True)
-    )
     shares: dict[str, float] = {}
     for part, share in zip(parts, by_part.tolist(), strict=True):
-        name, kind = reader.name(part), int(part["kind"])
+        name, kind = features.name(part), int(part["kind"])
         whole = {PRIOR: "(prior)", NUMBER: f"{name} = {part['number']:g}"}
         entries = [(whole.get(kind, f"(terms absent from {name})"), share)]
-        for start, end, value in spans[part["first"] : part["last"]]:
-            entries.append(
-                (whole.get(kind) or _title(name, kind, spelling[start:end].decode()), value)
-            )
+        # In the order of the text, which is how equal shares are listed.
+        own = part["first"] + tokens["source"][part["first"] : part["last"]].argsort()
+        if kind == NUMBER:
+            titles = [whole[kind]] * len(own)
+        else:
+            titles = [_title(name, kind, term) for term in features.spell(tokens[own])]
+        entries += zip(titles, by_token[own].tolist(), strict=True)
         for title, value in entries:
             if value:
                 shares[title] = shares.get(title, 0.0) + value

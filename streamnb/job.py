@@ -10,7 +10,7 @@ from streamnb.workspace import Workspace, record
 
 class Job(Workspace[layout.Job]):
     def __init__(self, **settings: float) -> None:
-        state = record(layout.STATE, **{"threshold": np.nan} | settings)
+        state = record(layout.STATE, **{"threshold": np.nan, "ranks": layout.TOP} | settings)
         self.state = state[0]
         self.drifts: list[int] = []
         """The model's age at each drift noticed so far."""
@@ -20,6 +20,7 @@ class Job(Workspace[layout.Job]):
                 steps=np.zeros(1, layout.STEP),
                 top=np.zeros((1, layout.TOP), layout.CHOICE),
                 probabilities=np.zeros((0, 0)),
+                columns=np.zeros(0, np.int64),
                 traces=np.zeros(1024),
             )
         )
@@ -28,12 +29,12 @@ class Job(Workspace[layout.Job]):
         self.state["traces"] = 0
         self.drifts = []
 
-    def plan(self, count: int) -> Records:
+    def plan(self, count: int, first_row: int = 0) -> Records:
         """A step for each row. The caller sets action and label and, to learn, weight and time."""
         if count > len(self.arrays.steps):
             self.grow("steps", "top", at_least=count, factor=2)
         steps = self.arrays.steps[:count]
-        steps["source"], steps["row"] = -1, np.arange(count)
+        steps["source"], steps["row"] = -1, np.arange(first_row, first_row + count)
         return steps
 
     def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:

@@ -36,6 +36,13 @@ def pack(messages: list[Any]) -> bytes:
         return pack_strictly(messages)
 
 
+def pack_items(messages: list[Any]) -> memoryview:
+    """The same without the array's header."""
+    return memoryview(pack(messages))[
+        1 if len(messages) < 16 else 3 if len(messages) < 2**16 else 5 :
+    ]
+
+
 def pack_strictly(messages: list[Any]) -> bytes:
     """The same, slowly, with every name as text."""
     return _encode(_encodable(messages, MAX_DEPTH + 2))

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels import cells, status
+from streamnb.extractor import Extractor
+from streamnb.kernels import cells, status, values
 from streamnb.kernels.cells import BY_VALUE, IGNORED, Cells
 from streamnb.kernels.compiler import bind
-from streamnb.kernels.hashing import PADDING, hash_of, index_of
+from streamnb.kernels.extraction import extract_cells
+from streamnb.kernels.hashing import PADDING, Slots, hash_of, index_of
 from streamnb.kernels.msgpack import FLOAT, STRING
 from streamnb.messages import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, describe
 from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
 from streamnb.workspace import Workspace, record
 
+FIRST_ROW = np.zeros(1, np.int32)
+
+_ROWS, _ROW = map((cells.STATE.names or ()).index, ("rows", "row"))
 _GROWS = {status.CELLS_FULL: "cells", status.NAMES_FULL: "names"}
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "none"}
 _PROBLEMS = {
@@ -50,18 +55,22 @@ class Values(NamedTuple):
         """The items one after another, with nil for none."""
         starts = np.ascontiguousarray(self.starts[rows])
         out = np.empty(len(self.data) + len(starts), np.uint8)
-        return out[: cells.gather_values(self.data, starts, out)].tobytes()
+        return out[: values.gather(self.data, starts, out)].tobytes()
 
     def decoded(self, rows: Any = slice(None)) -> list[Any]:
         """`rows` must not repeat."""
-        values: list[Any] = unpack(array_header(len(self.starts[rows])) + self.packed(rows))
-        return values
+        decoded: list[Any] = unpack(array_header(len(self.starts[rows])) + self.packed(rows))
+        return decoded
 
-    def hashes(self) -> NDArray[np.int64]:
-        """Equal where values are spelled alike, and 0 where there is none."""
-        hashes = np.empty(len(self.starts), np.int64)
-        cells.hash_values(self.data, self.starts, hashes)
-        return hashes
+    def numbered(self, known: NDArray[Any], slots: Slots) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        """Each value's number among the `known` spellings, or -1; and the rows that have a value
+        which is not among them, with its hash.
+        """
+        numbers, new = (
+            np.empty(len(self.starts), np.int32),
+            np.empty(len(self.starts), values.KNOWN),
+        )
+        return numbers, new[: values.number(self.data, self.starts, known, slots, numbers, new)]
 
 
 class Reader(Workspace[Cells]):
@@ -72,6 +81,7 @@ class Reader(Workspace[Cells]):
         routing: Routing,
         text: TextSettings,
         kinds: Mapping[str, int],
+        features: Extractor,
         *,
         only: bool = False,
         plain_text: bool = False,
@@ -88,6 +98,7 @@ class Reader(Workspace[Cells]):
             ],
             cells.RULE,
         )
+        self.routing, self.only, self.declared = routing, only, frozenset(kinds)
         state = record(
             cells.STATE,
             **routing._asdict(),
@@ -102,7 +113,7 @@ class Reader(Workspace[Cells]):
             Cells(
                 state=state,
                 rules=rules,
-                rule_slots=index_of(rules, 32),
+                rule_slots=index_of(rules),
                 characters=CHARACTERS,
                 frames=np.zeros(MAX_DEPTH + 2, cells.FRAME),
                 rows=np.zeros(1, cells.ROW),
@@ -111,28 +122,41 @@ class Reader(Workspace[Cells]):
                 names=np.zeros(16384, np.uint8),
             )
         )
-        self._read_cells = bind(cells.read_cells, self.box, b"")
+        self._read_cells = bind(cells.read_cells, self.box, b"", 0)
+        self._extract = bind(extract_cells, features.box, self.box, b"", FIRST_ROW, 0)
+        self.features, self._counters = features, state.view(np.int64).data
         self.data = PADDING
         """The batch just read, followed by any rewritten text."""
+
+    def reserve(self, rows: int) -> None:
+        """Room for a batch of this many short messages."""
+        self.claim(rows=rows, picks=rows, cells=2 * rows, names=16 * rows)
+        self.features.reserve(rows)
 
     def read(self, data: bytes) -> dict[int, str]:
         """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
         self.data = data = data + PADDING
-        while outcome := self._read_cells(self.box, data):
+        problems, row = {}, 0
+        while outcome := self._read_cells(self.box, data, row):
             if outcome == status.NEEDS_REVIEW:
-                return self._review()
-            if outcome == status.ROWS_FULL:
-                self.grow("rows", "picks", at_least=self.size, factor=2)
+                problems = self._review()
+                break
+            row = self._counters[_ROW]
+            if outcome == status.NEW_CHARACTER:
+                start, end = self.arrays.rows[row].item()[:2]
+                describe(data[start:end].decode(errors="ignore"))
+            elif outcome == status.ROWS_FULL:
+                self.grow("rows", "picks", at_least=self.size, factor=2, keep=0)
             else:
                 self.grow(_GROWS[outcome], at_least=self.size)
-        return {}
+        self.features.take(self._counters[_ROWS], self._extract, self.box, self.data)
+        return problems
 
     @property
     def size(self) -> int:
-        return int(self.arrays.state["rows"][0])
+        return self._counters[_ROWS]
 
-    def name(self, entry: Any) -> str:
-        """The dotted name of a cell or a part."""
+    def _name(self, entry: Any) -> str:
         if entry["name_start"] == cells.NAMELESS:
             return "text"
         return bytes(self.arrays.names[entry["name_start"] : entry["name_end"]]).decode()
@@ -178,7 +202,7 @@ class Reader(Workspace[Cells]):
         if problem < cells.BAD_NUMBER:
             return _PROBLEMS[problem]
         return _PROBLEMS[problem].format(
-            name=self.name(at_fault[0])[:80],
+            name=self._name(at_fault[0])[:80],
             number=at_fault[0]["number"],
             limit=int(self.arrays.state["max_text_bytes"][0]),
         )
@@ -193,7 +217,7 @@ class Reader(Workspace[Cells]):
         try:
             number = cell["number"] = float(text)
         except ValueError:
-            return f"{self.name(cell)!r} is declared numeric, but is {text[:40]!r}"
+            return f"{self._name(cell)!r} is declared numeric, but is {text[:40]!r}"
         if cell["kind"] == cells.COUNT and not 0 <= number <= cells.MAX_COUNT:
             return self._describe(cells.BAD_COUNT, self.arrays.cells[index:])
         if not abs(number) <= cells.MAX_NUMBER:

@@ -14,7 +14,7 @@ import numpy as np
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
-from streamnb.kernels.tables import CLASS_FIELD, WEIGHT
+from streamnb.kernels.tables import CLASS_FIELD
 from streamnb.statistics import Statistics
 
 LENGTH = 5000
@@ -70,20 +70,12 @@ def hand_over(leaving: Statistics, taking_over: Statistics) -> None:
 
 def fresh_start(old: Statistics) -> Statistics:
     """Statistics that know the fields, the classes and how many messages each had, and no more."""
-    snapshot = old.snapshot(np.zeros(old.state["terms"], bool))
-    fields, shares = snapshot.fields, old.class_weights / old.class_weights.sum()
-    for column in (fields.totals, fields.pooled, fields.blend):
-        column[...] = 0
-    fields.totals[CLASS_FIELD, WEIGHT] = _SEED_WEIGHT * shares
-    fields.pooled["weight"][CLASS_FIELD, 0] = _SEED_WEIGHT
-    tuning = snapshot.progress["tuning"]
-    snapshot.progress["tuning"] = dict.fromkeys(tuning, 0) | {
-        name: tuning[name] for name in ("all_steps", "wobble", "last_round")
-    }
-    snapshot.progress |= {"restarted": snapshot.progress["age"], "errors": 0}
-    snapshot.held = snapshot.held[:0]
-    fresh = Statistics(old.layout)
-    fresh.resume(snapshot)
+    fresh, shares = old.without_counts(), old.class_weights / old.class_weights.sum()
+    fresh.class_weights[:] = _SEED_WEIGHT * shares
+    fresh.arrays.pooled["weight"][CLASS_FIELD, 0] = _SEED_WEIGHT
+    for name in ("all_steps", "wobble", "last_round"):
+        fresh.arrays.tuning[name] = old.arrays.tuning[name]
+    fresh.state["restarted"], fresh.state["errors"] = old.state["age"], 0
     return fresh
 
 

@@ -9,28 +9,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables, transfer
-from streamnb.kernels.hashing import PADDING, index_of
+from streamnb.kernels.hashing import PADDING, Records, Slots, index_of, slots_for
 from streamnb.kernels.moments import MEMORIES
 from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT, Tables
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
 from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
-from streamnb.workspace import Workspace, as_bytes, enlarged, record
+from streamnb.workspace import Workspace, as_bytes, enlarged, record, zeros
 
 _SAVED_STATE = (
     *("age", "time", "unconfirmed_time", "times_agreed", "restarted"),
     *("judged", "errors", "pause_at", "reported_fields", "classes"),
 )
+_NAMING_STATE = ("salt", "learned", "fields", "field_names", "text_fields", "last_text_field")
+_NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes", "scores")
+_SUMS = ("totals", "pooled", "derived", "blend", "work", "listed")
 _PLAIN_ARRAYS = {
     status.FIELD_NAMES_FULL: "field_names",
-    status.TERM_TEXT_FULL: "term_text",
     status.MEMO_FULL: "memo",
 }
-_TERM_ARRAYS = (
-    *("terms", "documents", "term_slots", "term_ends", "term_text"),
-    *("labels", "counts", "extras"),
-)
+_TERM_ARRAYS = {
+    **dict.fromkeys(("terms", "term_fields", "documents", "term_ends"), 1),
+    **dict.fromkeys(("labels", "counts", "extras"), 4),
+    **{"term_slots": 2, "term_text": 8},
+}
+"""With about how many items each has for a term."""
+_AMPLE = 2**24
 _WORK_ROWS = 7
 _DRIFT_BLOCKS = 64
 _FULL_SAY = 2000
@@ -51,6 +56,10 @@ def _key(label: Hashable) -> str:
     return str(label).casefold()
 
 
+def _index(entries: Records, capacity: int) -> Slots:
+    return index_of(entries, zeros((slots_for(capacity),), np.dtype(np.uint32)))
+
+
 def _padded(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return enlarged(text, len(text) + len(PADDING))
 
@@ -62,7 +71,7 @@ class Statistics(Workspace[Tables]):
         """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self.numbers: dict[Hashable, int] = {}
         self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
-        fields, terms, classes = 8, 1024, WIDTH
+        fields, terms, classes = 8, 1024, 2 * WIDTH
         state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
         state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
         blends = bool(state["blends"][0])
@@ -73,14 +82,15 @@ class Statistics(Workspace[Tables]):
                 state=state,
                 classes=np.zeros(classes, tables.CLASS),
                 fields=np.zeros(fields, tables.FIELD),
-                field_slots=np.zeros(2 * fields, np.int64),
+                field_slots=np.zeros(2 * fields, np.uint32),
                 field_names=np.zeros(4096, np.uint8),
                 totals=np.zeros((fields, 1 + 3 * memories, classes)),
                 pooled=np.zeros((fields, memories), tables.MOMENTS),
                 derived=np.zeros((fields, classes, layout.derived_width)),
                 terms=np.zeros(terms, tables.TERM),
+                term_fields=np.zeros(terms, np.uint16),
                 documents=np.zeros(terms * layout.counts_documents),
-                term_slots=np.zeros(2 * terms, np.int64),
+                term_slots=np.zeros(2 * terms, np.uint32),
                 term_ends=np.zeros(terms + 1, np.int64),
                 term_text=np.zeros(16 * terms, np.uint8),
                 labels=np.zeros(8 * terms, np.uint16),
@@ -90,10 +100,11 @@ class Statistics(Workspace[Tables]):
                 mistakes=np.zeros(_DRIFT_BLOCKS),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
+                listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
                 memo=np.zeros(256),
                 blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
                 tuning=record(tables.TUNING),
-                held=np.zeros(MAX_HELD_FLOATS * blends),
+                held=zeros((MAX_HELD_FLOATS * blends,), np.dtype(float)),
                 held_order=np.empty(MAX_HELD * blends, np.int64),
             )
         )
@@ -138,6 +149,7 @@ class Statistics(Workspace[Tables]):
                 derived=enlarged(arrays.derived, fields, classes),
                 scores=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
+                listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
             )
         fixed = self.layout.fixed_priors
         self.arrays.classes[number] = (
@@ -154,56 +166,77 @@ class Statistics(Workspace[Tables]):
         if full == status.FIELDS_FULL:
             self.grow("fields", "totals", "derived", "pooled", "blend", at_least=at_least, factor=2)
             fields = self.arrays.fields
-            self.replace(field_slots=index_of(fields[: self.state["fields"]], len(fields)))
+            self.replace(field_slots=_index(fields[: self.state["fields"]], len(fields)))
         elif full == status.TERMS_FULL:
-            size = len(self.arrays.terms)
-            size = max(size * (4 if size < 2**18 else 2), at_least)
-            terms = enlarged(self.arrays.terms[: self.state["terms"]], size)
-            self.replace(
-                terms=terms,
-                term_ends=enlarged(self.arrays.term_ends[: self.state["terms"] + 1], size + 1),
-            )
-            if self.layout.counts_documents:
-                self.grow("documents", at_least=size, factor=1)
-            self.replace(term_slots=index_of(terms[: self.state["terms"]], size))
+            used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
+            size = slots_for(max(2 * size, at_least)) // 2
+            if size > len(self.arrays.terms):
+                self._extend(size, used, "terms", "term_fields", "documents")
+                self.replace(
+                    term_ends=enlarged(
+                        self.arrays.term_ends[: used + 1], len(self.arrays.terms) + 1
+                    )
+                )
+            self.replace(term_slots=_index(self.arrays.terms[:used], size))
         elif full == status.PAIRS_FULL:
-            for name in ("labels", "counts", "extras")[: 3 if len(self.arrays.extras) else 2]:
-                self.grow(name, at_least=at_least, keep=self.state["pairs"])
+            self._extend(at_least, self.state["pairs"], "labels", "counts", "extras")
+        elif full == status.TERM_TEXT_FULL:
+            self._extend(at_least, self.arrays.term_ends[self.state["terms"]], "term_text")
         else:
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
 
+    def _extend(self, at_least: int, used: int, *names: str) -> None:
+        """By far more than is needed yet: room costs nothing until it is used, and copying does."""
+        size = len(getattr(self.arrays, names[0]))
+        size = max(at_least, 2 * size, min(32 * size, _AMPLE))
+        for name in names:
+            if len(getattr(self.arrays, name)):
+                self.grow(name, at_least=size, factor=1, keep=used)
+
     def reserve(self, terms: int) -> None:
         """Make room for about this many terms, and have the system hand the memory over now."""
-        if terms > len(self.arrays.terms):
+        if 2 * terms > len(self.arrays.term_slots):
             self.make_room(status.TERMS_FULL, terms)
-            self.make_room(status.TERM_TEXT_FULL, 16 * terms)
+            self.make_room(status.TERM_TEXT_FULL, 8 * terms)
             self.make_room(status.PAIRS_FULL, 4 * terms)
-            for array in self.arrays:
-                if array is not self.arrays.held:
-                    as_bytes(array)[::4096] += 0
+            self.claim(**{name: each * terms for name, each in _TERM_ARRAYS.items()})
 
     def copy(self, spare: "Statistics | None" = None) -> "Statistics":
         """`spare` is an earlier copy to write over, which is much faster than new memory."""
         twin, arrays, state = Statistics(self.layout), self.arrays, self.state
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()
         used = dict.fromkeys(("labels", "counts", "extras"), state["pairs"])
-        used |= {"terms": state["terms"], "term_ends": state["terms"] + 1, "held": len(self._held)}
+        used |= dict.fromkeys(("terms", "term_fields", "documents"), state["terms"])
+        used |= {"term_ends": state["terms"] + 1, "held": len(self._held)}
         used["term_text"] = arrays.term_ends[: used["term_ends"]][-1]
         copies = {}
         for name, array in arrays._asdict().items():
             target = getattr(spare.arrays, name) if spare else None
             if target is None or target.shape != array.shape:
-                target = np.zeros(array.shape, array.dtype)
+                target = zeros(array.shape, array.dtype)
             as_bytes(target[: used.get(name)])[:] = as_bytes(array[: used.get(name)])
             copies[name] = target
         twin.replace(**copies)
         twin.state = twin.arrays.state[0]
         return twin
 
+    def without_counts(self) -> "Statistics":
+        """With the same clocks, fields and classes, and how many messages each class had."""
+        bare, arrays = Statistics(self.layout), self.arrays
+        bare.labels, bare.numbers = self.labels.copy(), self.numbers.copy()
+        bare.replace(
+            **{name: getattr(arrays, name).copy() for name in _NAMING_ARRAYS},
+            **{name: enlarged(a[:0], len(a)) for name in _SUMS for a in [getattr(arrays, name)]},
+        )
+        bare.arrays.fields["terms"] = bare.arrays.fields["mass"] = 0
+        for name in (*_SAVED_STATE, *_NAMING_STATE):
+            bare.state[name] = self.state[name]
+        return bare
+
     def emptied(self) -> "Statistics":
         """Empty statistics that take over this one's memory for terms. It cannot be used again."""
         empty, arrays = Statistics(self.layout), self.arrays
-        arrays.term_slots[:] = arrays.documents[:] = 0
+        arrays.term_slots[:] = arrays.documents[: self.state["terms"]] = 0
         empty.replace(**{name: getattr(arrays, name) for name in _TERM_ARRAYS})
         return empty
 
@@ -298,7 +331,7 @@ class Statistics(Workspace[Tables]):
                 min(state["fields"] + len(fields.kinds), MAX_FIELDS),
             ),
             (status.FIELD_NAMES_FULL, arrays.field_names, state["field_names"] + len(fields.names)),
-            (status.TERMS_FULL, arrays.terms, len(terms.fields) + 1),
+            (status.TERMS_FULL, arrays.term_slots[::2], len(terms.fields) + 1),
             (status.TERM_TEXT_FULL, arrays.term_text, 2 * len(terms.text)),
             (status.PAIRS_FULL, arrays.counts, 3 * len(terms.labels)),
         ):

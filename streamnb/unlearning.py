@@ -5,15 +5,15 @@ from collections.abc import Hashable
 import numpy as np
 
 from streamnb.engine import Engine
+from streamnb.extractor import Extractor
 from streamnb.kernels.holdings import held_counts
 from streamnb.kernels.tables import WEIGHT
-from streamnb.reader import Reader
 
 _SLACK = 1 - 1e-9
 
 
 def check_unlearn(
-    engine: Engine, reader: Reader, label: Hashable, weight: float, exact: bool
+    engine: Engine, features: Extractor, label: Hashable, weight: float, exact: bool
 ) -> None:
     """Raise if the class lacks the weight or, where counts are whole and `exact`, any count."""
     statistics = engine.statistics
@@ -24,7 +24,7 @@ def check_unlearn(
     if not exact or engine.evicted or weight % 1 or held % 1:
         return
 
-    engine.examine(reader, 0)
+    engine.examine(features, 0)
     message = engine.message.arrays
     counts = np.zeros(message.state["tokens"][0])
     held_counts(statistics.box, engine.message.box, number, counts)
@@ -32,11 +32,11 @@ def check_unlearn(
     for part in message.parts[: message.state["parts"][0]]:
         field = int(part["field"])
         total = statistics.arrays.totals[field, WEIGHT, number] if field >= 0 else 0
-        needs = [(f"field {reader.name(part)!r}", weight, total)]
-        for at in range(part["first"], part["last"]):
-            token = message.tokens[at]
-            term = message.spelling[token["start"] : token["end"]].tobytes().decode()
-            needs.append((repr(term), weight * token["value"], counts[at]))
+        needs = [(f"field {features.name(part)!r}", weight, total)]
+        own = part["first"] + message.tokens["source"][part["first"] : part["last"]].argsort()
+        tokens = message.tokens[own]
+        terms = map(repr, features.spell(tokens))
+        needs += zip(terms, weight * tokens["value"], counts[own], strict=True)
         for what, amount, has in needs:
             amount = wanted[field, what] = wanted.get((field, what), 0) + amount
             if has < amount and not (has % 1 or amount % 1):

@@ -1,5 +1,7 @@
 """Arrays that kernels work on and Python grows."""
 
+import math
+import mmap
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -8,6 +10,8 @@ from numpy.typing import NDArray
 from streamnb.kernels.box import Box
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
+
+_MAPPED_BYTES = 2**16
 
 
 def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:
@@ -23,9 +27,20 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """If large, straight from the system, which hands each page over only once it is touched.
+
+    numpy would ask for huge pages, and a virtual machine takes milliseconds to supply one.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < _MAPPED_BYTES:
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+
+
 def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """A copy with its leading axes lengthened. Untouched zeros take no memory."""
-    larger = np.zeros(shape + array.shape[len(shape) :], array.dtype)
+    larger = zeros(shape + array.shape[len(shape) :], array.dtype)
     if array.ndim == 1:
         as_bytes(larger)[: array.nbytes] = as_bytes(array)
     else:
@@ -41,7 +56,7 @@ class Workspace(Generic[Arrays]):
 
     def replace(self, **arrays: NDArray[Any]) -> None:
         self.arrays = self.arrays._replace(**arrays)  # type: ignore[attr-defined]
-        self.box = Box(self.arrays)  # type: ignore[assignment]
+        self.box.update(self.arrays, arrays)  # type: ignore[attr-defined]
 
     def grow(
         self, *names: str, at_least: int = 0, factor: int = 4, keep: int | None = None
@@ -54,6 +69,13 @@ class Workspace(Generic[Arrays]):
                 for name, a in arrays.items()
             }
         )
+
+    def claim(self, **lengths: int) -> None:
+        """Have the system hand over the first items of arrays now, with ample room after them."""
+        for name, length in lengths.items():
+            if 0 < len(getattr(self.arrays, name)) < length:
+                self.grow(name, at_least=16 * length)
+            as_bytes(getattr(self.arrays, name)[:length])[:: mmap.PAGESIZE] += 0
 
     @property
     def nbytes(self) -> int:

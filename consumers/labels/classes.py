@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.options import StreamOptions
+from streamnb.kernels.hashing import index_of
+from streamnb.kernels.values import KNOWN
 from streamnb.labels import label_key, label_text
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Values
@@ -15,7 +17,6 @@ from streamnb.reader import Values
 log = logging.getLogger("streamnb")
 
 NO_LABEL = -1
-_BAD = -3
 _MAX_SPELLINGS = 100_000
 
 
@@ -35,7 +36,8 @@ class Classes:
             model.rename_classes({old: self._renamed(old, labels) for old in labels})
 
     def _forget_spellings(self) -> None:
-        self._hashes, self._by_hash = np.zeros(1, np.int64), np.full(1, NO_LABEL, np.int32)
+        self._spellings = np.zeros(0, KNOWN)
+        self._slots = index_of(self._spellings)
 
     def _key(self, label: Any) -> str:
         return label_key(label, self._case_sensitive)
@@ -84,30 +86,24 @@ class Classes:
 
     def read(self, labels: Values, problems: dict[int, str]) -> NDArray[np.int32]:
         """Each row's class. A row with a bad label is added to `problems`."""
-        hashes = labels.hashes()
         if problems:
-            hashes[list(problems)] = 0
-        places = self._hashes.searchsorted(hashes).clip(max=len(self._hashes) - 1)
-        numbers: NDArray[np.int32] = self._by_hash[places]
-        rows = np.flatnonzero(self._hashes[places] != hashes)
-        if not len(rows):
+            labels.starts[list(problems)] = -1
+        numbers, new = labels.numbered(self._spellings, self._slots)
+        if not len(new):
             return numbers
 
-        new, first, inverse = np.unique(hashes[rows], return_index=True, return_inverse=True)
-        found, reasons, order = np.full(len(new), _BAD, np.int32), {}, np.argsort(first)
-        for spelling, value in zip(order.tolist(), labels.decoded(rows[first[order]]), strict=True):
+        # Reversed, so that each spelling is left with its first row.
+        firsts = dict(zip(new["hash"][::-1].tolist(), new["number"][::-1].tolist(), strict=True))
+        spellings, found, reasons = sorted(firsts, key=firsts.__getitem__), [], {}
+        for key, value in zip(spellings, labels.decoded(sorted(firsts.values())), strict=True):
             try:
-                found[spelling] = self.number(value)
+                found.append((key, self.number(value)))
             except ValueError as error:
-                reasons[spelling] = str(error)
-        numbers[rows] = found[inverse].clip(NO_LABEL)
-        for at in np.flatnonzero(found[inverse] == _BAD).tolist():
-            problems[int(rows[at])] = reasons[inverse[at]]
-
-        if len(self._hashes) > _MAX_SPELLINGS:
+                reasons[key] = str(error)
+        self._spellings = np.append(self._spellings, np.array(found, KNOWN))
+        self._slots = index_of(self._spellings)
+        numbers, bad = labels.numbered(self._spellings, self._slots)
+        problems.update((row, reasons[key]) for key, row in bad.tolist())
+        if len(self._spellings) > _MAX_SPELLINGS:
             self._forget_spellings()
-        good = found != _BAD
-        places = self._hashes.searchsorted(new[good])
-        self._hashes = np.insert(self._hashes, places, new[good])
-        self._by_hash = np.insert(self._by_hash, places, found[good])
         return numbers

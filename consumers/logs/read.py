@@ -1,13 +1,12 @@
 """Logs of any format as one stream of batches."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import PurePath
 
+from streamnb.consumers.ahead import read_ahead
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.logs.json_lines import read_json_lines
+from streamnb.consumers.logs.json_lines import count_objects, read_json_lines
 from streamnb.consumers.logs.known import KnownFields
 from streamnb.consumers.logs.options import FileOptions, Format
 from streamnb.consumers.logs.source import Source, open_source
@@ -55,6 +54,7 @@ def read_logs(
 
 
 def _warm_up(for_delimited: bool, for_parquet: bool) -> None:
+    count_objects(b"")
     if for_delimited or for_parquet:
         import pyarrow
 
@@ -73,17 +73,15 @@ def _warm_up(for_delimited: bool, for_parquet: bool) -> None:
 def _ahead(
     batches: Iterator[Batch], source: Source, on_read: Callable[[int], None] | None
 ) -> Iterator[Batch]:
-    """Read the next batch while this one is learned. Not for pipes, which may block for ever."""
     told = 0
-    with ThreadPoolExecutor(1, "streamnb-read") as reader:
-        batch = next(batches, None)
-        while batch:
-            if on_read:
-                on_read(source.file.tell() - told)
-                told = source.file.tell()
-            following = batch.read_ahead = cache(partial(reader.submit, next, batches, None))
-            yield batch
-            batch = following().result()
+
+    def report() -> None:
+        nonlocal told
+        if on_read:
+            on_read(source.file.tell() - told)
+            told = source.file.tell()
+
+    return read_ahead(batches, report)
 
 
 def _read(

@@ -23,7 +23,7 @@ else:
     from backports import zstd
 
 HEAD_BYTES = 2**16
-LARGEST_CHUNK = 2**19
+LARGEST_CHUNK = 2**18
 _PATIENCE_SECONDS = 0.1
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, igzip_lib.IsalError, zstd.ZstdError)
@@ -71,8 +71,8 @@ class Source:
 
 
 def chunk_bytes(read: int) -> int:
-    """A short log's time goes on touching fresh memory, and a long one's on batches' overhead."""
-    return min(max(HEAD_BYTES, read // 8), LARGEST_CHUNK)
+    """Small at first, for nothing is learned until one is read. Each batch has a fixed cost."""
+    return min(HEAD_BYTES + read // 2, LARGEST_CHUNK)
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Mistakes:
             fields = {name: value for name, value in mistake.fields.items() if name in used}
             with _unlearned(model, fields, mistake.label):
                 reader.read(pack([fields]))
-                explanation = explain(model.engine, reader, 0)
+                explanation = explain(model.engine, reader.features, 0)
             explained.append(replace(mistake, fields=fields, explanation=explanation))
         return sorted(explained, key=lambda m: m.explanation.prediction == m.label)[:count]
 

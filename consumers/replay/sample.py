@@ -4,10 +4,12 @@ from collections.abc import Container
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.logs.origins import split_messages
-from streamnb.messages import MAX_DEPTH, unpack
+from streamnb.messages import MAX_DEPTH, array_header, unpack
+from streamnb.reader import Values
 
 _SIZE = 2000
 _LARGEST_MESSAGE = 2**14
@@ -21,13 +23,13 @@ class Sample:
 
     def __init__(self) -> None:
         self._kept: dict[int, bytes] = {}
-        self._pending: list[tuple[Batch, Container[int]]] = []
+        self._pending: list[tuple[int, NDArray[np.bool_] | None, Values, Container[int]]] = []
         self._pending_bytes = 0
         self._seen = 0
 
-    def add(self, batch: Batch, bad_rows: Container[int] = ()) -> None:
-        self._pending.append((batch, bad_rows))
-        self._pending_bytes += len(batch.messages)
+    def add(self, batch: Batch, messages: Values, bad_rows: Container[int] = ()) -> None:
+        self._pending.append((batch.size, batch.from_labels, messages, bad_rows))
+        self._pending_bytes += len(messages.data)
         if self._pending_bytes > _PENDING_BYTES:
             self._thin()
 
@@ -38,7 +40,7 @@ class Sample:
         return [flatten(message) for message in unpacked if isinstance(message, dict)]
 
     def _thin(self) -> None:
-        arrived = self._seen + sum(batch.size for batch, _ in self._pending)
+        arrived = self._seen + sum(size for size, *_ in self._pending)
         old = np.fromiter(self._kept, np.int64, len(self._kept))
         chosen = np.concatenate([old, np.arange(self._seen, arrived)])
         if len(chosen) > _SIZE:
@@ -46,15 +48,19 @@ class Sample:
             chosen = chosen[hashes < np.partition(hashes, _SIZE)[_SIZE]]
         for position in np.setdiff1d(old, chosen, assume_unique=True).tolist():
             del self._kept[position]
-        for batch, bad_rows in self._pending:
-            first, last = chosen.searchsorted([self._seen, self._seen + batch.size])
-            items = split_messages(batch.messages) if first < last else []
-            for position in chosen[first:last].tolist():
-                row = position - self._seen
-                is_label = batch.from_labels is not None and batch.from_labels[row]
-                usable = len(items[row]) <= _LARGEST_MESSAGE and not (is_label or row in bad_rows)
-                self._kept[position] = bytes(items[row]) if usable else b""
-            self._seen += batch.size
+        for size, from_labels, messages, bad_rows in self._pending:
+            first, last = chosen.searchsorted([self._seen, self._seen + size])
+            self._kept |= dict.fromkeys(chosen[first:last].tolist(), b"")
+            rows = [
+                row
+                for row in (chosen[first:last] - self._seen).tolist()
+                if not (row in bad_rows or (from_labels is not None and from_labels[row]))
+            ]
+            items = split_messages(array_header(len(rows)) + messages.packed(rows))
+            for row, item in zip(rows, items, strict=True):
+                if len(item) <= _LARGEST_MESSAGE:
+                    self._kept[self._seen + row] = bytes(item)
+            self._seen += size
         self._pending, self._pending_bytes = [], 0
 
 

@@ -100,7 +100,7 @@ class Replay:
         first, *others = outcomes
         for other in others:
             first = replace(first, rejects=dict(sorted((other.rejects | first.rejects).items())))
-        self._sample.add(batch, first.rejects)
+        self._sample.add(batch, first.messages, first.rejects)
         return first
 
     def _summary(self, seconds: float) -> Summary:

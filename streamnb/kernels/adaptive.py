@@ -1,41 +1,58 @@
 """AdaptiveNB's views of a message, and the statistics behind them. See docs/adaptive.md."""
 
+from typing import Any
+
 import numpy as np
 
 from streamnb.kernels.blend import NOT_A_VIEW, open_view, put_view
 from streamnb.kernels.cells import NUMBER, PRIOR, TEXT
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.counting import count_message, count_tokens
+from streamnb.kernels.features import BINARY
 from streamnb.kernels.gaussian import pooled
 from streamnb.kernels.hashing import Record
-from streamnb.kernels.machine import signed
+from streamnb.kernels.machine import signed, unsigned
 from streamnb.kernels.memo import BELIEFS, CLASSES, ROWS, add_row, row_at
-from streamnb.kernels.message import BINARY, Message
+from streamnb.kernels.message import Message, between, tokens_of
 from streamnb.kernels.moments import MEMORIES, add_sample, age_short_memories, recalled
-from streamnb.kernels.products import ROOM, doublings, multiply, settle
+from streamnb.kernels.products import (
+    Stretch,
+    compile_sums,
+    known_value,
+    multiply,
+    multiply_block,
+    open_stretch,
+    settle,
+    stretch_for,
+    sum_rows,
+)
+from streamnb.kernels.rows import dense_block, is_present, row_of
 from streamnb.kernels.steps import REPEAT
 from streamnb.kernels.tables import (
     MASS,
     MEAN,
     WEIGHT,
+    Floats,
     Tables,
     remaining,
-    row_of,
     shifted,
-    tokens_of,
 )
 from streamnb.kernels.vectors import (
     Vector,
     blocks,
     fill,
+    has_sign,
     log,
-    spread,
+    root,
     sum_of,
-    total,
     vectors,
     vectors_from,
-    within,
+    where,
 )
+
+Notes = tuple[float, float, float, float]
+"""A token's value and remembered share, and the weights of one count and of its surprise."""
+Sums = tuple[Vector, Vector, Vector]
 
 # A field's views. Those of a number, and of the prior, are one for each length of memory.
 MULTINOMIAL, COMPLEMENT, SURPRISE = 0, 1, 3
@@ -114,63 +131,103 @@ def _score_number(tables: Tables, part: Record, scale: float) -> None:
             put_view(tables, view, block, scale * distance * (z - 0.5 * distance))
 
 
+_sum_squares = compile_sums(inline(lambda value: value * value))
+
+
 @inline
-def _gather_terms(tables: Tables, message: Message, part: Record, alpha: float) -> float:
-    """Add the known terms into the rows of `work`. Returns the sum of their values."""
-    classes, field, work = tables.state[0].classes, tables.fields[part.field], tables.work
-    counts, extras, forgets, is_text = (
-        tables.counts,
-        tables.extras,
-        field.rate != 0,
-        part.kind == TEXT,
-    )
-    per_alpha, surprise = work[_PER_ALPHA], work[_SURPRISE]
-    likelihood, unlike_rest = work[_LIKELIHOOD], work[_UNLIKE_REST]
-    known, room, step = 0.0, ROOM, doublings((1 + field.mass) / (_ALPHA * min(alpha, 1.0)))
-    for index in tokens_of(part):
-        token = message.tokens[index]
-        if not token.size:
-            continue
-        if room < step:
-            settle(likelihood, work[_LIKELIHOOD + 1], classes)
-            settle(unlike_rest, work[_UNLIKE_REST + 1], classes)
-            room = ROOM
-        term, value = tables.terms[token.term], token.value
-        share = remaining(tables, field, term.stamp) if forgets else 1.0
-        known, room = known + value, room - step
-        size, row_counts, row_extras = (
-            signed(token.size),
-            vectors_from(counts, token.row),
-            vectors_from(extras, token.row),
+def _weigh(
+    tables: Tables, message: Message, stretch: Stretch, alpha: float, is_text: bool
+) -> float:
+    """Note for each token the weight of one of its counts, and that of its surprise.
+
+    Returns the sum of the known ones' values.
+    """
+    start, end, per_count, trust = stretch[0], stretch[2], message.notes[0], message.notes[1]
+    sum_rows(tables, message, tables.counts, stretch, per_count)
+    _sum_squares(tables, message, tables.extras, stretch, trust)
+    known = 0.0
+    for index in between(start, end):
+        known += known_value(message.tokens[index])
+        at, term = index - unsigned(start), unsigned(max(message.tokens[index].term, 0))
+        trust[at] = tables.terms[term].missed + _DAMPING * trust[at] * message.shares[index]
+    counts, doubts = vectors(per_count), vectors(trust)
+    for block in range(blocks(end - start)):
+        share = vectors_from(message.shares, start)[block]
+        doubts[block] = share / root(_SURPRISE_ALPHA * alpha + share * doubts[block])
+        counts[block] = (
+            share
+            * (1.0 if is_text else 0.0)
+            / (counts[block] * share * _ALMOST_ALL + _COMPLEMENT_ALPHA * alpha)
         )
-        sums, squares = spread(0.0), spread(0.0)
-        for block in range(blocks(size)):
-            sums += within(row_counts, block, size)
-            squares += within(row_extras, block, size) * within(row_extras, block, size)
-        doubt = _SURPRISE_ALPHA * alpha + share * (term.missed + _DAMPING * total(squares) * share)
-        trust = value * share / np.sqrt(doubt)
-        per_count = (
-            share * is_text / (total(sums) * share * _ALMOST_ALL + _COMPLEMENT_ALPHA * alpha)
-        )
-        if size == classes and value == 1:  # The commonest terms, whose rows need no labels.
-            for block in range(blocks(size)):
-                own = within(row_counts, block, size)
-                vectors(surprise)[block] += within(row_extras, block, size) * trust
-                vectors(likelihood)[block] *= 1 + own * share * vectors(per_alpha)[block]
-                vectors(unlike_rest)[block] *= 1 - own * per_count
-            continue
-        for at in row_of(token):
-            label, count = tables.labels[at], counts[at]
-            surprise[label] += extras[at] * trust
-            multiply(
-                likelihood,
-                work[_LIKELIHOOD + 1],
-                label,
-                1 + count * share * per_alpha[label],
-                value,
-            )
-            multiply(unlike_rest, work[_UNLIKE_REST + 1], label, 1 - count * per_count, value)
     return known
+
+
+@inline
+def _notes_on(message: Message, index: int, start: int) -> Notes:
+    value, at = message.tokens[unsigned(index)].value, unsigned(index - start)
+    return (
+        value,
+        message.shares[unsigned(index)],
+        message.notes[0, at],
+        value * message.notes[1, at],
+    )
+
+
+@inline
+def _evidence(notes: Notes, count: Any, extra: Any, per_alpha: Any) -> tuple[Any, Any, Any]:
+    """A token's surprise, and its factors of likelihood and of being unlike the other classes."""
+    _, share, per_count, trust = notes
+    return extra * trust, 1 + count * share * per_alpha, 1 - count * per_count
+
+
+@inline
+def _load(work: Floats, block: int) -> Sums:
+    surprise, likely, unlike = work[_SURPRISE], work[_LIKELIHOOD], work[_UNLIKE_REST]
+    return vectors(surprise)[block], vectors(likely)[block], vectors(unlike)[block]
+
+
+@inline
+def _store(work: Floats, block: int, sums: Sums) -> None:
+    surprise, likely, unlike = work[_SURPRISE], work[_LIKELIHOOD], work[_UNLIKE_REST]
+    vectors(surprise)[block], vectors(likely)[block], vectors(unlike)[block] = sums
+
+
+@inline
+def _add_block(tables: Tables, token: Record, notes: Notes, block: int, sums: Sums) -> Sums:
+    work, value = tables.work, notes[0]
+    counts, extras = (
+        dense_block(tables.counts, token, block),
+        dense_block(tables.extras, token, block),
+    )
+    surprise, likely, unlike = _evidence(notes, counts, extras, vectors(work[_PER_ALPHA])[block])
+    return (
+        sums[0] + surprise,
+        multiply_block(sums[1], work[_LIKELIHOOD + 1], block, likely, value),
+        multiply_block(sums[2], work[_UNLIKE_REST + 1], block, unlike, value),
+    )
+
+
+@inline
+def _gather(tables: Tables, message: Message, stretch: Stretch) -> None:
+    """Add some tokens into the rows of `work`."""
+    work, (start, middle, _, pairs) = tables.work, stretch
+    first = _load(work, 0)  # Kept out of memory, for there is often no other block.
+    for index in range(start, middle):
+        token, notes = message.tokens[unsigned(index)], _notes_on(message, index, start)
+        first = _add_block(tables, token, notes, 0, first)
+        for block in range(1, blocks(signed(token.size))):
+            _store(work, block, _add_block(tables, token, notes, block, _load(work, block)))
+    _store(work, 0, first)
+    for at in between(0, pairs):
+        pair, notes = (
+            tables.listed[at].pair,
+            _notes_on(message, signed(tables.listed[at].token), start),
+        )
+        label, count, extra = tables.labels[pair], tables.counts[pair], tables.extras[pair]
+        surprise, likely, unlike = _evidence(notes, count, extra, work[_PER_ALPHA, label])
+        work[_SURPRISE, label] += surprise
+        multiply(work[_LIKELIHOOD], work[_LIKELIHOOD + 1], label, likely, notes[0])
+        multiply(work[_UNLIKE_REST], work[_UNLIKE_REST + 1], label, unlike, notes[0])
 
 
 @inline
@@ -187,7 +244,16 @@ def _score_terms(
         vectors(work[_SURPRISE])[block] = 0.0
         for row in _LIKELIHOOD, _UNLIKE_REST:
             vectors(work[row])[block], vectors(work[row + 1])[block] = 1.0, 0.0
-    known = _gather_terms(tables, message, part, alpha)
+    size = stretch_for((1 + field.mass) / (_ALPHA * min(alpha, 1.0)))
+    end, known = part.first, 0.0
+    while end < part.last:
+        if end > part.first:
+            for row in _LIKELIHOOD, _UNLIKE_REST:
+                settle(work[row], work[row + 1], classes)
+        stretch = open_stretch(tables, message, part, end, size)
+        known += _weigh(tables, message, stretch, alpha, part.kind == TEXT)
+        _gather(tables, message, stretch)
+        end = stretch[2]
 
     scale *= _BY_LENGTH[part.known] if part.known < len(_BY_LENGTH) else part.known**-_LENGTH_POWER
     view = open_view(tables, part, SURPRISE)
@@ -200,8 +266,10 @@ def _score_terms(
     if part.kind == TEXT:
         view = open_view(tables, part, COMPLEMENT)
         for block in range(blocks(classes)):
-            size = masses[block] * (known * aged / (mass + 1))
-            put_view(tables, view, block, -scale * (_logged(tables, _UNLIKE_REST, block) + size))
+            expected = masses[block] * (known * aged / (mass + 1))
+            put_view(
+                tables, view, block, -scale * (_logged(tables, _UNLIKE_REST, block) + expected)
+            )
 
 
 @inline
@@ -230,19 +298,26 @@ def _add_surprise(
 ) -> None:
     """Each term gains what the prediction missed of the true class, and loses its false alarms."""
     classes, misses = tables.state[0].classes, tables.work[_MISSES]
+    missed = misses[label]
     for index in tokens_of(part):
         token = message.tokens[index]
         if token.pair < 0:
             continue
-        term, change = tables.terms[token.term], amount * token.value
-        if term.size == classes:
+        term, change = tables.terms[unsigned(token.term)], amount * token.value
+        if signed(index) >= part.middle and term.classes == 1:
+            tables.extras[unsigned(token.pair)] += change * missed
+        elif term.size == classes:
+            counts = vectors_from(tables.counts, term.row)
             extras = vectors_from(tables.extras, term.row)
             for block in range(blocks(classes)):  # Past the row, this adds zeros.
-                extras[block] += change * vectors(misses)[block]
+                extras[block] += where(
+                    has_sign(counts[block]), 0.0, change * vectors(misses)[block]
+                )
         else:
             for at in row_of(term):
-                tables.extras[at] += change * misses[tables.labels[at]]
-        term.missed = shifted(term.missed, change * misses[label])
+                if is_present(tables.counts[at]):
+                    tables.extras[at] += change * misses[tables.labels[at]]
+        term.missed = shifted(term.missed, change * missed)
 
 
 @inline

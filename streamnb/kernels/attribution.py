@@ -39,14 +39,15 @@ def compile_attribute(score_part: ScorePart) -> Attribute:
         """For the message just predicted. `by_part` gets what a part adds without its tokens."""
         for index in range(message.state[0].parts):
             part = message.parts[index]
-            first, last = part.first, part.last
+            first, middle, last = part.first, part.middle, part.last
             for at in range(first - 1, last if part.field >= 0 else first - 1):
                 part.first, part.last = max(at, first), at + 1
+                part.middle = min(max(middle, part.first), part.last)
                 share = margin(tables, message, part, best, rival)
                 if at < first:
                     by_part[index] = share
                 else:
                     by_token[at] = share - by_part[index]
-            part.first, part.last = first, last
+            part.first, part.middle, part.last = first, middle, last
 
     return variant_kernel(attribute, score_part)

@@ -5,17 +5,20 @@ N messages hold a term. For the many rare terms this is a power series in n / N,
 kept as messages arrive. The few common ones are listed and taken exactly.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.counting import count_part
 from streamnb.kernels.hashing import Record
-from streamnb.kernels.message import Message
+from streamnb.kernels.message import Message, tokens_of
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import ROOM, doublings, settle
-from streamnb.kernels.tables import WEIGHT, Floats, Tables, find_pair, remaining, row_of, tokens_of
-from streamnb.kernels.vectors import blocks, fill, log, vectors
+from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.rows import find_pair
+from streamnb.kernels.tables import WEIGHT, Floats, Tables, remaining
+from streamnb.kernels.vectors import blocks, higher, log, vectors
 
 _POWERS = 24
 _RARE = 0.25
@@ -71,35 +74,31 @@ def _all_absent(tables: Tables, index: int, label: int, count: float, alpha: flo
 
 
 @inline
+def _factor(holding: Any, total: float, count: Any, per_alpha: float) -> Any:
+    lacking = higher(count - holding, 0.0)
+    return (1 + holding * per_alpha) * (1 + count * per_alpha) / (1 + lacking * per_alpha)
+
+
+_gather = compile_gather(_factor)
+
+
+@inline
 def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> None:
     if part.kind == PRIOR:
         add_prior(tables)
         return
-    classes, field, products = tables.state[0].classes, tables.fields[part.field], tables.work[0]
+    classes, field = tables.state[0].classes, tables.fields[part.field]
     weights, aged = tables.totals[part.field, WEIGHT], remaining(tables, field, field.stamp)
-    fill(products, classes, 1.0)
-    known, room, step = 0, ROOM, 2 * doublings(1 + tables.pooled[part.field, 0].weight / alpha)
-    for index in tokens_of(part):
-        token = message.tokens[index]
-        if not token.size:
-            continue
-        if room < step:
-            settle(products, tables.scores, classes)
-            room = ROOM
-        known, room = known + 1, room - step
-        share = remaining(tables, field, tables.terms[token.term].stamp)
-        for at in row_of(token):
-            label = tables.labels[at]
-            count, holding = weights[label] * aged, tables.counts[at] * share
-            products[label] *= (
-                (1 + holding / alpha) * (count + alpha) / (max(count - holding, 0.0) + alpha)
-            )
+    messages, scores = tables.work[PRODUCTS + 1], vectors(tables.scores)
     for label in range(classes):
         tables.scores[label] += _all_absent(tables, part.field, label, weights[label] * aged, alpha)
-    scores = vectors(tables.scores)
     for block in range(blocks(classes)):
-        counts = vectors(weights)[block] * aged
-        scores[block] += log(vectors(products)[block]) - known * log(1 + counts / alpha)
+        vectors(messages)[block] = vectors(weights)[block] * aged
+    largest = (1 + tables.pooled[part.field, 0].weight / alpha) ** 2
+    known = _gather(tables, message, part, messages, 1 / alpha, largest)
+    for block in range(blocks(classes)):
+        counts, product = vectors(messages)[block], vectors(tables.work[PRODUCTS])[block]
+        scores[block] += log(product) - known * log(1 + counts / alpha)
         scores[block] -= field.terms * log(1 + alpha / (counts + alpha))
 
 
@@ -145,13 +144,13 @@ def _file(tables: Tables, sums: Floats, pair: int, term: int, holding: float, co
 def refresh(tables: Tables) -> None:
     """Work the sums out from the counts, into a `derived` that is all zeros."""
     for index in range(tables.state[0].terms):
-        term = tables.terms[index]
-        field = tables.fields[term.field]
+        term, number = tables.terms[index], tables.term_fields[index]
+        field = tables.fields[number]
         share, aged = remaining(tables, field, term.stamp), remaining(tables, field, field.stamp)
         for at in range(term.row, term.row + term.size):
             label = tables.labels[at]
             count, sums = (
-                tables.totals[term.field, WEIGHT, label] * aged,
-                tables.derived[term.field, label],
+                tables.totals[number, WEIGHT, label] * aged,
+                tables.derived[number, label],
             )
             _file(tables, sums, at, index, tables.counts[at] * share, count)

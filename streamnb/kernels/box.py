@@ -4,11 +4,12 @@ numba would unpack every array at every call from Python, and hand all of them o
 which makes both calls and compiling several times slower. In a kernel a box reads as its tuple.
 """
 
+import array
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AttributeTemplate
@@ -36,13 +37,18 @@ class Box:
     """It holds on to the arrays, which must be C-contiguous and never change their types."""
 
     def __init__(self, arrays: Any) -> None:
-        self._arrays, words = arrays, []
-        for array in arrays:
-            assert array.flags.c_contiguous
-            words += [array.ctypes.data, *array.shape, 0, 0][:_WORDS_PER_ARRAY]
-        self._words = np.array(words, np.int64)
-        self.address = self._words.ctypes.data
+        self._words = array.array("q", bytes(8 * _WORDS_PER_ARRAY * len(arrays)))
+        self.address = self._words.buffer_info()[0]
+        self.update(arrays, arrays._fields)
         self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
+
+    def update(self, arrays: Any, changed: Iterable[str]) -> None:
+        self._arrays = arrays
+        for name in changed:
+            member, at = getattr(arrays, name), _WORDS_PER_ARRAY * arrays._fields.index(name)
+            assert member.flags.c_contiguous
+            words = array.array("q", (member.ctypes.data, *member.shape))
+            self._words[at : at + len(words)] = words
 
 
 _types: dict[type, _BoxType] = {}
@@ -84,9 +90,9 @@ def _member(context: Any, builder: Any, box: _BoxType, words: Any, name: str) ->
     strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
     for length in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], length))
-    array = context.make_array(kind)(context, builder)
-    data = builder.inttoptr(address, array.data.type)
+    result = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(address, result.data.type)
     context.populate_array(
-        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+        result, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
     )
-    return array._getvalue()
+    return result._getvalue()

@@ -13,6 +13,7 @@ from streamnb.kernels.characters import (
     ASCII,
     MAX_DIGITS,
     NEEDS_PYTHON,
+    UNDESCRIBED,
     WINDOW,
     Characters,
     copy_text,
@@ -52,6 +53,8 @@ MAX_NAME_BYTES = 256
 MAX_SHORT_BYTES = 40
 MAX_NUMBER = 1e100
 MAX_COUNT = 1e18
+MAX_WHOLE = 2**53
+"""Beyond this, a float is not taken for a whole number."""
 
 STATE = np.dtype(
     [
@@ -65,6 +68,8 @@ STATE = np.dtype(
         ("python_sees", "i8"),
         ("max_text_bytes", "i8"),
         ("rows", "i8"),
+        ("row", "i8"),
+        ("needs_review", "i8"),
         ("cells", "i8"),
         ("names", "i8"),
         ("text_bytes", "i8"),
@@ -121,7 +126,7 @@ def _is_short(data: Bytes, start: int, end: int) -> bool:
 
 @inline
 def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
-    """Settle how a cell is used. Returns its problem, if any."""
+    """Settle how a cell is used. Returns its problem or a status, if any."""
     state = table.state[0]
     form, kind = cell.form, declared
     if declared == BY_VALUE:
@@ -146,7 +151,7 @@ def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
         elif abs(cell.number) > MAX_NUMBER:
             return BAD_NUMBER
         elif kind != NUMBER:
-            cell.needs_python = cell.number != np.floor(cell.number) or abs(cell.number) > 2**53
+            cell.needs_python = cell.number != np.floor(cell.number) or abs(cell.number) > MAX_WHOLE
             if not cell.needs_python:
                 cell.form, cell.start = INTEGER, int(cell.number)
     elif kind == TEXT and form == STRING:
@@ -162,6 +167,8 @@ def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
             cell.form, cell.kind = SHORT, state.short_string_kind
         else:
             verdict = survey(table.characters, data, cell.start, cell.end)
+            if verdict == UNDESCRIBED:
+                return status.NEW_CHARACTER
             sees = state.python_sees
             cell.needs_python = verdict == NEEDS_PYTHON or sees > (verdict == ASCII)
     return 0
@@ -249,55 +256,36 @@ def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
             if problem:
                 return -problem
             state.cells += cell.kind != IGNORED
+            state.needs_review |= cell.needs_python
     return at
 
 
 @kernel
-def read_cells(table: Cells, data: bytes) -> int:
-    """Read an array of messages. A bad row's `first` cell is the one at fault."""
+def read_cells(table: Cells, data: bytes, first: int) -> int:
+    """Read an array of messages from row `first`. A bad row's first cell is the one at fault.
+
+    Short of DONE or NEEDS_REVIEW, go on from the state's `row`.
+    """
     state = table.state[0]
-    _, count, _, at = header(data, 0)
-    state.rows, state.cells, state.names = count, 0, 0
-    if count > len(table.rows):
+    _, state.rows, _, at = header(data, 0)
+    if first:
+        at, state.cells = table.rows[first].start, table.rows[first].first
+    else:
+        state.row = state.cells = state.names = state.needs_review = 0
+    if state.rows > len(table.rows):
         return status.ROWS_FULL
-    verdict = status.DONE
-    for index in range(count):
-        row = table.rows[index]
+    for index in range(first, state.rows):
+        row, state.row = table.rows[index], index
         row.start, row.first, row.problem = at, state.cells, 0
         for pick in range(table.picks.shape[1]):
             table.picks[index, pick] = -1
         at = _read_row(table, data, index, at)
-        if -at >= status.ROWS_FULL:
-            return -at
         if at < 0:
-            row.problem, row.first, at = -at, state.cells, skip(data, row.start)
+            row.end = skip(data, row.start)
+            if -at >= status.NEW_CHARACTER:
+                return -at
+            row.problem, row.first, at = -at, state.cells, row.end
             state.cells += row.problem >= BAD_NUMBER
-            verdict = status.NEEDS_REVIEW
+            state.needs_review = True
         row.end, row.last = at, row.first if row.problem else state.cells
-        for cell in range(row.first, row.last):
-            if table.cells[cell].needs_python:
-                verdict = status.NEEDS_REVIEW
-    return verdict
-
-
-@kernel
-def hash_values(data: bytes, starts: NDArray[np.int64], hashes: NDArray[np.int64]) -> None:
-    """Hash the value at each of `starts`; an absent one gets 0."""
-    for row in range(len(starts)):
-        start = starts[row]
-        hashes[row] = hash_bytes(data, start, skip(data, start)) if start >= 0 else 0
-
-
-@kernel
-def gather_values(data: bytes, starts: NDArray[np.int64], out: Bytes) -> int:
-    """Write the value at each of `starts`, or nil, to `out`. Returns their length."""
-    used = 0
-    for start in starts:
-        if start < 0:
-            out[used] = 0xC0
-            used += 1
-        else:
-            size = skip(data, start) - start
-            copy_bytes(out, used, data, start, size)
-            used += size
-    return used
+    return status.NEEDS_REVIEW if state.needs_review else status.DONE

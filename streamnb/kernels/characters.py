@@ -11,26 +11,31 @@ from streamnb.kernels.machine import (
     load_word,
     signed,
     store_word,
+    swap_bytes,
     trailing_zeros,
+    unsigned,
 )
 
 Characters = NDArray[np.int32]
-"""Per code point: what it folds to, its role above that, and a flag. Zero means not yet known."""
+"""Per code point: what it folds to, its role above that, and more. Zero means not yet known."""
 
 SPACE, LETTER, HAN, PUNCTUATION = range(4)
 FOLDED_MASK = 0x1FFFFF
 ROLE_SHIFT = 21
 SIMPLE = 1 << 23
 """It folds to one code point, whatever stands beside it."""
+REPEATS_SHIFT = 25
+"""Above this is how many more times that comes, as an ellipsis folds to three full stops."""
 
 QUOTE = 1
 """In rewritten text, what stands between two of these bytes is one term."""
 
-ASCII, FOLDABLE, NEEDS_PYTHON = range(3)
+ASCII, FOLDABLE, NEEDS_PYTHON, UNDESCRIBED = range(4)
 MAX_DIGITS = 20
 WINDOW = 64
 """Bytes that are classified at once."""
-_EACH = 0x0101010101010101
+_FIRST_HAN, _LAST_HAN = 0xE4B8, 0xE9BF
+"""The first two bytes of U+4E00 and U+9FFF. What lies between is Han, and folds to itself."""
 
 
 @inline
@@ -94,27 +99,26 @@ def copy_text(target: Bytes, at: int, source: Bytes, start: int, size: int) -> N
 
 
 @inline
-def lower_case(word: int) -> int:
-    """Eight ASCII bytes. Other bytes may spoil those after them."""
-    capitals = (word + _EACH * (0x80 - ord("A"))) & ~(word + _EACH * (0x7F - ord("Z")))
-    return word | (capitals >> 2 & _EACH * 0x20)
-
-
-@inline
 def low_bits(count: int) -> int:
     return -1 if count >= WINDOW else (1 << count) - 1
 
 
 @inline
-def survey(characters: Characters, data: Bytes, at: int, end: int) -> int:
+def begins_common_han(word: int) -> bool:
+    return bool(_FIRST_HAN <= swap_bytes(word) >> 48 & 0xFFFF <= _LAST_HAN)
+
+
+@inline
+def survey(characters: Characters, data: Bytes, start: int, end: int) -> int:
     """Whether text is plain ASCII, can be folded through the table, or needs Python."""
-    verdict = ASCII
-    while at < end:
-        if data[np.uint64(at)] >= 0x80:
-            code, at = decode(data, at)
-            if not characters[np.uint64(code)] & SIMPLE:
-                return NEEDS_PYTHON
-            verdict = FOLDABLE
-        else:
-            at += trailing_zeros(bytes_between(data, at, 0x80, 0xFF))
-    return verdict
+    leads = 0
+    for at in range(start, end, WINDOW):
+        unusual = bytes_between(data, at, 0xC0, 0xFF) & low_bits(end - at)
+        leads |= unusual
+        unusual &= ~bytes_between(data, at, (_FIRST_HAN >> 8) + 1, _LAST_HAN >> 8)
+        while unusual:
+            entry = characters[unsigned(decode(data, at + trailing_zeros(unusual))[0])]
+            if not entry & SIMPLE:
+                return NEEDS_PYTHON if entry else UNDESCRIBED
+            unusual &= unusual - 1
+    return FOLDABLE if leads else ASCII

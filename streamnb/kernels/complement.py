@@ -1,13 +1,23 @@
 """Complement likelihood: a class scores by how badly all the other classes explain a term."""
 
+from typing import Any
+
 from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.message import Message
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import ROOM, doublings, multiply, settle
-from streamnb.kernels.tables import LEARNED_PRIOR, MASS, Tables, remaining, row_of, tokens_of
-from streamnb.kernels.vectors import blocks, fill, log, sum_of, vectors
+from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.tables import LEARNED_PRIOR, MASS, Tables, remaining
+from streamnb.kernels.vectors import blocks, log, sum_of, vectors
+
+
+@inline
+def _factor(count: Any, total: float, mass: Any, per_alpha: float) -> Any:
+    return (1 + total * per_alpha) / (1 + (total - count) * per_alpha)
+
+
+_gather = compile_gather(_factor, needs_totals=True)
 
 
 @inline
@@ -16,27 +26,11 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
         if tables.state[0].prior != LEARNED_PRIOR:
             add_prior(tables)
         return
-    classes, field, products = tables.state[0].classes, tables.fields[part.field], tables.work[0]
-    fill(products, classes, 1.0)
-    known, room, step = 0.0, ROOM, doublings(1 + field.mass / alpha)
-    for index in tokens_of(part):
-        token = message.tokens[index]
-        if not token.size:
-            continue
-        if room < step:
-            settle(products, tables.scores, classes)
-            room = ROOM
-        known, room, value = known + token.value, room - step, token.value
-        scale = remaining(tables, field, tables.terms[token.term].stamp) * (1 / alpha)
-        everywhere = 0.0
-        for at in row_of(token):
-            everywhere += tables.counts[at]
-        for at in row_of(token):
-            factor = (1 + everywhere * scale) / (1 + (everywhere - tables.counts[at]) * scale)
-            multiply(products, tables.scores, tables.labels[at], factor, value)
-
+    classes, field = tables.state[0].classes, tables.fields[part.field]
     masses, scale = tables.totals[part.field, MASS], remaining(tables, field, field.stamp) / alpha
+    known = _gather(tables, message, part, masses, 1 / alpha, 1 + field.mass / alpha)
+
     mass, scores = sum_of(masses, classes), vectors(tables.scores)
     for block in range(blocks(classes) if known else 0):
         others = (mass - vectors(masses)[block]) * scale + field.terms
-        scores[block] += log(vectors(products)[block]) + known * log(others)
+        scores[block] += log(vectors(tables.work[PRODUCTS])[block]) + known * log(others)

@@ -10,21 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.compiler import inline, kernel
-from streamnb.kernels.machine import folded_multiply, load_word
+from streamnb.kernels.machine import (
+    folded_multiply,
+    ints_matching,
+    load_word,
+    prefetch,
+    signed,
+    trailing_zeros,
+    unsigned,
+)
 
 Records = NDArray[Any]
 """A structured array."""
 Record = Any
 Bytes = Any
 """A `bytes` object or an array of uint8."""
-Slots = NDArray[np.int64]
-"""Each holds the top half of a hash, then an entry's number plus one. At most half are full."""
+Slots = NDArray[np.uint32]
+"""Buckets of 8, at most half full. A slot holds an entry's number plus one, and some hash bits."""
 
 PADDING = bytes(64)
 """Kernels read whole words and windows, so every buffer has this much to spare at its end."""
 
-_MASKS = np.array([(1 << 8 * count) - 1 for count in range(8)] + [-1], np.int64)
-_ENTRY = 0xFFFFFFFF
+_MASKS = np.frombuffer(b"".join((b"\xff" * n).ljust(16, b"\0") for n in range(17)), np.int64)
+_BUCKET = 8
+_AHEAD = 16
 
 
 @inline
@@ -34,16 +43,12 @@ def mix(left: int, right: int) -> int:
 
 
 @inline
-def first_bytes(word: int, count: int) -> int:
-    """The first `count` bytes of a word: all if there are more, and none if less than none."""
-    mask: int = _MASKS[np.uint64(min(max(count, 0), 8))]
-    return word & mask
-
-
-@inline
 def hash_words(value: int, low: int, high: int, count: int) -> int:
-    """Fold the first `count` of sixteen bytes into a hash."""
-    return mix(mix(value, first_bytes(low, count)), first_bytes(high, count - 8))
+    """Fold the first `count` of sixteen bytes into a hash. No UTF-8 cancels the first constant."""
+    at = unsigned(2 * min(count, 16))
+    low, high = low & _MASKS[at], high & _MASKS[at + unsigned(1)]
+    folded: int = folded_multiply(low ^ 0x243FFF88C0A308D3, high ^ value ^ 0x13198A2E03707344)
+    return folded
 
 
 @inline
@@ -64,32 +69,63 @@ def hash_bytes(buffer: Bytes, start: int, end: int) -> int:
 
 
 @inline
+def bucket_of(slots: Slots, key: int) -> int:
+    return key >> 32 & len(slots) - _BUCKET
+
+
+@inline
+def _tag(slots: Slots, key: int) -> int:
+    return key & -len(slots)
+
+
+@inline
+def _entry_at(slots: Slots, position: int) -> int:
+    return (signed(slots[unsigned(position)]) & len(slots) - 1) - 1
+
+
+@inline
+def _next_bucket(slots: Slots, bucket: int) -> int:
+    """Where entries go on if this one is full; otherwise -1."""
+    return bucket + _BUCKET & len(slots) - 1 if slots[unsigned(bucket + _BUCKET - 1)] else -1
+
+
+@inline
 def find(slots: Slots, entries: Records, key: int) -> int:
     """The entry whose `hash` is `key`, or -1."""
-    mask = len(slots) - 1
-    position = key & mask
-    while slots[position]:
-        if (slots[position] ^ key) >> 32 == 0:
-            entry: int = (slots[position] & _ENTRY) - 1
-            if entries[entry].hash == key:
+    bucket = bucket_of(slots, key)
+    while bucket >= 0:
+        hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
+        while hits:
+            entry = _entry_at(slots, bucket + trailing_zeros(hits))
+            if entry >= 0 and entries[unsigned(entry)].hash == key:
                 return entry
-        position = (position + 1) & mask
+            hits &= hits - 1
+        bucket = _next_bucket(slots, bucket)
     return -1
 
 
 @inline
+def guess(slots: Slots, key: int) -> int:
+    """Without a branch: -1 if no entry has `key`, or else one that very likely does."""
+    bucket = bucket_of(slots, key)
+    hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
+    return _entry_at(slots, bucket + trailing_zeros(hits | 1 << _BUCKET - 1))
+
+
+@inline
 def insert(slots: Slots, key: int, entry: int) -> None:
-    mask = len(slots) - 1
-    position = key & mask
-    while slots[position]:
-        position = (position + 1) & mask
-    slots[position] = (key & ~_ENTRY) | (entry + 1)
+    bucket = bucket_of(slots, key)
+    while _next_bucket(slots, bucket) >= 0:
+        bucket = _next_bucket(slots, bucket)
+    free = bucket + trailing_zeros(ints_matching(slots, bucket, -1, 0))
+    slots[unsigned(free)] = _tag(slots, key) | entry + 1
 
 
 @kernel
-def _insert_all(slots: Slots, keys: NDArray[np.int64]) -> None:
-    for entry in range(len(keys)):
-        insert(slots, keys[entry], entry)
+def _insert_all(slots: Slots, keys: NDArray[np.int64], stride: int) -> None:
+    for at in range(0, len(keys), stride):
+        prefetch(slots, bucket_of(slots, keys[min(at + _AHEAD * stride, len(keys) - 1)]))
+        insert(slots, keys[at], at // stride)
 
 
 @kernel
@@ -101,8 +137,12 @@ def hash_of(text: bytes) -> int:
     return _hash_padded(text + PADDING, len(text))
 
 
-def index_of(entries: Records, capacity: int = 0) -> Slots:
-    """Slots that find `entries`, with room for `capacity` entries in all."""
-    slots = np.zeros(2 << max(len(entries) - 1, capacity - 1, 1).bit_length(), np.int64)
-    _insert_all(slots, np.ascontiguousarray(entries["hash"]))
+def slots_for(capacity: int) -> int:
+    return 2 << (max(capacity, _BUCKET) - 1).bit_length()
+
+
+def index_of(entries: Records, slots: Slots | None = None) -> Slots:
+    """Fill empty slots to find `entries`, whose first member is the hash."""
+    slots = np.zeros(slots_for(len(entries)), np.uint32) if slots is None else slots
+    _insert_all(slots, entries.view(np.int64), entries.itemsize // 8)
     return slots

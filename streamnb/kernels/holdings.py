@@ -2,7 +2,8 @@
 
 from streamnb.kernels.compiler import kernel
 from streamnb.kernels.message import Message
-from streamnb.kernels.tables import Floats, Tables, find_pair, now, remaining
+from streamnb.kernels.rows import find_pair
+from streamnb.kernels.tables import Floats, Tables, now, remaining
 
 
 @kernel
@@ -15,11 +16,11 @@ def term_worth(tables: Tables, worth: Floats) -> None:
     for index in range(len(worth)):
         term = tables.terms[index]
         if term.size:
-            idle = now(tables, tables.fields[term.field]) - term.stamp
+            idle = now(tables, tables.fields[tables.term_fields[index]]) - term.stamp
             horizon += max(idle, 0.0) / tables.state[0].live_terms
     for index in range(len(worth)):
         term = tables.terms[index]
-        field = tables.fields[term.field]
+        field = tables.fields[tables.term_fields[index]]
         count = 0.0
         for at in range(term.row, term.row + term.size):
             count += tables.counts[at]

@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """numba's `int` leaves a value unsigned, and signed plus unsigned may then be a float."""
+unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
+"""For an index, this saves numba's test for a negative one."""
 
 _BYTE, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
@@ -51,6 +53,36 @@ def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, count: Any
         cgutils.raw_memcpy(builder, to, address(context, builder, source, *args[2:4]), args[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), emit
+
+
+@instruction
+def copy_lower_case(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """Copy sixteen bytes with their ASCII capitals lowered, and return them as two words."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (window,) = _window(context, builder, source, args[2:], 8, 16)
+        first, span, bit = (window.type([byte] * 16) for byte in (ord("A"), 26, 0x20))
+        capitals = builder.icmp_unsigned("<", builder.sub(window, first), span)
+        lowered = builder.select(capitals, builder.or_(window, bit), window)
+        to = address(context, builder, target, *args[:2])
+        builder.store(lowered, builder.bitcast(to, window.type.as_pointer()), align=1)
+        words = builder.bitcast(lowered, ir.VectorType(_I64, 2))
+        halves = [builder.extract_element(words, _I32(half)) for half in range(2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(types.int64, 2)(target, types.int64, source, types.int64), emit
+
+
+@instruction
+def choose(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """One of two integers without a branch, for conditions that a processor cannot foresee."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        choice = builder.select(*args)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 @instruction
@@ -127,3 +159,15 @@ def shorts_at_least(_: Any, array: Any, position: Any, low: Any) -> Any:
         return builder.zext(builder.bitcast(flags, ir.IntType(16)), _I64)
 
     return types.int64(array, types.int64, types.int64), emit
+
+
+@instruction
+def ints_matching(_: Any, array: Any, position: Any, mask: Any, wanted: Any) -> Any:
+    """A bit for each of the 8 uint32 at `position`: whether its bits in `mask` are `wanted`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        window, masks, expected = _window(context, builder, array, args, 32, 8)
+        flags = builder.icmp_unsigned("==", builder.and_(window, masks), expected)
+        return builder.zext(builder.bitcast(flags, _BYTE), _I64)
+
+    return types.int64(array, types.int64, types.int64, types.int64), emit

@@ -1,13 +1,150 @@
-"""Rows of a dense or sparse matrix as messages."""
+"""Rows of a dense or sparse matrix: as features directly, or else as messages."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.kernels import status
+from streamnb.kernels.cells import COUNT, NUMBER
+from streamnb.kernels.characters import MAX_DIGITS, copy_text, write_integer
 from streamnb.kernels.compiler import inline, kernel
-from streamnb.kernels.hashing import Bytes
-from streamnb.kernels.machine import copy_bytes, store_word, swap_bytes
+from streamnb.kernels.features import BY_COUNT, Features
+from streamnb.kernels.hashing import Bytes, hash_words, seed_for
+from streamnb.kernels.machine import (
+    choose,
+    load_word,
+    signed,
+    store_word,
+    swap_bytes,
+    trailing_zeros,
+    unsigned,
+)
+from streamnb.kernels.parts import (
+    NUMBER_BYTES,
+    add_part,
+    add_plain_part,
+    close_part,
+    close_row,
+    is_spent,
+    lacks_room,
+    open_row,
+    set_number,
+)
+from streamnb.kernels.tokenizer import MAX_WORD_BYTES, add_token
 
-Integers = NDArray[np.int64]
+MAX_COLUMNS = 10**8
+"""So that a column's number is spelled in one machine word."""
+
+_MAX_REPEATS = 4
+"""A whole count up to this becomes as many tokens, which saves taking logarithms."""
+
+
+class Matrix(NamedTuple):
+    row_ends: NDArray[np.int64]
+    columns: NDArray[np.int32]
+    """Of each value. A dense matrix has none."""
+    values: NDArray[np.float64]
+    names: Bytes
+    name_ends: NDArray[np.int64]
+    """Just a zero, if each column's name is its number."""
+    name_hashes: NDArray[np.int64]
+
+
+@inline
+def _column(matrix: Matrix, index: int, first: int) -> int:
+    return signed(matrix.columns[unsigned(index)]) if len(matrix.columns) else index - first
+
+
+@inline
+def _digits(number: int) -> tuple[int, int]:
+    """A number under MAX_COLUMNS as a word of ASCII, and its length, with no branch."""
+    high = signed(unsigned(number) // unsigned(10_000))
+    word = high | number - 10_000 * high << 32
+    high = word * 10486 >> 20 & 0x7F0000007F
+    word = high | word - 100 * high << 16
+    high = word * 103 >> 10 & 0x000F000F000F000F
+    word = high | word - 10 * high << 8
+    zeros = trailing_zeros(word | 1 << 56) & 56
+    return (word | 0x3030303030303030) >> zeros, 8 - (zeros >> 3)
+
+
+@inline
+def _spell_column(matrix: Matrix, column: int, text: Bytes, at: int) -> tuple[int, int]:
+    """Returns the hash of its name, and where that ends."""
+    if len(matrix.name_hashes):
+        start = matrix.name_ends[unsigned(column)]
+        size = matrix.name_ends[unsigned(column + 1)] - start
+        copy_text(text, at, matrix.names, start, size)
+        return matrix.name_hashes[unsigned(column)], at + size
+    word, size = _digits(column)
+    store_word(text, at, word)
+    return hash_words(seed_for(size), word, 0, size), at + size
+
+
+@inline
+def _add_counts(features: Features, matrix: Matrix, first: int, last: int) -> int:
+    state = features.state[0]
+    add_plain_part(features)
+    count, used, may_repeat = state.tokens, state.spelling, state.weighting == BY_COUNT
+    for index in range(first, last):
+        value = matrix.values[unsigned(index)]
+        if value:
+            key, end = _spell_column(matrix, _column(matrix, index, first), features.spelling, used)
+            whole = int(value)
+            repeats = choose(may_repeat & (whole == value) & (whole <= _MAX_REPEATS), whole, 1)
+            for repeat in range(_MAX_REPEATS):
+                token = features.tokens[unsigned(count + repeat)]
+                token.hash, token.start, token.end = key, used, end
+                token.value = 1.0
+            features.tokens[unsigned(count)].value = value - (repeats - 1)
+            count, used = count + repeats, end
+    state.tokens, state.spelling = count, used
+    return close_part(features)
+
+
+@inline
+def _add_fields(features: Features, matrix: Matrix, first: int, last: int, kind: int) -> None:
+    state = features.state[0]
+    for index in range(first, last):
+        value, start = matrix.values[unsigned(index)], state.spelling
+        if np.isnan(value):
+            continue
+        key, end = _spell_column(matrix, _column(matrix, index, first), features.spelling, start)
+        add_part(features, kind, key, start, end)
+        state.spelling = end
+        if kind == NUMBER:
+            set_number(features, value)
+        else:
+            state.spelling = write_integer(int(value), features.spelling, end)
+            add_token(features, end, state.spelling, 1.0)
+            features.parts[unsigned(state.parts - 1)].last = state.tokens
+
+
+@kernel
+def extract_matrix(
+    features: Features, matrix: Matrix, kind: int, rows: NDArray[np.int32], budget: int
+) -> int:
+    """As `extract_cells` would, for values that are good and all of one kind."""
+    longest = (MAX_WORD_BYTES if len(matrix.names) else 8) + max(NUMBER_BYTES, MAX_DIGITS)
+    for row in rows:
+        if is_spent(features, budget):
+            break
+        first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
+        size = last - first + 2
+        outcome = lacks_room(
+            features, 2 if kind == COUNT else size, _MAX_REPEATS * size, longest * size
+        )
+        if not outcome:
+            open_row(features, row)
+            if kind == COUNT:
+                outcome = _add_counts(features, matrix, first, last)
+            else:
+                _add_fields(features, matrix, first, last, kind)
+            close_row(features, row, outcome)
+        if outcome:
+            return outcome
+    return status.DONE
 
 
 @inline
@@ -18,29 +155,16 @@ def _put(out: Bytes, at: int, tag: int, value: int, width: int) -> int:
 
 
 @kernel
-def pack_matrix(
-    row_ends: Integers,
-    columns: Integers,
-    values: NDArray[np.float64],
-    keys: bytes,
-    key_ends: Integers,
-    out: Bytes,
-) -> int:
-    """Write a MessagePack array of maps, and return its size.
-
-    A dense matrix has no `columns`. Without `keys`, a column's name is its number.
-    """
-    at = _put(out, 0, 0xDD, len(row_ends) - 1, 4)
-    for row in range(len(row_ends) - 1):
-        first, last = row_ends[row], row_ends[row + 1]
+def pack_matrix(matrix: Matrix, out: Bytes) -> int:
+    """Write a MessagePack array of maps, and return its size."""
+    at = _put(out, 0, 0xDD, len(matrix.row_ends) - 1, 4)
+    for row in range(len(matrix.row_ends) - 1):
+        first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
         at = _put(out, at, 0xDF, last - first, 4)
         for index in range(first, last):
-            column = columns[index] if len(columns) else index - first
-            if len(keys):
-                size = key_ends[column + 1] - key_ends[column]
-                copy_bytes(out, at, keys, key_ends[column], size)
-                at += size
-            else:
-                at = _put(out, at, 0xCE, column, 4)
-            at = _put(out, at, 0xCB, np.float64(values[index]).view(np.int64), 8)  # type: ignore[arg-type]
+            end = _spell_column(matrix, _column(matrix, index, first), out, at + 5)[1]
+            word = load_word(out, at + 5)  # The length is written as a whole word, over this.
+            _put(out, at, 0xDB, end - at - 5, 4)
+            store_word(out, at + 5, word)
+            at = _put(out, end, 0xCB, np.float64(matrix.values[index]).view(np.int64), 8)  # type: ignore[arg-type]
     return at

@@ -1,37 +1,30 @@
-"""The layout of one message as a model sees it: a part for each field, with tokens or a number."""
+"""The layout of one row's features, once they are matched to a model's fields and terms."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.hashing import Bytes, Records, Slots
-
-BY_COUNT, BINARY, TFIDF = range(3)
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.hashing import Record, Records
+from streamnb.kernels.machine import unsigned
 
 STATE = np.dtype(
     [
         ("weighting", "i8"),
-        ("blends", "i8"),  # AdaptiveNB also takes punctuation, and terms from numbers
-        ("ngrams", "i8"),
-        ("combines", "i8"),
-        ("is_bag", "i8"),
-        ("reads_categories_as_text", "i8"),
-        ("salt", "i8"),
         ("parts", "i8"),
         ("own_parts", "i8"),  # any after these are scored but not learned
         ("own_tokens", "i8"),
         ("tokens", "i8"),
-        ("spelling", "i8"),
+        ("first_source", "i8"),
     ]
 )
 PART = np.dtype(
     [
-        ("name_hash", "i8"),
-        ("name_start", "i8"),
-        ("name_end", "i8"),
+        ("source", "i8"),  # among the features
         ("kind", "i8"),
         ("first", "i8"),
+        ("middle", "i8"),  # the tokens before this are those whose terms have dense rows
         ("last", "i8"),
         ("number", "f8"),
         ("index", "i8"),
@@ -41,28 +34,35 @@ PART = np.dtype(
 )
 TOKEN = np.dtype(
     [
-        ("hash", "i8"),
         ("value", "f8"),
-        ("start", "u4"),
-        ("end", "u4"),
-        ("term", "i4"),  # in the model, or -1
-        ("pair", "i4"),
         ("row", "u4"),  # the term's, as of looking it up
         ("size", "u4"),  # 0 if the model does not know it
+        ("term", "i4"),  # in the model, or -1
+        ("source", "u4"),
+        ("pair", "i8"),
     ]
 )
-STOP_WORD = np.dtype([("hash", "i8")])
 
 
 class Message(NamedTuple):
     state: Records
     parts: Records
     tokens: Records
-    spelling: Bytes
-    seen: NDArray[np.int32]
-    stop_words: Records
-    stop_slots: Slots
-    patterns: NDArray[np.int64]
-    """Each combination, as a bit per place in the window."""
-    order: NDArray[np.int64]
-    """One per place in the window."""
+    shares: NDArray[np.float64]
+    """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
+    queue: NDArray[np.int32]
+    """Scratch, as long as `tokens`."""
+    hints: NDArray[np.int32]
+    """The likely terms of the tokens ahead."""
+    notes: NDArray[np.float64]
+    """(2, a stretch of tokens) of scratch."""
+
+
+@inline
+def between(first: int, last: int) -> range:
+    return range(unsigned(first), unsigned(last))
+
+
+@inline
+def tokens_of(part: Record) -> range:
+    return between(part.first, part.last)

@@ -1,56 +1,41 @@
 """Multinomial and categorical likelihoods: P(term | class) = (count + α) / (mass + αK)."""
 
+from typing import Any
+
 from streamnb.kernels.cells import CATEGORY
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
-from streamnb.kernels.message import Message
-from streamnb.kernels.products import ROOM, doublings, multiply, settle
-from streamnb.kernels.tables import MASS, Tables, remaining, row_of, tokens_of
-from streamnb.kernels.vectors import blocks, fill, log, vectors, vectors_from, within
+from streamnb.kernels.machine import unsigned
+from streamnb.kernels.message import Message, between
+from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.tables import MASS, Tables, remaining
+from streamnb.kernels.vectors import blocks, log, vectors
+
+
+@inline
+def _factor(count: Any, total: float, mass: Any, per_alpha: float) -> Any:
+    return 1 + count * per_alpha
+
+
+_gather = compile_gather(_factor)
 
 
 @inline
 def score_terms(tables: Tables, message: Message, part: Record, alpha: float) -> None:
     """Unknown words are dropped; an unknown category is one more value of its field."""
-    classes, field = tables.state[0].classes, tables.fields[part.field]
-    scores, products, full_products = tables.scores, tables.work[0], tables.work[1]
-    fill(products, classes, 1.0)
-    fill(full_products, classes, 1.0)
-    per_alpha, forgets = 1 / alpha, field.rate != 0
-    step = doublings(1 + field.mass * per_alpha)
-    known, unknown, room = 0.0, 0.0, ROOM
-    for index in tokens_of(part):
-        token = message.tokens[index]
-        if not token.size:
-            unknown += token.value
-            continue
-        if room < step:
-            settle(products, scores, classes)
-            settle(full_products, scores, classes)
-            room = ROOM
-        known, room, value, scale = known + token.value, room - step, token.value, per_alpha
-        if forgets:
-            scale *= remaining(tables, field, tables.terms[token.term].stamp)
-        if token.size == classes:  # The commonest terms, whose rows need no labels.
-            counts, full = vectors_from(tables.counts, token.row), vectors(full_products)
-            for block in range(blocks(classes)):
-                factor = 1 + within(counts, block, classes) * scale
-                if value == 1:
-                    full[block] *= factor
-                else:
-                    vectors(scores)[block] += value * log(factor)
-        else:
-            for at in row_of(token):
-                multiply(products, scores, tables.labels[at], 1 + tables.counts[at] * scale, value)
+    field, masses = tables.fields[unsigned(part.field)], tables.totals[unsigned(part.field), MASS]
+    per_alpha, unknown = 1 / alpha, 0.0
+    known = _gather(tables, message, part, masses, per_alpha, 1 + field.mass * per_alpha)
+    for index in between(part.middle, part.last if part.kind == CATEGORY else 0):
+        unknown += message.tokens[index].value * (message.tokens[index].size == 0)
 
     scale = remaining(tables, field, field.stamp) * per_alpha
-    masses, score = vectors(tables.totals[part.field, MASS]), vectors(scores)
-    for block in range(blocks(classes)):
-        size = masses[block] * scale + field.terms
-        product = vectors(products)[block] * vectors(full_products)[block]
+    scores, products = vectors(tables.scores), vectors(tables.work[PRODUCTS])
+    for block in range(blocks(tables.state[0].classes)):
+        size = vectors(masses)[block] * scale + field.terms
         if known == 1:
-            score[block] += log(product / size)
+            scores[block] += log(products[block] / size)
         elif known:
-            score[block] += log(product) - known * log(size)
-        if unknown and part.kind == CATEGORY:
-            score[block] -= unknown * log(size + 1)
+            scores[block] += log(products[block]) - known * log(size)
+        if unknown:
+            scores[block] -= unknown * log(size + 1)

@@ -11,6 +11,10 @@ BLOCKS_ENDED = 4
 FIELDS_REFUSED = 5
 PAUSED = 6
 """AdaptiveNB's errors have leapt, or it is time to compare it with its standby."""
+NOT_EXTRACTED = 7
+"""A step's row is not among the features."""
+NEW_CHARACTER = 9
+"""A row has one that the table of characters lacks."""
 
 # The rest name an array that is full.
 ROWS_FULL, CELLS_FULL, NAMES_FULL = range(10, 13)

@@ -3,11 +3,23 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamnb.kernels.compiler import inline
+from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.hashing import Record, Records
+from streamnb.kernels.machine import choose, trailing_zeros, unsigned
 from streamnb.kernels.memo import CLASSES, PROBABILITIES
 from streamnb.kernels.tables import Floats
+from streamnb.kernels.vectors import (
+    WIDTH,
+    bits,
+    blocks,
+    higher,
+    largest,
+    vectors,
+    vectors_from,
+    within,
+)
 
 TOP = 5
 
@@ -31,6 +43,7 @@ NO_MEMOS, MEMO_HEADS, WHOLE_MEMOS = range(3)
 STATE = np.dtype(
     [
         ("step", "i8"),
+        ("ranks", "i8"),  # how many of the likeliest classes are wanted, from 1 to TOP
         ("positive", "i8"),
         ("threshold", "f8"),
         ("keeps_memos", "i8"),
@@ -61,6 +74,10 @@ STEP = np.dtype(
         ("positive_probability", "f8"),
     ]
 )
+SCORED = np.dtype(
+    [(name, "f8") for name in ("confidence", "truth_probability", "positive_probability")]
+    + [(name, "i4") for name in ("truth", "predicted", "row")]
+)
 CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
 
 
@@ -70,28 +87,43 @@ class Job(NamedTuple):
     top: Records
     """(steps, TOP): the likeliest classes, padded with a label of -1."""
     probabilities: Floats
-    """(steps, classes), or empty if they are not wanted."""
+    """(steps, columns), or empty if they are not wanted."""
+    columns: NDArray[np.int64]
+    """The class of each column."""
     traces: Floats
     """What late labels and corrections need to know about earlier steps."""
 
 
 @inline
-def report(job: Job, index: int, memo: Floats) -> None:
+def _rank(top: Records, ranks: int, memo: Floats, spare: Floats) -> None:
+    """Among equals, the class that came first leads."""
+    classes, left = int(memo[CLASSES]), vectors(spare)
+    for block in range(blocks(classes)):
+        left[block] = within(vectors_from(memo, PROBABILITIES), block, classes, -1.0)
+    for rank in range(ranks):
+        best, label = -1.0, -1
+        if rank < classes:
+            highest = left[0]
+            for block in range(1, blocks(classes)):
+                highest = higher(left[block], highest)
+            best = largest(highest)
+        if best >= 0:
+            for block in range(blocks(classes) - 1, -1, -1):
+                place = trailing_zeros(~bits(left[block] < best))
+                label = choose(place < WIDTH, block * WIDTH + place, label)
+            spare[unsigned(label)] = -1.0
+        top[rank].probability, top[rank].label = best, label
+
+
+@inline
+def report(job: Job, index: int, memo: Floats, spare: Floats) -> None:
     """Record a prediction. A class that the model did not have has a probability of -1."""
-    step, top, state = job.steps[index], job.top[index], job.state[0]
+    step, top, state = job.steps[unsigned(index)], job.top[unsigned(index)], job.state[0]
     classes = int(memo[CLASSES])
-    for rank in range(TOP):
-        top[rank].probability, top[rank].label = -1.0, -1
-    for label in range(classes):
-        probability, rank = memo[PROBABILITIES + label], TOP - 1
-        if probability > top[rank].probability:
-            while rank and probability > top[rank - 1].probability:
-                top[rank].probability = top[rank - 1].probability
-                top[rank].label = top[rank - 1].label
-                rank -= 1
-            top[rank].probability, top[rank].label = probability, label
-        if index < len(job.probabilities):
-            job.probabilities[index, label] = probability
+    _rank(top, state.ranks, memo, spare)
+    for column in range(unsigned(len(job.columns))):
+        label = unsigned(PROBABILITIES + job.columns[column])
+        job.probabilities[unsigned(index), column] = memo[label]
 
     step.predicted, step.confidence = top[0].label, max(top[0].probability, 0.0)
     positive = memo[PROBABILITIES + state.positive] if 0 <= state.positive < classes else -1.0
@@ -108,14 +140,23 @@ def report(job: Job, index: int, memo: Floats) -> None:
 
 
 @inline
-def keep(job: Job, value: float) -> None:
-    job.traces[job.state[0].traces] = value
-    job.state[0].traces += 1
-
-
-@inline
 def inherit(step: Record, source: Record) -> None:
     step.time, step.age, step.position = source.time, source.age, source.position
     step.faith = source.faith
     step.memo_start, step.memo_end = source.memo_start, source.memo_end
     step.receipt_start, step.receipt_end = source.receipt_start, source.receipt_end
+
+
+@kernel
+def take_stock(steps: Records, scored: Records) -> tuple[int, int]:
+    """List the steps that were judged. Returns how many, and messages learned less unlearned."""
+    judged = learned = 0
+    for step in steps:
+        if step.label >= 0 and step.action & LEARN:
+            learned += int(np.sign(step.weight))
+        if step.label >= 0 and step.action & JUDGE:
+            out, judged = scored[judged], judged + 1
+            out.truth, out.predicted, out.row = step.label, step.predicted, step.row
+            out.confidence, out.truth_probability = step.confidence, step.truth_probability
+            out.positive_probability = step.positive_probability
+    return judged, learned

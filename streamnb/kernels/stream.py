@@ -4,20 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from streamnb.kernels import status
-from streamnb.kernels.cells import Cells
 from streamnb.kernels.clock import advance
 from streamnb.kernels.compiler import inline, variant_kernel
 from streamnb.kernels.counting import (
     count_part,
     drop_empty_pairs,
     lacks_room_for,
-    look_up,
     open_field,
     open_part,
-    weigh_by_rarity,
 )
-from streamnb.kernels.extraction import extract
-from streamnb.kernels.hashing import Bytes, Record
+from streamnb.kernels.features import TFIDF, Features
+from streamnb.kernels.hashing import Record
+from streamnb.kernels.machine import signed, unsigned
+from streamnb.kernels.matching import lacks_space, look_up, weigh_by_rarity
 from streamnb.kernels.memo import (
     BELIEFS,
     CLASSES,
@@ -26,7 +25,7 @@ from streamnb.kernels.memo import (
     copy_floats,
     memo_size,
 )
-from streamnb.kernels.message import TFIDF, Message
+from streamnb.kernels.message import Message, between
 from streamnb.kernels.softmax import NEARLY_ZERO, normalise, rule_out_impossible
 from streamnb.kernels.steps import (
     JUDGE,
@@ -37,7 +36,6 @@ from streamnb.kernels.steps import (
     REPEAT,
     Job,
     inherit,
-    keep,
     report,
 )
 from streamnb.kernels.tables import CLASS_FIELD, MAX_FIELDS, VIEWS, WEIGHT, Tables, remaining
@@ -46,7 +44,7 @@ from streamnb.kernels.vectors import WIDTH, fill
 DRIFT_BLOCK = 50
 
 ScorePart = Callable[[Tables, Message, Record, float], None]
-Run = Callable[[Tables, Message, Cells, Job, bytes, int, int], int]
+Run = Callable[[Tables, Message, Features, Job, int, int], int]
 
 
 @inline
@@ -87,9 +85,11 @@ def _needs_python(tables: Tables) -> int:
 
 
 @inline
-def _lacks_room(tables: Tables, message: Message, job: Job, step: Record) -> int:
+def _lacks_room(
+    tables: Tables, message: Message, features: Features, job: Job, step: Record
+) -> int:
     size, progress = message.state[0], job.state[0]
-    memo = 1 + (2 + VIEWS * size.parts * size.blends) * (tables.state[0].classes + 1)
+    memo = 1 + (2 + VIEWS * size.parts * tables.state[0].blends) * (tables.state[0].classes + 1)
     if progress.traces + progress.keeps_receipts * (size.parts + size.tokens) + memo * (
         progress.keeps_memos > 0
     ) > len(job.traces):
@@ -98,29 +98,30 @@ def _lacks_room(tables: Tables, message: Message, job: Job, step: Record) -> int
         memo = max(memo, step.memo_end - step.memo_start)
     if memo + WIDTH > len(tables.memo):
         return status.MEMO_FULL
-    return lacks_room_for(tables, message) if step.action & LEARN else status.DONE
+    return (
+        lacks_room_for(tables, message, features, step.row) if step.action & LEARN else status.DONE
+    )
 
 
 @inline
-def _write_receipt(message: Message, job: Job, step: Record) -> None:
-    size = message.state[0]
-    step.receipt_start = job.state[0].traces
-    for at in range(size.own_parts * size.blends):
-        keep(job, message.parts[at].number)
-    for at in range(size.own_tokens * (size.weighting == TFIDF)):
-        keep(job, message.tokens[at].value)
-    step.receipt_end = job.state[0].traces
-
-
-@inline
-def _read_receipt(message: Message, job: Job, step: Record) -> None:
-    size = message.state[0]
-    parts, tokens = size.own_parts * size.blends, size.own_tokens * (size.weighting == TFIDF)
-    if step.receipt_end - step.receipt_start == parts + tokens:
-        for at in range(parts):
-            message.parts[at].number = job.traces[step.receipt_start + at]
-        for at in range(tokens):
-            message.tokens[at].value = job.traces[step.receipt_start + parts + at]
+def _exchange_receipt(tables: Tables, message: Message, job: Job, step: Record) -> None:
+    """Write down the numbers and values about to be learned or, to repeat that, read them back."""
+    size, progress, repeats = message.state[0], job.state[0], step.action & REPEAT
+    parts = size.own_parts * tables.state[0].blends
+    tokens = size.own_tokens * (size.weighting == TFIDF)
+    if not repeats:
+        step.receipt_start, step.receipt_end = progress.traces, progress.traces + parts + tokens
+        progress.traces = step.receipt_end
+    elif step.receipt_end - step.receipt_start != parts + tokens:
+        return
+    receipt = job.traces[step.receipt_start :]
+    for at in range(parts):
+        part = message.parts[at]
+        part.number = receipt[at] = receipt[at] if repeats else part.number
+    for index in range(tokens):
+        token = message.tokens[index]
+        at = parts + signed(token.source) - size.first_source
+        token.value = receipt[at] = receipt[at] if repeats else token.value
 
 
 @inline
@@ -160,7 +161,7 @@ def compile_run(hooks: Hooks) -> Run:
                 copy_floats(tables.work[len(tables.work) - 1], 0, scores, 0, state.classes)
             fill(scores, state.classes, 0.0)
             alpha = state.alpha if state.alpha else NEARLY_ZERO * (NEARLY_ZERO if attempt else 1)
-            for index in range(message.state[0].parts):
+            for index in between(0, message.state[0].parts):
                 if message.parts[index].field >= 0:
                     score_part(tables, message, message.parts[index], alpha)
         if not state.alpha:
@@ -169,20 +170,20 @@ def compile_run(hooks: Hooks) -> Run:
         copy_floats(memo, PROBABILITIES, scores, 0, state.classes)
 
     @inline
-    def learn(tables: Tables, message: Message, names: Bytes, step: Record) -> None:
+    def learn(tables: Tables, message: Message, features: Features, step: Record) -> None:
         state, adding = tables.state[0], step.weight > 0
         _tally(tables, step)
-        for index in range(message.state[0].own_parts):
+        for index in between(0, message.state[0].own_parts):
             part = message.parts[index]
             if part.field < 0 and adding:
-                open_field(tables, part, names)
+                open_field(tables, features, part)
             if part.field < 0:
                 continue
-            field = tables.fields[part.field]
+            field = tables.fields[unsigned(part.field)]
             stamp = step.time if field.in_seconds else step.age + 1
             weight = step.weight * remaining(tables, field, stamp)
             if weight:
-                open_part(tables, message, part, step.label, adding)
+                open_part(tables, message, features, part, step.label, adding)
                 learn_part(tables, message, part, step, weight)
                 if not adding:
                     drop_empty_pairs(tables, message, part, step.label)
@@ -195,9 +196,8 @@ def compile_run(hooks: Hooks) -> Run:
     def run(
         tables: Tables,
         message: Message,
-        cells: Cells,
+        features: Features,
         job: Job,
-        data: bytes,
         first: int,
         last: int,
     ) -> int:
@@ -208,7 +208,7 @@ def compile_run(hooks: Hooks) -> Run:
             outcome = _needs_python(tables)
             if outcome or index == last:
                 return outcome
-            step = job.steps[index]
+            step = job.steps[unsigned(index)]
             if not step.action:
                 continue
             if state.stale and step.action & PREDICT:
@@ -218,22 +218,22 @@ def compile_run(hooks: Hooks) -> Run:
             elif not step.action & RECALL:
                 step.age, step.faith = state.age, 0.0
                 step.memo_start = step.memo_end = step.receipt_start = step.receipt_end = 0
-            message.state[0].reads_categories_as_text = state.blends and state.text_fields > 0
-            outcome = extract(message, cells, data, step.row)
+            outcome = lacks_space(message, features, step.row)
             if outcome:
                 return outcome
-            step.evidence, step.learned = look_up(tables, message), state.learned
-            outcome = _lacks_room(tables, message, job, step)
+            step.evidence, step.learned = (
+                look_up(tables, message, features, step.row),
+                state.learned,
+            )
+            outcome = _lacks_room(tables, message, features, job, step)
             if outcome:
                 return outcome
 
             if message.state[0].weighting == TFIDF:
                 weigh_by_rarity(tables, message)
             prepare(tables, message)
-            if step.action & REPEAT:
-                _read_receipt(message, job, step)
-            elif progress.keeps_receipts and step.action & LEARN:
-                _write_receipt(message, job, step)
+            if step.action & REPEAT or (progress.keeps_receipts and step.action & LEARN):
+                _exchange_receipt(tables, message, job, step)
 
             memo[CLASSES] = memo[ROWS] = 0
             if step.action & PREDICT:
@@ -243,7 +243,7 @@ def compile_run(hooks: Hooks) -> Run:
             else:
                 copy_floats(memo, 0, job.traces, step.memo_start, step.memo_end - step.memo_start)
             if step.action & (PREDICT | RECALL):
-                report(job, index, memo)
+                report(job, index, memo, tables.work[len(tables.work) - 1])
             if step.label < 0:
                 continue
             if step.action & JUDGE:
@@ -252,7 +252,7 @@ def compile_run(hooks: Hooks) -> Run:
                 state.judged, state.errors = state.judged + 1, state.errors + wrong
             if step.action & LEARN:
                 tune(tables, message, step)
-                learn(tables, message, cells.names, step)
+                learn(tables, message, features, step)
         return status.DONE
 
     return variant_kernel(run, score_part)

@@ -1,8 +1,7 @@
-"""The layout of a model's statistics, and the steps that find, add, age and remove entries.
+"""The layout of a model's statistics, and the steps that find and add fields and terms.
 
-A term has a sparse row of (class, count) pairs, sorted by class, in a block of a pool,
-whose size is the next power of two. Each field and term is stamped with the time up to which it
-has been aged, so forgetting never visits the rest of the model.
+Each field and term is stamped with the time up to which it has been aged, so forgetting never
+visits the rest of the model. `rows.py` has the counts of a term.
 """
 
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from streamnb.kernels import status
 from streamnb.kernels.characters import copy_text
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, insert, mix
-from streamnb.kernels.machine import copy_bytes, shorts_at_least, signed, trailing_zeros
+from streamnb.kernels.machine import copy_bytes, unsigned
 
 Floats = NDArray[np.float64]
 
@@ -26,6 +25,9 @@ CLASS_FIELD = 0
 
 VIEWS = 4
 """The most that AdaptiveNB takes of one field."""
+
+STRETCH = 128
+"""The most tokens that are scored together."""
 
 _SPARE_PAIRS = 32
 """Rows are read a vector at a time, which may reach past the last one."""
@@ -93,9 +95,10 @@ TERM = np.dtype(
         ("missed", "f8"),
         ("row", "u4"),
         ("size", "u2"),
-        ("field", "u2"),
+        ("classes", "u2"),  # that have it
     ]
 )
+LISTED = np.dtype([("pair", "u4"), ("token", "u4")])
 BLEND = np.dtype([("weight", "f8"), ("squares", "f8")])
 TUNING = np.dtype(
     [
@@ -124,6 +127,7 @@ class Tables(NamedTuple):
     derived: Floats
     """(fields, classes, width): what a variant works out from the counts. Never saved."""
     terms: Records
+    term_fields: NDArray[np.uint16]
     documents: Floats
     """For TF-IDF: the weight of the messages that hold each term. Otherwise empty."""
     term_slots: Slots
@@ -142,6 +146,8 @@ class Tables(NamedTuple):
     scores: Floats
     work: Floats
     """(rows, classes) of scratch space."""
+    listed: Records
+    """Room for the pairs of a STRETCH of tokens."""
     memo: Floats
 
     # The rest is AdaptiveNB's.
@@ -178,12 +184,13 @@ def shifted(count: float, change: float) -> float:
 
 @inline
 def field_key(tables: Tables, name_hash: int, kind: int) -> int:
-    return mix(name_hash, tables.state[0].salt + kind)
+    """Odd, so that multiplying by it loses nothing."""
+    return mix(name_hash, tables.state[0].salt + kind) | 1
 
 
 @inline
 def term_key(field_hash: int, text_hash: int) -> int:
-    return mix(text_hash, field_hash)
+    return text_hash * field_hash
 
 
 @inline
@@ -204,7 +211,7 @@ def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, p
         return status.FIELDS_FULL
     if state.field_names + names > len(tables.field_names):
         return status.FIELD_NAMES_FULL
-    if state.terms + terms > len(tables.terms):
+    if state.terms + terms > len(tables.term_slots) >> 1:
         return status.TERMS_FULL
     if tables.term_ends[state.terms] + text + 16 > len(tables.term_text):
         return status.TERM_TEXT_FULL
@@ -235,137 +242,12 @@ def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end
 def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end: int) -> int:
     state = tables.state[0]
     index: int = state.terms
-    term = tables.terms[index]
-    term.hash, term.field, term.size, term.row, term.missed = key, field, 0, 0, 0.0
-    term.stamp = now(tables, tables.fields[field])
-    copy_text(tables.term_text, tables.term_ends[index], text, start, end - start)
-    tables.term_ends[index + 1] = tables.term_ends[index] + end - start
+    term, used = tables.terms[unsigned(index)], tables.term_ends[unsigned(index)]
+    term.hash, term.classes, term.size, term.row, term.missed = key, 0, 0, 0, 0.0
+    term.stamp = now(tables, tables.fields[unsigned(field)])
+    tables.term_fields[unsigned(index)] = field
+    copy_text(tables.term_text, used, text, start, end - start)
+    tables.term_ends[unsigned(index + 1)] = used + end - start
     insert(tables.term_slots, key, index)
     state.terms += 1
     return index
-
-
-@inline
-def row_of(holder: Record) -> range:
-    """Where the pairs of a term, or of a token's term, are. Unsigned indices are the faster."""
-    return range(np.uint64(holder.row), np.uint64(holder.row) + np.uint64(holder.size))
-
-
-@inline
-def tokens_of(part: Record) -> range:
-    return range(np.uint64(part.first), np.uint64(part.last))
-
-
-@inline
-def place_in_row(tables: Tables, term: Record, label: int) -> int:
-    """Where the first pair with a class of at least `label` is, or the row ends."""
-    row, size = signed(term.row), signed(term.size)
-    # Classes are sorted and distinct, which leaves little to search in a nearly full row.
-    low, high = row + max(0, label + size - tables.state[0].classes), row + min(size, label)
-    while high - low > 16:
-        middle = (low + high) >> 1
-        below = tables.labels[np.uint64(middle)] < label
-        low, high = middle + 1 if below else low, high if below else middle
-    return min(low + int(trailing_zeros(shorts_at_least(tables.labels, low, label))), high)
-
-
-@inline
-def find_pair(tables: Tables, term: Record, label: int) -> int:
-    at = place_in_row(tables, term, label)
-    return at if at < term.row + term.size and tables.labels[np.uint64(at)] == label else -1
-
-
-@inline
-def _power(size: int) -> int:
-    power = 0
-    while 1 << power < size:
-        power += 1
-    return power
-
-
-@inline
-def _move_pair(tables: Tables, to: int, source: int) -> None:
-    at, of = np.uint64(to), np.uint64(source)
-    tables.labels[at], tables.counts[at] = tables.labels[of], tables.counts[of]
-    if len(tables.extras):
-        tables.extras[at] = tables.extras[of]
-
-
-@inline
-def _free_block(tables: Tables, row: int, power: int) -> None:
-    tables.counts[row] = tables.free_blocks[power]
-    tables.free_blocks[power] = row
-
-
-@inline
-def _absent_surprise(tables: Tables, term: Record) -> float:
-    """A term's surprise sums to zero over all classes; those not in its row share the balance."""
-    balance = 0.0
-    for at in row_of(term):
-        balance -= tables.extras[at]
-    return balance / int(max(tables.state[0].classes - term.size, 1))
-
-
-@inline
-def open_pair(tables: Tables, term: Record, label: int) -> int:
-    """The pair for `label` in a term's row, added with a count of zero if it is new."""
-    state = tables.state[0]
-    row, size = signed(term.row), signed(term.size)
-    at = place_in_row(tables, term, label)
-    if at < row + size and tables.labels[np.uint64(at)] == label:
-        return at
-    extra = _absent_surprise(tables, term) if state.blends and size else 0.0
-    if size & (size - 1) == 0:
-        power = _power(size + 1)
-        block = tables.free_blocks[power]
-        if block >= 0:
-            tables.free_blocks[power] = int(tables.counts[block])
-        else:
-            block, state.pairs = state.pairs, state.pairs + (1 << power)
-        for offset in range(size):
-            _move_pair(tables, block + offset, row + offset)
-        if size:
-            _free_block(tables, row, power - 1)
-        else:
-            tables.fields[term.field].terms += 1
-            state.live_terms += 1
-        at, row, term.row = at - row + block, block, block
-    for position in range(row + size, at, -1):
-        _move_pair(tables, position, position - 1)
-    tables.labels[at], tables.counts[at], term.size = label, 0.0, size + 1
-    if len(tables.extras):
-        tables.extras[at] = extra
-    return at
-
-
-@inline
-def drop_if_empty(tables: Tables, term: Record, label: int) -> None:
-    """Remove a pair that has reached zero. A term with no pairs is no longer known."""
-    at = find_pair(tables, term, label)
-    if at < 0 or tables.counts[at] > 0:
-        return
-    term.size -= 1
-    size = signed(term.size)
-    for position in range(at, term.row + size):
-        _move_pair(tables, position, position + 1)
-    if size & (size - 1) == 0:
-        _free_block(tables, term.row + size, _power(size))
-    if size == 0:
-        term.missed = 0.0
-        tables.fields[term.field].terms -= 1
-        tables.state[0].live_terms -= 1
-
-
-@inline
-def age_term(tables: Tables, field: Record, index: int) -> None:
-    term = tables.terms[index]
-    share = remaining(tables, field, term.stamp)
-    term.stamp = now(tables, field)
-    if share != 1:
-        term.missed *= share
-        if len(tables.documents):
-            tables.documents[index] *= share
-        for at in row_of(term):
-            tables.counts[at] *= share
-            if tables.state[0].blends:
-                tables.extras[at] *= share

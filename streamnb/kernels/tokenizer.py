@@ -9,29 +9,33 @@ from streamnb.kernels.characters import (
     LETTER,
     PUNCTUATION,
     QUOTE,
+    REPEATS_SHIFT,
     ROLE_SHIFT,
     WINDOW,
     Characters,
+    begins_common_han,
     copy_text,
     decode,
     encode,
     low_bits,
-    lower_case,
 )
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.features import Features
 from streamnb.kernels.hashing import Bytes, find, hash_bytes, hash_words, seed_for
 from streamnb.kernels.machine import (
     bytes_between,
+    copy_lower_case,
     leading_zeros,
     load_word,
     signed,
     store_word,
     trailing_zeros,
+    unsigned,
 )
-from streamnb.kernels.message import Message
 
 MAX_WORD_BYTES = 128
 _HASH_DIGITS = 16
+_WORD_BYTES = tuple(tuple(ends) for ends in (b"az", b"AZ", b"09", b"__"))
 
 
 @inline
@@ -52,59 +56,53 @@ def shorten(spelling: Bytes, start: int, end: int) -> int:
 
 
 @inline
-def _put(message: Message, index: int, start: int, end: int, key: int) -> None:
-    token = message.tokens[np.uint64(index)]
+def _put(features: Features, index: int, start: int, end: int, key: int) -> None:
+    token = features.tokens[np.uint64(index)]
     token.hash, token.start, token.end, token.value = key, start, end, 1.0
 
 
 @inline
-def add_token(message: Message, start: int, end: int, value: float) -> None:
-    state = message.state[0]
-    _put(message, state.tokens, start, end, hash_bytes(message.spelling, start, end))
-    message.tokens[np.uint64(state.tokens)].value = value
+def add_token(features: Features, start: int, end: int, value: float) -> None:
+    state = features.state[0]
+    _put(features, state.tokens, start, end, hash_bytes(features.spelling, start, end))
+    features.tokens[np.uint64(state.tokens)].value = value
     state.tokens += 1
 
 
 @inline
-def add_word(message: Message, start: int, word: int, size: int) -> None:
+def add_word(features: Features, start: int, word: int, size: int) -> None:
     """Make a token of the first bytes of a machine word."""
-    state = message.state[0]
-    store_word(message.spelling, start, word)
-    _put(message, state.tokens, start, start + size, hash_words(seed_for(size), word, 0, size))
+    state = features.state[0]
+    store_word(features.spelling, start, word)
+    _put(features, state.tokens, start, start + size, hash_words(seed_for(size), word, 0, size))
     state.tokens += 1
 
 
 @inline
-def put_ascii(message: Message, index: int, used: int, data: Bytes, start: int, size: int) -> int:
+def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int, size: int) -> int:
     """Make a token of a short ASCII word, in lower case. Returns where the next may be spelled."""
-    spelling, key, offset = message.spelling, seed_for(size), 0
+    spelling, key, offset = features.spelling, seed_for(size), 0
     while True:
-        low = lower_case(load_word(data, start + offset))
-        high = lower_case(load_word(data, start + offset + 8))
-        store_word(spelling, used + offset, low)
-        store_word(spelling, used + offset + 8, high)
+        low, high = copy_lower_case(spelling, used + offset, data, start + offset)
         key, offset = hash_words(key, low, high, size - offset), offset + 16
         if offset >= size:
             break
     spelling[np.uint64(used + size)] = ord(" ")
-    _put(message, index, used, used + size, key)
+    _put(features, index, used, used + size, key)
     return used + size + 1
 
 
 @inline
-def _split_ascii(message: Message, data: Bytes, at: int, end: int) -> int:
+def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
     """Take words a window at a time, while they are plain ASCII. Returns where it got to."""
-    state = message.state[0]
+    state = features.state[0]
     count, used, keeps_signs = state.tokens, state.spelling, -signed(state.blends != 0)
     while at < end:
         unusual = bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, QUOTE, QUOTE)
         size = min(trailing_zeros(unusual), end - at)
-        letters = bytes_between(data, at, ord("a"), ord("z")) | bytes_between(
-            data, at, ord("A"), ord("Z")
-        )
-        letters |= bytes_between(data, at, ord("0"), ord("9")) | bytes_between(
-            data, at, ord("_"), ord("_")
-        )
+        letters = 0
+        for low, high in _WORD_BYTES:
+            letters |= bytes_between(data, at, low, high)
         if size < end - at:  # The last word may go on, so it is left for next time.
             size = WINDOW - leading_zeros(~letters & low_bits(size))
             if not size:
@@ -116,7 +114,7 @@ def _split_ascii(message: Message, data: Bytes, at: int, end: int) -> int:
         while firsts:
             first = trailing_zeros(firsts)
             used = put_ascii(
-                message, count, used, data, at + first, trailing_zeros(lasts) + 1 - first
+                features, count, used, data, at + first, trailing_zeros(lasts) + 1 - first
             )
             count, firsts, lasts = count + 1, firsts & firsts - 1, lasts & lasts - 1
         at += size
@@ -125,67 +123,86 @@ def _split_ascii(message: Message, data: Bytes, at: int, end: int) -> int:
 
 
 @inline
-def _end_word(message: Message, used: int) -> int:
+def _split_han(features: Features, data: Bytes, at: int, end: int) -> int:
+    """Take common Han characters, each a word of three bytes. Returns where it got to."""
+    state = features.state[0]
+    count, used = state.tokens, state.spelling
+    while at < end and begins_common_han(load_word(data, at)):
+        word = load_word(data, at) & 0xFFFFFF
+        store_word(features.spelling, used, word | ord(" ") << 24)
+        _put(features, count, used, used + 3, hash_words(seed_for(3), word, 0, 3))
+        count, used, at = count + 1, used + 4, at + 3
+    state.tokens, state.spelling = count, used
+    return at
+
+
+@inline
+def _end_word(features: Features, used: int) -> int:
     """Note what has been spelled since the last word, if anything. It is hashed later."""
-    state = message.state[0]
+    state = features.state[0]
     if used > state.spelling:
-        end = shorten(message.spelling, state.spelling, used)
-        message.spelling[np.uint64(end)] = ord(" ")
-        _put(message, state.tokens, state.spelling, end, 0)
+        end = shorten(features.spelling, state.spelling, used)
+        features.spelling[np.uint64(end)] = ord(" ")
+        _put(features, state.tokens, state.spelling, end, 0)
         state.tokens, state.spelling = state.tokens + 1, end + 1
     return int(state.spelling)
 
 
 @inline
 def _split_any(
-    message: Message, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
+    features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
 ) -> int:
-    """Take words a character at a time, up to an ASCII space. Returns where it got to."""
-    state, spelling = message.state[0], message.spelling
+    """Take words a character at a time, up to a space or common Han. Returns where it got to."""
+    state, spelling = features.state[0], features.spelling
     first, used = state.tokens, state.spelling
-    while at < end:
+    while at < end and not begins_common_han(load_word(data, at)):
         code, at = signed(data[np.uint64(at)]), at + 1
         if code == ord(" "):
             break
         if code == QUOTE and rewritten:
-            used, size = _end_word(message, used), 0
+            used, size = _end_word(features, used), 0
             while not bytes_between(data, at + size, QUOTE, QUOTE):
                 size += WINDOW
             size += trailing_zeros(bytes_between(data, at + size, QUOTE, QUOTE))
             copy_text(spelling, used, data, at, size)
-            used, at = _end_word(message, used + size), at + size + 1
+            used, at = _end_word(features, used + size), at + size + 1
             continue
         if code >= 0x80:
             code, at = decode(data, at - 1)
-        code = code if rewritten else characters[np.uint64(code)] & FOLDED_MASK
+        entry = code if rewritten else characters[np.uint64(code)]
+        code = entry & FOLDED_MASK
         role = characters[np.uint64(code)] >> ROLE_SHIFT & 3
         if role == LETTER:
             used = encode(code, spelling, used)
         else:
-            used = _end_word(message, used)
+            used = _end_word(features, used)
             if role == HAN or (role == PUNCTUATION and state.blends):
-                used = _end_word(message, encode(code, spelling, used))
-    _end_word(message, used)
+                for _ in range(1 + (entry >> REPEATS_SHIFT)):
+                    used = _end_word(features, encode(code, spelling, used))
+    _end_word(features, used)
     for index in range(first, state.tokens):  # By now the bytes are quick to read back.
-        token = message.tokens[np.uint64(index)]
+        token = features.tokens[np.uint64(index)]
         token.hash = hash_bytes(spelling, signed(token.start), signed(token.end))
     return at
 
 
 @inline
 def split_words(
-    message: Message, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
+    features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
 ) -> None:
     """Append each word of `data[at:end]` as a token, spelled with one space after it."""
     while at < end:
-        at = _split_ascii(message, data, at, end)
-        at = _split_any(message, characters, data, at, end, rewritten)
+        if data[unsigned(at)] < 0x80:
+            at = _split_ascii(features, data, at, end)
+        at = _split_han(features, data, at, end)
+        if at < end:
+            at = _split_any(features, characters, data, at, end, rewritten)
 
 
 @inline
-def drop_stop_words(message: Message, first: int) -> None:
+def drop_stop_words(features: Features, first: int) -> None:
     """From token `first` on, closing the gaps in the spelling."""
-    state, spelling, tokens = message.state[0], message.spelling, message.tokens
+    state, spelling, tokens = features.state[0], features.spelling, features.tokens
     kept, gap = first, 0
     for index in range(first, state.tokens):
         key, start, end = (
@@ -193,43 +210,46 @@ def drop_stop_words(message: Message, first: int) -> None:
             signed(tokens[index].start),
             signed(tokens[index].end),
         )
-        if find(message.stop_slots, message.stop_words, key) >= 0:
+        if find(features.stop_slots, features.stop_words, key) >= 0:
             gap += end + 1 - start
             continue
         for position in range(start, end + 1 if gap else start):
             spelling[np.uint64(position - gap)] = spelling[np.uint64(position)]
-        _put(message, kept, start - gap, end - gap, key)
+        _put(features, kept, start - gap, end - gap, key)
         kept += 1
-    state.tokens = kept
+    state.tokens, state.spelling = kept, state.spelling - gap
 
 
 @inline
-def add_ngrams(message: Message, first: int, last: int) -> None:
-    tokens = message.tokens
-    for extra in range(1, message.state[0].ngrams):
+def add_ngrams(features: Features, first: int, last: int) -> None:
+    state, tokens, count = features.state[0], features.tokens, last
+    for extra in range(1, state.ngrams):
         for index in range(first, last - extra):
-            start, end = tokens[np.uint64(index)].start, tokens[np.uint64(index + extra)].end
-            add_token(message, signed(start), signed(end), 1.0)
+            start = signed(tokens[unsigned(index)].start)
+            end = signed(tokens[unsigned(index + extra)].end)
+            _put(features, count, start, end, hash_bytes(features.spelling, start, end))
+            count += 1
+    state.tokens = count
 
 
 @inline
-def _precedes(message: Message, left: int, right: int) -> bool:
-    a, b = message.tokens[left], message.tokens[right]
+def _precedes(features: Features, left: int, right: int) -> bool:
+    a, b = features.tokens[left], features.tokens[right]
     for offset in range(min(a.end - a.start, b.end - b.start)):
-        x, y = message.spelling[a.start + offset], message.spelling[b.start + offset]
+        x, y = features.spelling[a.start + offset], features.spelling[b.start + offset]
         if x != y:
             return bool(x < y)
     return bool(a.end - a.start < b.end - b.start)
 
 
 @inline
-def add_combinations(message: Message, first: int, last: int) -> int:
+def add_combinations(features: Features, first: int, last: int) -> int:
     """Join each word with sets of different words in the window after it, in byte order."""
     state, tokens, spelling, order = (
-        message.state[0],
-        message.tokens,
-        message.spelling,
-        message.order,
+        features.state[0],
+        features.tokens,
+        features.spelling,
+        features.order,
     )
     for anchor in range(first, last - 1):
         usable = size = room = 0
@@ -239,18 +259,18 @@ def add_combinations(message: Message, first: int, last: int) -> int:
                 repeated |= tokens[anchor + order[rank]].hash == tokens[anchor + offset].hash
             if not repeated:
                 rank = size
-                while rank and _precedes(message, anchor + offset, anchor + order[rank - 1]):
+                while rank and _precedes(features, anchor + offset, anchor + order[rank - 1]):
                     order[rank] = order[rank - 1]
                     rank -= 1
                 order[rank] = offset
                 usable, size = usable | 1 << offset, size + 1
                 room += tokens[anchor + offset].end - tokens[anchor + offset].start + 3
-        if state.tokens + len(message.patterns) > len(tokens):
+        if state.tokens + len(features.patterns) > len(tokens):
             return status.TOKENS_FULL
-        if state.spelling + room * len(message.patterns) + WINDOW > len(spelling):
+        if state.spelling + room * len(features.patterns) + WINDOW > len(spelling):
             return status.SPELLING_FULL
 
-        for pattern in message.patterns:
+        for pattern in features.patterns:
             if pattern & ~usable:
                 continue
             used = state.spelling
@@ -267,6 +287,6 @@ def add_combinations(message: Message, first: int, last: int) -> int:
                     used += word.end - word.start + 3
                     spelling[used - 3] = spelling[used - 1] = ord(" ")
                     spelling[used - 2] = ord("&")
-            add_token(message, state.spelling, used - 3, 1.0)
+            add_token(features, state.spelling, used - 3, 1.0)
             state.spelling = used - 3
     return status.DONE

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamnb.kernels import status
 from streamnb.kernels.compiler import kernel
 from streamnb.kernels.counting import note_text_field
-from streamnb.kernels.hashing import Bytes, Records, hash_bytes
+from streamnb.kernels.hashing import Bytes, Records, bucket_of, hash_bytes
 from streamnb.kernels.machine import copy_bytes, prefetch
 from streamnb.kernels.moments import (
     add_to_class,
@@ -16,6 +16,14 @@ from streamnb.kernels.moments import (
     age_field,
     age_short_memories,
     recalled,
+)
+from streamnb.kernels.rows import (
+    age_term,
+    drop_if_empty,
+    find_pair,
+    is_present,
+    open_pair,
+    row_of,
 )
 from streamnb.kernels.tables import (
     M2,
@@ -26,16 +34,11 @@ from streamnb.kernels.tables import (
     Tables,
     add_field,
     add_term,
-    age_term,
-    drop_if_empty,
     field_key,
     find_field,
-    find_pair,
     find_term,
     lacks_room,
-    open_pair,
     remaining,
-    row_of,
     shifted,
     term_key,
 )
@@ -83,13 +86,15 @@ def export_terms(tables: Tables, keep: NDArray[np.bool_], out: TermColumns) -> t
         term, start = tables.terms[index], tables.term_ends[index]
         size = tables.term_ends[index + 1] - start
         copy_bytes(out.text, text, tables.term_text, start, size)
-        out.fields[count], out.text_sizes[count], out.row_sizes[count] = term.field, size, term.size
-        out.stamps[count] = term.stamp
+        out.fields[count], out.text_sizes[count] = tables.term_fields[index], size
+        out.row_sizes[count], out.stamps[count] = term.classes, term.stamp
         if len(out.documents):
             out.documents[count] = tables.documents[index]
         if len(out.missed):
             out.missed[count] = term.missed
         for at in row_of(term):
+            if not is_present(tables.counts[at]):
+                continue
             out.labels[pairs], out.counts[pairs] = tables.labels[at], tables.counts[at]
             if tables.state[0].blends:
                 out.extras[pairs] = tables.extras[at]
@@ -173,11 +178,11 @@ def absorb_terms(
             end = ahead_text + other.text_sizes[ahead]
             coming = tables.fields[max(fields[other.fields[ahead]], 0)]
             key = term_key(coming.hash, hash_bytes(other.text, ahead_text, end))
-            prefetch(tables.term_slots, key & (len(tables.term_slots) - 1))
+            prefetch(tables.term_slots, bucket_of(tables.term_slots, key))
             ahead, ahead_text = ahead + 1, end
         first, start = cursor[1], cursor[2]
         last, end = first + other.row_sizes[source], start + other.text_sizes[source]
-        outcome = lacks_room(tables, 0, 0, 1, end - start, 4 * tables.state[0].classes)
+        outcome = lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes)
         if outcome:
             return outcome
         cursor[0], cursor[1], cursor[2] = source + 1, last, end
@@ -207,12 +212,11 @@ def absorb_terms(
         if tables.state[0].blends and term.size:
             for at in range(first, last if last - first < len(labels) else first):
                 their_absent -= scale * other.extras[at] / (len(labels) - (last - first))
-        for at in range(
-            first, last
-        ):  # All are opened first, while the row's balance is ours alone.
-            open_pair(tables, term, labels[other.labels[at]])
+        # All are opened first, while the row's balance is ours alone.
+        for at in range(first, last):
+            open_pair(tables, field, term, labels[other.labels[at]])
         for at in range(term.row, term.row + term.size if their_absent else 0):
-            tables.extras[at] += their_absent
+            tables.extras[at] += their_absent * is_present(tables.counts[at])
         for at in range(first, last):
             pair = find_pair(tables, term, labels[other.labels[at]])
             tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
@@ -220,5 +224,5 @@ def absorb_terms(
             if tables.state[0].blends:
                 tables.extras[pair] += scale * other.extras[at] - their_absent
         for at in range(first, last if sign < 0 else first):
-            drop_if_empty(tables, term, labels[other.labels[at]])
+            drop_if_empty(tables, field, term, labels[other.labels[at]])
     return status.DONE

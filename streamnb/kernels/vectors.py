@@ -21,7 +21,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.machine import address, instruction
 
-WIDTH = 8
+WIDTH = 4
 
 Vector = Any
 """WIDTH floats. It has `+ - * /`, `<` and `>`, with another vector or a number."""
@@ -110,6 +110,40 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
         return builder.select(values[0], *(_spread(context, builder, *pair) for pair in pairs))
 
     return _vector(mask, chosen, otherwise), emit
+
+
+@instruction
+def higher(_: Any, left: Any, right: Any) -> Any:
+    """Of two numbers, or of a vector and either. NaN on the left gives the right."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = (
+            values[0],
+            _spread(context, builder, right, values[1]) if left == _vector else values[1],
+        )
+        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+    return left(left, right), emit
+
+
+@instruction
+def root(_: Any, vector: Any) -> Any:
+    return _vector(vector), lambda _, builder, __, values: _call(builder, "sqrt", _FLOATS, *values)
+
+
+@instruction
+def has_sign(_: Any, vector: Any) -> Any:
+    """A mask of the negative places, and those that hold -0."""
+    return _mask(vector), lambda _, builder, __, values: builder.icmp_signed(
+        "<", builder.bitcast(values[0], _INTEGERS), _INTEGERS([0] * WIDTH)
+    )
+
+
+@instruction
+def bits(_: Any, mask: Any) -> Any:
+    return types.int64(mask), lambda _, builder, __, values: builder.zext(
+        builder.bitcast(values[0], ir.IntType(WIDTH)), ir.IntType(64)
+    )
 
 
 @instruction
@@ -228,14 +262,9 @@ def blocks(count: int) -> int:
 
 
 @inline
-def within(view: Any, block: int, count: int) -> Vector:
-    """A block of an array that is not padded, with zeros past its first `count` items."""
-    return where(_first(count - block * WIDTH), view[block], 0.0)
-
-
-@inline
-def higher(left: Vector, right: Vector) -> Vector:
-    return where(left > right, left, right)
+def within(view: Any, block: int, count: int, padding: float = 0.0) -> Vector:
+    """A block of an array that is not padded, with `padding` past its first `count` items."""
+    return where(_first(count - block * WIDTH), view[block], padding)
 
 
 @inline

@@ -47,5 +47,5 @@ class AdaptiveNB(NaiveBayes, TextSettings):
             raise SettingsError("the adaptive model needs an alpha from 1e-6 to 1e6")
         return state
 
-    def _message_state(self) -> dict[str, float]:
+    def _feature_state(self) -> dict[str, float]:
         return {"blends": True}

@@ -13,19 +13,22 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
-from streamnb.batches import Rows, to_list
+from streamnb.batches import Rows, distinct_values, to_list
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, MAX_COUNT
+from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
+from streamnb.reader import FIRST_ROW
 from streamnb.unlearning import check_unlearn
 
 X = str | Mapping[Any, Any]
 Time = float | datetime | None
 
 _KEPT_BYTES = 2**25
+_STEPS = 2048
 _set_step = struct.Struct("=iiddi").pack_into
 """Action, label, weight, time and source. Much faster than assigning to a numpy record."""
 
@@ -39,7 +42,7 @@ class NaiveBayes(StoredModel, base.Classifier):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._one = Job()
+        self._one = Job(ranks=1)
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
         self._last_read = b""
@@ -78,12 +81,13 @@ class NaiveBayes(StoredModel, base.Classifier):
         self._last_read = b""
         if problems := self._reader.read(data):
             raise ValueError(problems[0])
+        self._reader.features.extract(FIRST_ROW)
         self._last_read = data
 
     def _predict_one(self, x: X) -> None:
         self._read_one(x)
         _set_step(self._step, 0, PREDICT, -1, 0.0, 0.0, -1)
-        self.engine.run(self._reader, self._one, 0, 1)
+        self.engine.run(self._reader.features, self._one, 0, 1)
 
     def _seconds(self, t: Time) -> float:
         if not self._in_seconds:
@@ -103,7 +107,7 @@ class NaiveBayes(StoredModel, base.Classifier):
                 seconds = self._seconds(t) if self._in_seconds else 0.0
                 label = self.engine.statistics.number_of(y)
                 _set_step(self._step, 0, self._learning, label, w, seconds, -1)
-                self.engine.run(self._reader, self._one, 0, 1)
+                self.engine.run(self._reader.features, self._one, 0, 1)
 
     def unlearn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
         """Take back `learn_one`. Raises ValueError, changing nothing, if that was never learned."""
@@ -112,10 +116,10 @@ class NaiveBayes(StoredModel, base.Classifier):
         with self.lock:
             self._read_one(x)
             if w:
-                check_unlearn(self.engine, self._reader, y, w, self._unlearns_exactly)
+                check_unlearn(self.engine, self._reader.features, y, w, self._unlearns_exactly)
                 label = self.engine.statistics.numbers[y]
                 _set_step(self._step, 0, LEARN, label, -w, self._seconds(t), -1)
-                self.engine.run(self._reader, self._one, 0, 1)
+                self.engine.run(self._reader.features, self._one, 0, 1)
 
     def predict_proba_one(self, x: X) -> dict[Any, float]:  # type: ignore[override]
         with self.lock:
@@ -139,14 +143,15 @@ class NaiveBayes(StoredModel, base.Classifier):
         """What moved the decision between the two likeliest classes. Print it to read it."""
         with self.lock:
             self._read_one(x)
-            return explain(self.engine, self._reader, 0)
+            return explain(self.engine, self._reader.features, 0)
 
-    def _read_many(self, first: int, data: bytes) -> int:
+    def _planned(self, rows: Rows, *, all_or_none: bool) -> Iterator[tuple[slice, Records]]:
+        """The job's steps for some rows at a time, which keeps them in the processor's cache."""
         self._last_read = b""
-        if problems := self._reader.read(data):
-            row = min(problems)
-            raise ValueError(f"row {first + row}: {problems[row]}")
-        return self._reader.size
+        for piece in rows.read(self._reader, all_or_none=all_or_none):
+            for first in piece[::_STEPS]:
+                last = min(first + _STEPS, piece.stop)
+                yield slice(first, last), self._job.plan(last - first, first - piece.start)
 
     @contextmanager
     def _batch(self) -> Iterator[None]:
@@ -155,15 +160,14 @@ class NaiveBayes(StoredModel, base.Classifier):
             try:
                 yield
             finally:
-                if self._reader.nbytes + len(self._reader.data) + self._job.nbytes > _KEPT_BYTES:
+                reader = self._reader
+                reader.features.let_go()
+                if reader.nbytes + len(reader.data) + reader.features.nbytes > _KEPT_BYTES:
                     self._reset_scratch()
-
-    def _rows(self, X: Any) -> Rows:
-        return Rows(X, zero_is_absent=self._routing.number_kind == COUNT)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None) -> None:
         """The same as `learn_one` on each row in order; if any row is bad, none is learned."""
-        rows, labels = self._rows(X), to_list(y)
+        rows, (distinct, labels) = Rows(X), distinct_values(y)
         if len(labels) != rows.size:
             raise ValueError(f"there are {rows.size:,} rows and {len(labels):,} labels")
         weights = _per_row("weights", np.asarray(w, np.float64), rows.size)
@@ -172,49 +176,41 @@ class NaiveBayes(StoredModel, base.Classifier):
         times = list(map(self._seconds, to_list(t))) if np.ndim(t) else self._seconds(t)
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
         with self._batch():
-            statistics, distinct = self.engine.statistics, list(dict.fromkeys(labels))
-            statistics.check_labels(distinct)
-            for first, data in rows.chunks() if rows.is_chunked else ():
-                self._read_many(first, data)
+            self.engine.statistics.check_labels(distinct)
             numbers = None
-            for first, data in rows.chunks():
-                size = self._read_many(first, data)
-                if numbers is None:
-                    number_of = {label: statistics.number_of(label) for label in distinct}
-                    numbers = np.fromiter(map(number_of.__getitem__, labels), np.int32, len(labels))
-                steps, span = self._job.plan(size), slice(first, first + size)
+            for span, steps in self._planned(rows, all_or_none=True):
+                if numbers is None:  # Only now is every row known to be good.
+                    numbers = np.array([self.engine.statistics.number_of(y) for y in distinct])
                 steps["action"] = (weights[span] > 0) * self._learning
-                steps["label"], steps["weight"] = numbers[span], weights[span]
+                steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
                 steps["time"] = seconds[span]
-                self.engine.run(self._reader, self._job, 0, size)
+                self.engine.run(self._reader.features, self._job, 0, len(steps))
 
-    def _predict_many(self, rows: Rows, probabilities: NDArray[np.float64]) -> NDArray[np.int64]:
-        """Fill `probabilities`, if it has rows. Returns each row's likeliest class."""
-        best = np.empty(rows.size, np.int64)
+    def _predict_many(self, rows: Rows, classes: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each row's likeliest class, and its probabilities of `classes`."""
+        best, table = np.empty(rows.size, np.int64), np.empty((rows.size, len(classes)))
+        job, columns = self._job, np.array(classes, np.int64)
         try:
-            for first, data in rows.chunks():
-                size = self._read_many(first, data)
-                steps = self._job.plan(size)
+            for span, steps in self._planned(rows, all_or_none=False):
                 steps["action"], steps["label"] = PREDICT, -1
-                self._job.replace(probabilities=probabilities[first:])
-                self.engine.run(self._reader, self._job, 0, size)
-                best[first : first + size] = self._job.arrays.top["label"][:size, 0]
+                job.replace(probabilities=table[span], columns=columns)
+                self.engine.run(self._reader.features, job, 0, len(steps))
+                best[span] = steps["predicted"]
         finally:
-            self._job.replace(probabilities=np.zeros((0, 0)))
-        return best
+            job.replace(probabilities=np.zeros((0, 0)), columns=columns[:0])
+        return best, table
 
     def predict_proba_many(self, X: Any) -> Any:
         """(rows, classes), in the order of `classes_`."""
-        rows = self._rows(X)
+        rows = Rows(X)
         with self._batch():
-            table = np.zeros((rows.size, len(self.engine.statistics.labels)))
-            self._predict_many(rows, table)
-            return rows.answer_probabilities(table[:, self._live_classes()], self.classes_)
+            _, table = self._predict_many(rows, self._live_classes())
+            return rows.answer_probabilities(table, self.classes_)
 
     def predict_many(self, X: Any) -> Any:
-        rows = self._rows(X)
+        rows = Rows(X)
         with self._batch():
-            best = self._predict_many(rows, np.zeros((0, 0)))
+            best, _ = self._predict_many(rows, [])
             labels = self.engine.statistics.labels if self.classes_ else [None]
             return rows.answer_labels(_label_array(labels)[best])
 

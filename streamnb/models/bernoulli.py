@@ -1,7 +1,7 @@
 from streamnb.engine import Variant
 from streamnb.errors import SettingsError
 from streamnb.kernels import bernoulli
-from streamnb.kernels.message import BINARY
+from streamnb.kernels.features import BINARY
 from streamnb.kernels.stream import Hooks
 from streamnb.models.counts import CountModel
 
@@ -19,7 +19,7 @@ class BernoulliNB(CountModel):
     name = "bernoulli"
     _variant = Variant.of(Hooks(bernoulli.score_part, bernoulli.learn_part), bernoulli.WIDTH)
 
-    def _message_state(self) -> dict[str, float]:
+    def _feature_state(self) -> dict[str, float]:
         if self.weighting == "tfidf":
             raise SettingsError("the bernoulli model sees only presence, so it cannot use tfidf")
-        return super()._message_state() | {"weighting": BINARY}
+        return {"weighting": BINARY}

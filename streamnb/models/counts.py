@@ -15,6 +15,3 @@ class CountModel(NaiveBayes, TextSettings):
     alpha: float = 1.0
 
     _routing = Routing(TEXT, COUNT, COUNT, declared_number_kind=COUNT)
-
-    def _message_state(self) -> dict[str, float]:
-        return {"is_bag": True}

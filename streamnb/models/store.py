@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from streamnb import model_file
-from streamnb.engine import Engine, Variant, message_space
+from streamnb.engine import Engine, Variant
 from streamnb.errors import SettingsError
 from streamnb.explanation import strongest_terms
+from streamnb.extractor import Extractor
 from streamnb.files import replacing
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, IGNORED, PRIOR
@@ -21,7 +22,7 @@ from streamnb.models.settings import Settings
 from streamnb.reader import Reader, Routing
 from streamnb.snapshot import KINDS, Snapshot
 from streamnb.statistics import Layout, Statistics
-from streamnb.text.settings import TextSettings
+from streamnb.text.settings import WEIGHTINGS, TextSettings
 
 OWN_TOKENIZER = "own:"
 """Starts the saved name of a user's tokenizer."""
@@ -60,10 +61,14 @@ class StoredModel(Settings):
         self._reset_scratch()
 
     def _reset_scratch(self) -> None:
-        self._reader = Reader(
-            self._routing, self._text, self.declared_kinds(), only=self.only, plain_text=True
+        self._reader = self._new_reader(self._routing, self.declared_kinds(), plain_text=True)
+        self._job = Job(ranks=1)
+
+    def _new_reader(self, routing: Routing, kinds: Mapping[str, int], **settings: Any) -> Reader:
+        features = Extractor(
+            self._text, **self._feature_state(), has_bags=routing.number_kind == COUNT
         )
-        self._job = Job()
+        return Reader(routing, self._text, kinds, features, only=self.only, **settings)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dataclass_fields__ and "engine" in self.__dict__:
@@ -74,7 +79,7 @@ class StoredModel(Settings):
     def _text(self) -> TextSettings:
         return self if isinstance(self, TextSettings) else TextSettings()
 
-    def _message_state(self) -> dict[str, float]:
+    def _feature_state(self) -> dict[str, float]:
         return {}
 
     def new_engine(self) -> Engine:
@@ -82,7 +87,8 @@ class StoredModel(Settings):
         fixed = {} if isinstance(self.prior, str) else self.prior
         tfidf = self._text.weighting == "tfidf"
         layout = Layout(self.table_state(), fixed, self._variant.derived_width, tfidf)
-        return Engine(self._variant, layout, message_space(self._text, **self._message_state()))
+        weighting = self._feature_state().get("weighting", WEIGHTINGS[self._text.weighting])
+        return Engine(self._variant, layout, int(weighting))
 
     def stream_reader(self, picks: Sequence[str], ignore: Sequence[str]) -> Reader:
         """Reads messages off a stream, where a number is a field and never a term's count."""
@@ -90,7 +96,7 @@ class StoredModel(Settings):
         if routing.number_kind == COUNT:
             routing = routing._replace(number_kind=IGNORED, boolean_kind=routing.string_kind)
         kinds = dict.fromkeys(ignore, IGNORED) | self.declared_kinds()
-        return Reader(routing, self._text, kinds, only=self.only, picks=picks)
+        return self._new_reader(routing, kinds, picks=picks)
 
     @property
     def parameters(self) -> dict[str, Any]:

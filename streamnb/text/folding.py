@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamnb.kernels.characters import HAN, LETTER, PUNCTUATION, QUOTE, ROLE_SHIFT, SIMPLE, SPACE
+from streamnb.kernels.characters import (
+    HAN,
+    LETTER,
+    PUNCTUATION,
+    QUOTE,
+    REPEATS_SHIFT,
+    ROLE_SHIFT,
+    SIMPLE,
+    SPACE,
+)
 
 HAN_RANGES = (
     (0x3007, 0x3007),
@@ -41,22 +50,32 @@ def describe(text: str) -> None:
     codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
     for character in set(map(chr, codes[CHARACTERS[codes] == 0].tolist())):
         folded = fold(character)
-        simple = len(folded) == 1 and not _may_combine(character) and not _may_combine(folded)
+        first, repeats = folded[:1], len(folded) - 1
+        simple = folded == first or (folded == first * len(folded) and first in ".!?")
+        simple = simple and not _may_combine(character) and not _may_combine(first)
         if simple and folded != character:
-            describe(folded)
+            describe(first)
         entry = _KNOWN | _role(character) << ROLE_SHIFT
-        CHARACTERS[ord(character)] = entry | SIMPLE | ord(folded) if simple else entry
+        if simple:
+            entry |= SIMPLE | ord(first) | repeats << REPEATS_SHIFT
+        CHARACTERS[ord(character)] = entry
 
 
 def _may_combine(character: str) -> bool:
-    return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
+    is_mark = unicodedata.category(character)[0] == "M" and not _is_selector(character)
+    return is_mark or "\u1160" <= character <= "\u11ff"
+
+
+def _is_selector(character: str) -> bool:
+    """Variation selectors only pick a glyph."""
+    return "\ufe00" <= character <= "\ufe0f"
 
 
 def _role(character: str) -> int:
     group = unicodedata.category(character)[0]
     if any(first <= ord(character) <= last for first, last in HAN_RANGES):
         return HAN
-    if "\ufe00" <= character <= "\ufe0f":  # Variation selectors only pick a glyph.
+    if _is_selector(character):
         return SPACE
     if group in "LMN" or character == "_":
         return LETTER

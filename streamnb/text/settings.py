@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import SettingsError
-from streamnb.kernels import cells, message
+from streamnb.kernels import cells, features
 from streamnb.kernels.hashing import hash_of, index_of
 from streamnb.text.folding import fold, quote
 from streamnb.text.segmenter import Segmenter
@@ -18,7 +18,7 @@ from streamnb.text.wordlists import Source, read_stop_words, read_user_dict
 Tokenizer = Callable[[str], Iterable[str]]
 Rewrite = Callable[[list[str]], list[str]]
 
-WEIGHTINGS = {"count": message.BY_COUNT, "binary": message.BINARY, "tfidf": message.TFIDF}
+WEIGHTINGS = {"count": features.BY_COUNT, "binary": features.BINARY, "tfidf": features.TFIDF}
 MAX_NGRAMS = 8
 MAX_WINDOW = 50
 MAX_COMBINATIONS = 2000
@@ -99,7 +99,7 @@ def max_text_bytes(text: TextSettings) -> int:
 
 def stop_word_table(text: TextSettings) -> dict[str, Any]:
     words: Any = text.stop_words or ()
-    entries = np.array([(hash_of(word.encode()),) for word in words], message.STOP_WORD)
+    entries = np.array([(hash_of(word.encode()),) for word in words], features.STOP_WORD)
     return {"stop_words": entries, "stop_slots": index_of(entries)}
 
 

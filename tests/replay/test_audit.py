@@ -3,6 +3,7 @@ import uuid
 
 import pytest
 
+from streamnb import MixedNB
 from streamnb.consumers.replay.sample import Sample
 from tests.support.streams import batch_of
 
@@ -73,11 +74,13 @@ def test_a_misleading_score_comes_with_a_warning(replay, write, rows, change, fl
 
 def test_the_sample_covers_the_stream_however_it_is_cut():
     stream = [{"n": n, "padding": "x" * 200} for n in range(30_000)]
-    samples = []
+    samples, reader = [], MixedNB().stream_reader([], [])
     for size in (30_000, 777):
         sample = Sample()
         for first in range(0, len(stream), size):
-            sample.add(batch_of(stream[first : first + size]))
+            batch = batch_of(stream[first : first + size])
+            reader.read(batch.messages)
+            sample.add(batch, reader.messages())
         samples.append([message["n"] for message in sample.messages()])
     assert samples[0] == samples[1] == sorted(samples[0])
     assert len(samples[0]) == 2000

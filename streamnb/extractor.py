@@ -1,0 +1,90 @@
+"""Holds the features of a batch's rows, as many at a time as suit the processor's cache."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels import features, status
+from streamnb.kernels.features import Features
+from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
+from streamnb.workspace import Workspace, record
+
+Extract = Callable[..., int]
+"""A kernel that takes features, then its source, the rows and a budget."""
+
+BUDGET = 2**13
+"""Parts and tokens."""
+
+_FULL_ARRAYS = {
+    status.PARTS_FULL: "parts",
+    status.TOKENS_FULL: "tokens",
+    status.SPELLING_FULL: "spelling",
+    status.SEEN_FULL: "seen",
+}
+
+
+class Extractor(Workspace[Features]):
+    def __init__(self, text: TextSettings, **settings: float) -> None:
+        state = record(
+            features.STATE,
+            **{"weighting": WEIGHTINGS[text.weighting], "ngrams": text.ngrams} | settings,
+            combines=text.combine > 1,
+            salt=secrets.randbits(62),
+            round=1,
+        )
+        self._counters = state.view(np.int64).data
+        self._source: tuple[Any, ...] = ()
+        super().__init__(
+            Features(
+                state=state,
+                rows=np.zeros(1, features.ROW),
+                parts=np.zeros(64, features.PART),
+                tokens=np.zeros(1024, features.TOKEN),
+                spelling=np.zeros(4096, np.uint8),
+                seen=np.zeros(4096, np.uint32),
+                patterns=np.array(combination_patterns(text), np.int64),
+                order=np.zeros(text.combine_window, np.int64),
+                **stop_word_table(text),
+            )
+        )
+
+    def reserve(self, rows: int) -> None:
+        """Room for a batch of this many short messages."""
+        self.claim(rows=rows, parts=4 * rows, tokens=32 * rows, spelling=128 * rows)
+
+    def take(self, size: int, kernel: Extract, *source: Any) -> None:
+        """Begin on a batch of `size` rows."""
+        self._kernel, self._source = kernel, source
+        self._counters[_ROUND] += 1
+        if size > len(self.arrays.rows):
+            self.grow("rows", at_least=size, factor=2, keep=0)
+
+    def extract(self, rows: NDArray[np.int32], budget: int = BUDGET) -> None:
+        """Let go of what is held, and extract as many of `rows` as the budget allows."""
+        counters = self._counters  # Much faster than a numpy record.
+        counters[_ROUND] += 1
+        counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
+        while full := self._kernel(self.box, *self._source, rows, budget):
+            self.grow(_FULL_ARRAYS[full])
+
+    def let_go(self) -> None:
+        """Of the batch, which may be the caller's own matrix."""
+        self._source = ()
+
+    def name(self, part: Any) -> str:
+        """Of a message's part."""
+        source = self.arrays.parts[part["source"]]
+        return self.arrays.spelling[source["name_start"] : source["name_end"]].tobytes().decode()
+
+    def spell(self, tokens: NDArray[Any]) -> list[str]:
+        """A message's tokens."""
+        text, sources = self.arrays.spelling.data, self.arrays.tokens[tokens["source"]]
+        return [str(text[start:end], "utf-8") for start, end in sources[["start", "end"]].tolist()]
+
+
+_ROUND, _PARTS, _TOKENS, _SPELLING = map(
+    (features.STATE.names or ()).index, ("round", "parts", "tokens", "spelling")
+)

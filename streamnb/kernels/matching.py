@@ -1,0 +1,158 @@
+"""Matches a row's features to a model's fields and terms, which makes a `Message`."""
+
+import numpy as np
+
+from streamnb.kernels import status
+from streamnb.kernels.cells import NUMBER, TEXT
+from streamnb.kernels.compiler import inline
+from streamnb.kernels.features import AHEAD, Features
+from streamnb.kernels.hashing import Record, bucket_of, guess
+from streamnb.kernels.machine import choose, prefetch, signed, unsigned
+from streamnb.kernels.message import Message, between, tokens_of
+from streamnb.kernels.rows import least_dense
+from streamnb.kernels.tables import Tables, field_key, find_field, find_term, remaining, term_key
+from streamnb.kernels.vectors import WIDTH
+
+_FITS_IN_CACHE = 4_000
+"""Terms."""
+
+
+@inline
+def lacks_space(message: Message, features: Features, row: int) -> int:
+    """Words may be matched twice: as categories, and as text."""
+    entry = features.rows[unsigned(row)]
+    if entry.round != features.state[0].round:
+        return status.NOT_EXTRACTED
+    if 2 * signed(entry.last - entry.first) > len(message.parts):
+        return status.PARTS_FULL
+    return (
+        status.TOKENS_FULL
+        if 2 * signed(entry.tokens) + WIDTH > len(message.tokens)
+        else status.DONE
+    )
+
+
+@inline
+def _find_field(tables: Tables, source: Record, kind: int, before: int) -> int:
+    """Most messages have the same fields in the same places as the one `before`."""
+    state, key = tables.state[0], field_key(tables, source.name_hash, kind)
+    if source.is_plain and state.text_fields == 1:
+        return int(state.last_text_field)
+    if 0 <= before < state.fields and tables.fields[unsigned(before)].hash == key:
+        return before
+    return find_field(tables, key)
+
+
+@inline
+def _fetch_ahead(
+    tables: Tables, message: Message, features: Features, field_hash: int, at: int
+) -> None:
+    """Ask memory for a later token's bucket, a nearer one's term and a still nearer one's row.
+
+    What comes next, even in the next message, is likely of the same field. Many requests at
+    once would be dropped, so these go out one token at a time.
+    """
+    slots, hints, tokens = tables.term_slots, message.hints, features.tokens
+    prefetch(slots, bucket_of(slots, term_key(field_hash, tokens[unsigned(at + 3 * AHEAD)].hash)))
+    index = guess(slots, term_key(field_hash, tokens[unsigned(at + 2 * AHEAD)].hash))
+    prefetch(tables.terms, index)
+    earlier, hints[unsigned(at % AHEAD)] = hints[unsigned(at % AHEAD)], index
+    term = tables.terms[unsigned(min(max(earlier, 0), len(tables.terms) - 1))]
+    row, size = signed(term.row), signed(term.size)
+    prefetch(tables.counts, row)
+    if tables.state[0].blends:
+        prefetch(tables.extras, row)
+    if tables.state[0].classes > WIDTH:
+        prefetch(tables.labels, row)
+        for offset in 8, 16:
+            prefetch(tables.counts, row + min(offset, size))
+            if tables.state[0].blends:
+                prefetch(tables.extras, row + min(offset, size))
+
+
+@inline
+def _guess_terms(
+    tables: Tables, message: Message, features: Features, field_hash: int, source: Record
+) -> None:
+    first, is_large = unsigned(source.first), tables.state[0].terms > _FITS_IN_CACHE
+    for at in between(source.first, source.last):
+        key = term_key(field_hash, features.tokens[at].hash)
+        message.queue[at - first] = guess(tables.term_slots, key)
+        if is_large:
+            _fetch_ahead(tables, message, features, field_hash, signed(at))
+
+
+@inline
+def _match_tokens(
+    tables: Tables, message: Message, features: Features, part: Record, source: Record
+) -> None:
+    """Tokens with dense rows go to the front and the rest to the back, with no branch on which.
+
+    Short loops, here and in scoring, let the processor work on many tokens at once.
+    """
+    field_hash = tables.fields[unsigned(part.field)].hash if part.field >= 0 else 1
+    _guess_terms(tables, message, features, field_hash, source)
+    enough = least_dense(tables.state[0].classes)
+    front, back, known, first = part.first, part.last - 1, 0, unsigned(source.first)
+    for at in between(source.first, source.last):
+        found, index = features.tokens[at], signed(message.queue[at - first])
+        key = term_key(field_hash, found.hash)
+        # Zero for a right guess and for no term alike, so the branch is easy to foresee.
+        if (tables.terms[unsigned(max(index, 0))].hash ^ key) * (index + 1):
+            index = find_term(tables, key)
+        term, mask = tables.terms[unsigned(max(index, 0))], ~index >> 63
+        size, dense = term.size & mask, term.classes & mask >= enough
+        token = message.tokens[unsigned(choose(dense, front, back))]
+        token.value, token.source, token.term = found.value, at, index
+        token.row, token.size = term.row, size
+        front, back, known = front + dense, back - 1 + dense, known + (size > 0)
+    part.middle, part.known = front, known
+    if part.field >= 0 and tables.state[0].rate:
+        for at in tokens_of(part):
+            stamp = tables.terms[max(message.tokens[at].term, 0)].stamp
+            message.shares[at] = remaining(tables, tables.fields[unsigned(part.field)], stamp)
+
+
+@inline
+def look_up(tables: Tables, message: Message, features: Features, row: int) -> int:
+    """Returns how much of the message the model knows."""
+    size, entry = message.state[0], features.rows[unsigned(row)]
+    first, own = signed(entry.first), signed(entry.last - entry.first)
+    size.own_parts, size.own_tokens = own, entry.tokens
+    size.first_source = features.parts[unsigned(first)].first
+    # A one-word message in a text field is a category, but its word may be known as text.
+    rereads = tables.state[0].blends and tables.state[0].text_fields
+    parts = tokens = evidence = 0
+    for turn in range(2 * own if rereads else own):
+        at = first + (turn if turn < own else turn - own)
+        source, part = features.parts[unsigned(at)], message.parts[unsigned(parts)]
+        if turn >= own and not source.is_word:
+            continue
+        kind = signed(source.kind) if turn < own else TEXT
+        part.source, part.index, part.kind, part.number = at, parts, kind, source.number
+        part.field = _find_field(tables, source, kind, part.field)
+        part.first = part.middle = tokens
+        parts, tokens = parts + 1, tokens + signed(source.last - source.first)
+        part.last, part.known = tokens, 0
+        if tokens > part.first:
+            _match_tokens(tables, message, features, part, source)
+        evidence += part.known
+        if kind == NUMBER and part.field >= 0:
+            evidence += tables.pooled[unsigned(part.field), 0].weight > 0
+    size.parts, size.tokens = parts, tokens
+    return evidence
+
+
+@inline
+def weigh_by_rarity(tables: Tables, message: Message) -> None:
+    """TF-IDF, with the document frequencies of the messages learned so far."""
+    for index in range(message.state[0].parts):
+        part = message.parts[index]
+        if part.kind != TEXT or part.field < 0:
+            continue
+        field = tables.fields[part.field]
+        documents = tables.pooled[part.field, 0].weight * remaining(tables, field, field.stamp)
+        for at in tokens_of(part):
+            token = message.tokens[at]
+            holding = tables.documents[token.term] * message.shares[at] if token.term >= 0 else 0.0
+            token.value *= np.log((1 + documents) / (1 + min(holding, documents))) + 1

@@ -1,0 +1,49 @@
+"""Values of a batch that Python wants for itself, such as labels, taken all at once."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.compiler import kernel
+from streamnb.kernels.hashing import Bytes, Records, Slots, find, hash_bytes
+from streamnb.kernels.machine import copy_bytes
+from streamnb.kernels.msgpack import skip
+
+KNOWN = np.dtype([("hash", "i8"), ("number", "i8")])
+
+
+@kernel
+def number(
+    data: bytes,
+    starts: NDArray[np.int64],
+    known: Records,
+    slots: Slots,
+    numbers: NDArray[np.int32],
+    new: Records,
+) -> int:
+    """Look each value up. Those not found go to `new`, numbered by row; returns how many."""
+    count = 0
+    for row, start in enumerate(starts):
+        numbers[row] = -1
+        if start >= 0:
+            key = hash_bytes(data, start, skip(data, start))
+            entry = find(slots, known, key)
+            if entry >= 0:
+                numbers[row] = known[entry].number
+            else:
+                new[count].hash, new[count].number, count = key, row, count + 1
+    return count
+
+
+@kernel
+def gather(data: bytes, starts: NDArray[np.int64], out: Bytes) -> int:
+    """Write the value at each of `starts`, or nil, to `out`. Returns their length."""
+    used = 0
+    for start in starts:
+        if start < 0:
+            out[used] = 0xC0
+            used += 1
+        else:
+            size = skip(data, start) - start
+            copy_bytes(out, used, data, start, size)
+            used += size
+    return used

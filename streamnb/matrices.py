@@ -1,0 +1,90 @@
+"""A numpy array or a scipy sparse matrix, a piece at a time, in the form that kernels take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamnb.kernels import cells
+from streamnb.kernels.box import Box
+from streamnb.kernels.hashing import PADDING, hash_of
+from streamnb.kernels.matrices import MAX_COLUMNS, Matrix, extract_matrix, pack_matrix
+from streamnb.kernels.tokenizer import MAX_WORD_BYTES
+from streamnb.messages import plain_name
+from streamnb.reader import Reader
+
+_PIECE_VALUES = 2**17
+_RANGES = {
+    cells.COUNT: (0, cells.MAX_COUNT),
+    cells.NUMBER: (-cells.MAX_NUMBER, cells.MAX_NUMBER),
+    cells.CATEGORY: (-cells.MAX_WHOLE, cells.MAX_WHOLE),
+}
+
+
+class Pieces:
+    """Columns without `names` are named by their numbers."""
+
+    def __init__(self, matrix: Any, names: Sequence[Any], reader: Reader) -> None:
+        if matrix.shape[1] > MAX_COLUMNS:
+            raise ValueError(f"a matrix has at most {MAX_COLUMNS:,} columns")
+        self._matrix, self._reader, self._kind = matrix, reader, reader.routing.number_kind
+        self._is_sparse = hasattr(matrix, "indptr") and self._kind == cells.COUNT
+        self._names = [plain_name(name).encode(errors="replace") for name in names]
+        self._longest = max(map(len, self._names), default=8)
+        self._columns = (
+            np.frombuffer(bytearray(b"".join([*self._names, PADDING])), np.uint8),
+            np.cumsum([0, *map(len, self._names)]),
+            np.array([hash_of(name) for name in self._names], np.int64),
+        )
+        rows = matrix.shape[0]
+        values = matrix.nnz if self._is_sparse else rows * matrix.shape[1]
+        self.rows_each: int = max(_PIECE_VALUES * rows // max(values, rows, 1), 1)
+
+    def is_plain(self) -> bool:
+        """Whether every value is good and of one kind, so that none need be read as a cell."""
+        if self._reader.only or self._longest > MAX_WORD_BYTES or self._has_declared_column():
+            return False
+        values = self._matrix.data if hasattr(self._matrix, "indptr") else self._matrix
+        low, high = _RANGES[self._kind]
+        # NaN is a bad count, but any other value that is NaN is only missing.
+        least, most = (np.minimum, np.maximum) if self._kind == cells.COUNT else (np.fmin, np.fmax)
+        return bool(
+            float(least.reduce(values, None, initial=0)) >= low
+            and float(most.reduce(values, None, initial=0)) <= high
+            and not (
+                self._kind == cells.CATEGORY and values.dtype.kind == "f" and (values % 1 > 0).any()
+            )
+        )
+
+    def _has_declared_column(self) -> bool:
+        declared = self._reader.declared
+        if self._names:
+            return any(name.encode() in self._names for name in declared)
+        return any(name.isdigit() for name in declared)
+
+    def _piece(self, first: int) -> Matrix:
+        if self._is_sparse:
+            ends = self._matrix.indptr[first : first + self.rows_each + 1].astype(np.int64)
+            span = slice(ends[0], ends[-1])
+            ends, columns = ends - ends[0], self._matrix.indices[span]
+            values = self._matrix.data[span]
+        else:
+            values = self._matrix[first : first + self.rows_each]
+            values = values.toarray() if hasattr(values, "toarray") else values
+            ends, columns = np.arange(len(values) + 1) * values.shape[1], ()
+        columns, values = np.require(columns, np.int32, "CAW"), np.require(values, float, "CAW")
+        return Matrix(ends, columns, values.reshape(-1), *self._columns)
+
+    def take(self, first: int) -> int:
+        """Give the reader's extractor a piece of a plain matrix. Returns its rows."""
+        piece = self._piece(first)
+        size = len(piece.row_ends) - 1
+        self._reader.features.take(size, extract_matrix, Box(piece), self._kind)
+        return size
+
+    def packed(self, first: int) -> bytes:
+        """A piece as messages."""
+        piece = self._piece(first)
+        size = 5 * len(piece.row_ends) + (self._longest + 14) * len(piece.values)
+        out = np.empty(size + len(PADDING), np.uint8)
+        return out[: pack_matrix(Box(piece), out)].tobytes()  # type: ignore[arg-type]
