@@ -1,14 +1,17 @@
 """Record values as the MessagePack that kernels read."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from streamnb.consumers.batch import TOMBSTONE
-from streamnb.messages import MAX_DEPTH, pack
+from streamnb.messages import MAX_DEPTH, array_header, pack_items
 
 MAX_MESSAGE_BYTES = 8 * 2**20
+_AT_ONCE = 256
+"""Values whose Python objects stay in the processor's cache."""
 
 decode_json = msgspec.json.Decoder().decode
 
@@ -17,18 +20,29 @@ def decode_values(
     values: Sequence[bytes | None], decode: Callable[[bytes], Any] = decode_json
 ) -> tuple[bytes, dict[int, str]]:
     """A batch's `messages` and `problems`. `decode` raises ValueError for a bad value."""
-    messages: list[Any] = [None] * len(values)
-    problems = {}
-    for row, value in enumerate(values):
-        if value is None:
-            problems[row] = TOMBSTONE
-        elif len(value) > MAX_MESSAGE_BYTES:
-            problems[row] = f"too large: {len(value):,} bytes, over {MAX_MESSAGE_BYTES:,}"
-        else:
-            try:
-                messages[row] = decode(value)
-            except RecursionError:
-                problems[row] = f"nested more than {MAX_DEPTH} levels deep"
-            except (ValueError, msgspec.DecodeError) as error:
-                problems[row] = str(error)
-    return pack(messages), problems
+    pieces: list[bytes | memoryview] = [array_header(len(values))]
+    problems: dict[int, str] = {}
+    for first in range(0, len(values), _AT_ONCE):
+        some: Any = values[first : first + _AT_ONCE]
+        messages: Sequence[Any] | None = None
+        with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):
+            if max(map(len, some)) <= MAX_MESSAGE_BYTES:
+                messages = list(map(decode, some))
+        if messages is None:
+            messages, reasons = zip(*(_decode_one(value, decode) for value in some), strict=True)
+            problems |= {row: why for row, why in enumerate(reasons, first) if why}
+        pieces.append(pack_items(messages))
+    return b"".join(pieces), problems
+
+
+def _decode_one(value: bytes | None, decode: Callable[[bytes], Any]) -> tuple[Any, str | None]:
+    if value is None:
+        return None, TOMBSTONE
+    if len(value) > MAX_MESSAGE_BYTES:
+        return None, f"too large: {len(value):,} bytes, over {MAX_MESSAGE_BYTES:,}"
+    try:
+        return decode(value), None
+    except RecursionError:
+        return None, f"nested more than {MAX_DEPTH} levels deep"
+    except (ValueError, msgspec.DecodeError) as error:
+        return None, str(error)

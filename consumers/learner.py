@@ -15,7 +15,8 @@ from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
 from streamnb.consumers.labels.timing import Arrivals, AtOnce, Plan, Timing
 from streamnb.consumers.options import RETRACT, StreamOptions
-from streamnb.consumers.outcome import RESERVED_NAMES, Outcome
+from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.predictions import RESERVED_NAMES
 from streamnb.consumers.setup_check import TRIAL_MESSAGES, SetupCheck
 from streamnb.consumers.times import parse_time
 from streamnb.delta import Delta
@@ -77,7 +78,7 @@ class Learner:
             raise SettingsError("--no-learn has no use for late labels")
         if delay and joins:
             raise SettingsError("--delay cannot be used with late labels")
-        if clashes := set(options.passthrough) & set(RESERVED_NAMES) - {options.id}:
+        if clashes := set(options.passthrough) & set(RESERVED_NAMES) - ({options.id} & {"id"}):
             raise SettingsError(f"--passthrough {min(clashes)} would hide that key of a prediction")
         own = [options.label, options.id, options.time, *filter(None, [options.weight])]
         own += [RETRACT] * joins

@@ -11,6 +11,7 @@ from streamnb.consumers.logs.read import read_logs
 from streamnb.consumers.loop import consume
 from streamnb.consumers.options import StreamOptions
 from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.predictions import prediction_lines
 from streamnb.consumers.replay.rejects import Rejects
 from streamnb.errors import SettingsError
 from streamnb.labels import label_key
@@ -40,10 +41,9 @@ def predict_logs(
         learner.check_setup()
         rejects.add(batch, outcome)
         rejects.say()
-        if lines := outcome.predictions():
-            out.write(b"\n".join(lines) + b"\n")
-            out.flush()
-        predicted += len(lines)
+        out.writelines(prediction_lines(outcome))
+        out.flush()
+        predicted += len(outcome.published)
         evidence += int(outcome.steps["evidence"][outcome.published].sum())
 
     consume(read_logs(paths, files, known_fields(model, options)), learner.process, write)

@@ -1,7 +1,7 @@
 """Python values as MessagePack, the one form in which messages reach the kernels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=_builtin, decimal_format="number").en
 unpack = msgspec.msgpack.Decoder().decode
 
 
-def pack(messages: list[Any]) -> bytes:
+def pack(messages: Sequence[Any]) -> bytes:
     """A MessagePack array of `messages`."""
     try:
         return _encode(messages)
@@ -36,14 +36,14 @@ def pack(messages: list[Any]) -> bytes:
         return pack_strictly(messages)
 
 
-def pack_items(messages: list[Any]) -> memoryview:
+def pack_items(messages: Sequence[Any]) -> memoryview:
     """The same without the array's header."""
     return memoryview(pack(messages))[
         1 if len(messages) < 16 else 3 if len(messages) < 2**16 else 5 :
     ]
 
 
-def pack_strictly(messages: list[Any]) -> bytes:
+def pack_strictly(messages: Sequence[Any]) -> bytes:
     """The same, slowly, with every name as text."""
     return _encode(_encodable(messages, MAX_DEPTH + 2))
 

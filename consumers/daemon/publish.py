@@ -12,6 +12,7 @@ from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Topic, Writer
 from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.step import KafkaOrigin
 from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.predictions import predictions
 
 _PREFIX_BYTES = 2**16
 _SHORT = 1000
@@ -33,8 +34,9 @@ def publish_predictions(
     if not wanted.any():
         return
     topics = origin.column(lambda partition: partition.topic, object)[rows]
-    values = outcome.predictions(
-        {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()}
+    values = predictions(
+        outcome,
+        {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()},
     )
     if not wanted.all():
         values = [values[row] for row in wanted.nonzero()[0]]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.batch import Batch, Origin
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.learner import Learner
+from streamnb.consumers.predictions import predictions
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Values
@@ -34,8 +35,7 @@ class Predictor:
         self._learner.options = replace(self._options, explain=explain or self._options.explain)
         with self.stream.model.lock:
             outcome = self._learner.process(batch)
-        nowhere = [msgspec.UNSET] * len(outcome.predicted)
-        answers = outcome.predictions(dict.fromkeys(("topic", "partition", "offset"), nowhere))
+        answers = predictions(outcome, {})
         for row, reason in outcome.rejects.items():
             answers.insert(row, msgspec.json.encode({"error": reason}))
         return answers, outcome.rejects

@@ -10,6 +10,7 @@ from pathlib import Path
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.outputs import STANDARD_OUTPUT, check_outputs, writing
+from streamnb.consumers.predictions import prediction_lines
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.inputs import Inputs
 from streamnb.consumers.replay.options import OutputOptions
@@ -36,8 +37,8 @@ def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOption
 
         def write_predictions(batch: Batch, outcome: Outcome) -> None:
             if "predictions" in files and len(outcome.predicted):
-                lines = outcome.predictions(inputs.places(batch, outcome))
-                files["predictions"].write(b"\n".join(lines) + b"\n")
+                places = inputs.places(batch, outcome)
+                files["predictions"].writelines(prediction_lines(outcome, places))
                 files["predictions"].flush()
 
         with ProgressBar(inputs.paths) as progress:

@@ -80,7 +80,7 @@ def test_any_history_in_any_batches_with_restarts(events, size, default, restart
         for first in range(0, len(events), size):
             outcome = learner.process(batch_of(events[first : first + size], first))
             set_aside += len(outcome.expired)
-            predictions += len(outcome.predictions())
+            predictions += len(outcome.predicted)
             if restarts and first % (7 * size) == 0 and first < 22 * size:
                 learner.waiting.checkpoint(folder / "saved")
                 learner.close()

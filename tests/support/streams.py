@@ -6,6 +6,7 @@ import numpy as np
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.decode import decode_values
+from streamnb.consumers.predictions import predictions as as_json
 
 TOTALS = "mass", "weight", "mean", "m2"
 
@@ -39,7 +40,7 @@ def feed(learner, messages, size=None):
     size, predictions, outcomes = size or len(messages), [], []
     for first in range(0, len(messages), size):
         outcomes.append(learner.process(batch_of(messages[first : first + size], first)))
-        predictions += map(json.loads, outcomes[-1].predictions())
+        predictions += map(json.loads, as_json(outcomes[-1]))
     return predictions, outcomes
 
 

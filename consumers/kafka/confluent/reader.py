@@ -1,7 +1,7 @@
 """Reading and group membership on confluent-kafka."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -22,6 +22,8 @@ from streamnb.consumers.kafka.client import (
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 
 _POLL_RECORDS = 50_000
+_AT_ONCE = 1000
+"""Messages that stay in the processor's cache while each of their columns is read."""
 
 
 def listed(offsets: Offsets, mark: str = "") -> list[Any]:
@@ -68,21 +70,32 @@ class ConfluentReader(Reader):
         self._positions = dict(offsets)
 
     def poll(self, timeout: float) -> dict[Partition, Records]:
+        runs: dict[Partition, list[Records]] = {}
+        topics = {partition.topic for partition in self._positions}
+        for turn in range(_POLL_RECORDS // _AT_ONCE):
+            messages, is_all = self._consume(0 if turn else timeout)
+            for partition, records in _runs(messages, topics):
+                runs.setdefault(partition, []).append(records)
+                self._advance(partition, int(records.offsets[-1]) + 1)
+            if is_all:
+                break
+        return {partition: Records.join(parts) for partition, parts in runs.items()}
+
+    def _consume(self, timeout: float) -> tuple[list[Any], bool]:
+        """Some messages, and whether they were all that had been fetched."""
         with self._translating("read"):
             # Given a timeout, consume waits for the whole number.
-            messages = self.consumer.consume(_POLL_RECORDS, 0)
+            messages = self.consumer.consume(_AT_ONCE, 0)
             if not messages and timeout and (first := self.consumer.poll(timeout)) is not None:
-                messages = [first, *self.consumer.consume(_POLL_RECORDS, 0)]
+                messages = [first, *self.consumer.consume(_AT_ONCE, 0)]
             if self._rebalanced:
                 raise Rebalanced
+            is_all = len(messages) < _AT_ONCE
             if any(errors := list(map(Message.error, messages))):
                 for event in [m for m, error in zip(messages, errors, strict=True) if error]:
                     self._note(event)
                 messages = [m for m, error in zip(messages, errors, strict=True) if not error]
-        polled = _by_partition(messages, {partition.topic for partition in self._positions})
-        for partition, records in polled.items():
-            self._advance(partition, int(records.offsets[-1]) + 1)
-        return polled
+        return messages, is_all
 
     def _note(self, event: Any) -> None:
         code = event.error().code()
@@ -107,9 +120,9 @@ class ConfluentReader(Reader):
             self.consumer.close()
 
 
-def _by_partition(messages: list[Any], assigned: set[str]) -> dict[Partition, Records]:
+def _runs(messages: list[Any], assigned: set[str]) -> Iterator[tuple[Partition, Records]]:
     if not messages:
-        return {}
+        return
     records = Records.of(
         map(Message.offset, messages),
         map(itemgetter(1), map(Message.timestamp, messages)),
@@ -122,8 +135,5 @@ def _by_partition(messages: list[Any], assigned: set[str]) -> dict[Partition, Re
         topics = np.fromiter(map(Message.topic, messages), object, len(messages))
         differs |= topics[1:] != topics[:-1]
     changes = np.flatnonzero(differs) + 1
-    runs: dict[Partition, list[Records]] = {}
     for start, end in zip([0, *changes], [*changes, len(messages)], strict=True):
-        partition = Partition(messages[start].topic(), int(numbers[start]))
-        runs.setdefault(partition, []).append(records[start:end])
-    return {partition: Records.join(parts) for partition, parts in runs.items()}
+        yield Partition(messages[start].topic(), int(numbers[start])), records[start:end]
