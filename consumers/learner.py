@@ -30,6 +30,7 @@ from streamnb.kernels.steps import (
     MEMO_HEADS,
     NO_MEMOS,
     SCORED,
+    TOP,
     WHOLE_MEMOS,
     take_stock,
 )
@@ -55,7 +56,7 @@ class Learner:
     """The same batches, however they are cut, always give the same model.
 
     `delay` holds labels back; `waiting` is a scratch folder in which to join late labels; `share`
-    records what is learned for other workers.
+    records what is learned for other workers. Predictions can be written out only if `ranked`.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Learner:
         delay: Span | None = None,
         waiting: Path | None = None,
         share: bool = False,
+        ranked: bool = True,
     ) -> None:
         self.model, self.options = model, options or StreamOptions()
         options, joins = self.options, waiting is not None
@@ -88,13 +90,14 @@ class Learner:
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
         self._learns = learn
         picks = [*own, *options.passthrough]
-        self._readers = Readers(*(model.stream_reader(picks, ignore=own) for _ in range(2)))
+        self._readers = Readers(lambda: model.stream_reader(picks, ignore=own))
         self.classes = Classes(model, options)
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
         self._job = Job(
             keeps_memos=WHOLE_MEMOS if joins or delay else MEMO_HEADS if share else NO_MEMOS,
             keeps_receipts=joins or share,
+            ranks=TOP if ranked else 1 + (options.threshold is not None),
             threshold=math.nan if options.threshold is None else options.threshold,
         )
         self._timing: Timing = Delay(delay) if delay else AtOnce(learn)
@@ -178,7 +181,7 @@ class Learner:
             plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
         explanations, done = [], 0
         if batch.read_ahead:
-            batch.read_ahead(self._readers.prepare)
+            batch.read_ahead(self._prepare)
         # A message is explained by the model as it was when it predicted it.
         for index in plan.published.tolist() if self.options.explain else ():
             engine.run(self._reader.features, job, done, index)
@@ -189,6 +192,12 @@ class Learner:
         if self._unseen_priors and self.model.learned >= TRIAL_MESSAGES:
             self._check_priors()
         return explanations
+
+    def _prepare(self, following: Batch) -> None:
+        """In another thread, while the kernel runs."""
+        self._readers.prepare(following)
+        if self._learns:
+            self.model.engine.statistics.claim_ahead()
 
     def _check_priors(self) -> None:
         for label in self._unseen_priors:

@@ -26,11 +26,14 @@ class SetupCheck:
         return self.seen >= TRIAL_MESSAGES
 
     def observe(self, problems: dict[int, str], has_fields: NDArray[np.bool_]) -> None:
-        tombstones = [row for row, reason in problems.items() if reason == TOMBSTONE]
-        rows = np.delete(np.arange(len(has_fields)), tombstones)[: TRIAL_MESSAGES - self.seen]
+        counted = np.ones(len(has_fields), np.bool_)
+        for row, reason in problems.items():
+            counted[row] = reason != TOMBSTONE
+        rows = counted.nonzero()[0][: TRIAL_MESSAGES - self.seen]
         self.seen += len(rows)
         self._usable |= bool(has_fields[rows].any())
-        self._reasons.update(problems[row] for row in sorted(problems.keys() & rows.tolist()))
+        if problems:
+            self._reasons.update(problems[row] for row in sorted(problems.keys() & rows.tolist()))
 
     def check(self, final: bool) -> None:
         if not self.seen or not (final or self.is_over):

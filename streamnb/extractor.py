@@ -68,7 +68,7 @@ class Extractor(Workspace[Features]):
         counters[_ROUND] += 1
         counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
         while full := self._kernel(self.box, *self._source, rows, budget):
-            self.grow(_FULL_ARRAYS[full])
+            self.grow(_FULL_ARRAYS[full], factor=16)
 
     def let_go(self) -> None:
         """Of the batch, which may be the caller's own matrix."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamnb.kernels import status, tables, transfer
 from streamnb.kernels.hashing import PADDING, Records, Slots, index_of, slots_for
 from streamnb.kernels.moments import MEMORIES
+from streamnb.kernels.pages import claim_pages
 from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT, Tables
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
@@ -24,7 +25,7 @@ _SAVED_STATE = (
 )
 _NAMING_STATE = ("salt", "learned", "fields", "field_names", "text_fields", "last_text_field")
 _NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes", "scores")
-_SUMS = ("totals", "pooled", "derived", "blend", "work", "listed")
+_SUMS = ("totals", "pooled", "derived", "blend", "products", "work", "listed")
 _PLAIN_ARRAYS = {
     status.FIELD_NAMES_FULL: "field_names",
     status.MEMO_FULL: "memo",
@@ -36,6 +37,8 @@ _TERM_ARRAYS = {
 }
 """With about how many items each has for a term."""
 _AMPLE = 2**24
+_CLAIMED_AHEAD = 2**15
+"""Terms."""
 _WORK_ROWS = 7
 _DRIFT_BLOCKS = 64
 _FULL_SAY = 2000
@@ -70,6 +73,7 @@ class Statistics(Workspace[Tables]):
         self.labels: list[Hashable] = []
         """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self.numbers: dict[Hashable, int] = {}
+        self._claimed: dict[str, int] = {}
         self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
         fields, terms, classes = 8, 1024, 2 * WIDTH
         state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
@@ -99,6 +103,7 @@ class Statistics(Workspace[Tables]):
                 free_blocks=np.full(16, -1, np.int64),
                 mistakes=np.zeros(_DRIFT_BLOCKS),
                 scores=np.zeros(classes),
+                products=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
                 listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
                 memo=np.zeros(256),
@@ -148,6 +153,7 @@ class Statistics(Workspace[Tables]):
                 totals=enlarged(arrays.totals, *arrays.totals.shape[:2], classes),
                 derived=enlarged(arrays.derived, fields, classes),
                 scores=np.zeros(classes),
+                products=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
                 listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
             )
@@ -169,7 +175,7 @@ class Statistics(Workspace[Tables]):
             self.replace(field_slots=_index(fields[: self.state["fields"]], len(fields)))
         elif full == status.TERMS_FULL:
             used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
-            size = slots_for(max(2 * size, at_least)) // 2
+            size = slots_for(max(size * (4 if size < 2**20 else 2), at_least)) // 2
             if size > len(self.arrays.terms):
                 self._extend(size, used, "terms", "term_fields", "documents")
                 self.replace(
@@ -200,15 +206,31 @@ class Statistics(Workspace[Tables]):
             self.make_room(status.TERM_TEXT_FULL, 8 * terms)
             self.make_room(status.PAIRS_FULL, 4 * terms)
             self.claim(**{name: each * terms for name, each in _TERM_ARRAYS.items()})
+            self._claimed = {"terms": terms}
+
+    def _used(self) -> dict[str, int]:
+        """The items in use of each array that is filled from its start."""
+        terms, pairs = int(self.state["terms"]), int(self.state["pairs"])
+        return {
+            **dict.fromkeys(("terms", "term_fields", "documents"), terms),
+            **dict.fromkeys(("labels", "counts", "extras"), pairs),
+            **{"term_ends": terms + 1, "term_text": self.arrays.term_ends[: terms + 1][-1]},
+        }
+
+    def claim_ahead(self) -> None:
+        """For a thread with time to spare, while another learns: get the next terms' memory."""
+        if self.state["terms"] < self._claimed.get("terms", 0) - _CLAIMED_AHEAD // 2:
+            return
+        for name, used in self._used().items():
+            start = max(used, self._claimed.get(name, 0))
+            end = self._claimed[name] = used + _CLAIMED_AHEAD * _TERM_ARRAYS[name]
+            claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
 
     def copy(self, spare: "Statistics | None" = None) -> "Statistics":
         """`spare` is an earlier copy to write over, which is much faster than new memory."""
-        twin, arrays, state = Statistics(self.layout), self.arrays, self.state
+        twin, arrays = Statistics(self.layout), self.arrays
         twin.labels, twin.numbers = self.labels.copy(), self.numbers.copy()
-        used = dict.fromkeys(("labels", "counts", "extras"), state["pairs"])
-        used |= dict.fromkeys(("terms", "term_fields", "documents"), state["terms"])
-        used |= {"term_ends": state["terms"] + 1, "held": len(self._held)}
-        used["term_text"] = arrays.term_ends[: used["term_ends"]][-1]
+        used = self._used() | {"held": len(self._held)}
         copies = {}
         for name, array in arrays._asdict().items():
             target = getattr(spare.arrays, name) if spare else None

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.box import Box
+from streamnb.kernels.pages import claim_pages
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
@@ -75,7 +76,7 @@ class Workspace(Generic[Arrays]):
         for name, length in lengths.items():
             if 0 < len(getattr(self.arrays, name)) < length:
                 self.grow(name, at_least=16 * length)
-            as_bytes(getattr(self.arrays, name)[:length])[:: mmap.PAGESIZE] += 0
+            claim_pages(as_bytes(getattr(self.arrays, name)[:length]))
 
     @property
     def nbytes(self) -> int:

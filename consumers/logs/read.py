@@ -1,6 +1,7 @@
 """Logs of any format as one stream of batches."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -38,17 +39,26 @@ def read_logs(
     """The rows of each log in turn; `-` is standard input.
 
     Libraries and kernels are loaded by this call, and no byte is read until the first batch is
-    asked for. `on_read` is told how many more bytes of the stored files have been read.
+    asked for. `on_read` is told how many more bytes of the stored files have been read,
+    from any thread.
     """
     formats = [options.format or _format_by_name(path) for path in paths]
     _warm_up(bool({"csv", "tsv"} & set(formats) or options.columns), "parquet" in formats)
     fields = replace(known) if known else KnownFields()
 
+    thread = ThreadPoolExecutor(1, "streamnb-read")
+    thread.submit(int).result()  # Starting it takes as long as reading a thousand messages.
+
     def batches() -> Iterator[Batch]:
-        for path, file_format in zip(paths, formats, strict=True):
-            with open_source(path, options.encoding) as source:
-                read = _read(source, file_format, options, fields)
-                yield from _ahead(read, source, on_read) if source.file.seekable() else read
+        try:
+            for path, file_format in zip(paths, formats, strict=True):
+                with open_source(path, options.encoding) as source:
+                    read = _read(source, file_format, options, fields)
+                    if source.file.seekable():
+                        read = read_ahead(_reporting(read, source, on_read), thread)
+                    yield from read
+        finally:
+            thread.shutdown(wait=False)
 
     return batches()
 
@@ -70,18 +80,15 @@ def _warm_up(for_delimited: bool, for_parquet: bool) -> None:
         parquet.warm_up()
 
 
-def _ahead(
+def _reporting(
     batches: Iterator[Batch], source: Source, on_read: Callable[[int], None] | None
 ) -> Iterator[Batch]:
     told = 0
-
-    def report() -> None:
-        nonlocal told
+    for batch in batches:
         if on_read:
             on_read(source.file.tell() - told)
             told = source.file.tell()
-
-    return read_ahead(batches, report)
+        yield batch
 
 
 def _read(

@@ -32,7 +32,12 @@ def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOption
     with ExitStack() as stack:
         # Opened first, so that a mistyped folder is found before the work rather than after it.
         files = {name: stack.enter_context(writing(path)) for name, path in paths.items()}
-        replay = Replay(candidates, inputs.replay, keeps_mistakes="report" in files)
+        replay = Replay(
+            candidates,
+            inputs.replay,
+            keeps_mistakes="report" in files,
+            ranked="predictions" in files,
+        )
         stack.enter_context(replay)
 
         def write_predictions(batch: Batch, outcome: Outcome) -> None:

@@ -40,7 +40,12 @@ class Replay:
     """Use it in a `with` block, which clears away the messages that waited for labels."""
 
     def __init__(
-        self, candidates: list[Candidate], options: ReplayOptions, *, keeps_mistakes: bool = False
+        self,
+        candidates: list[Candidate],
+        options: ReplayOptions,
+        *,
+        keeps_mistakes: bool = False,
+        ranked: bool = False,
     ) -> None:
         self._options, self._stream = options, candidates[0].stream
         self._sample, self._messages = Sample(), 0
@@ -52,7 +57,9 @@ class Replay:
                 waiting = None
                 if options.labels:
                     waiting = Path(stack.enter_context(tempfile.TemporaryDirectory("-streamnb")))
-                self.trials.append(Trial(candidate, delay, waiting, keeps_mistakes))
+                self.trials.append(
+                    Trial(candidate, delay, waiting, keeps_mistakes=keeps_mistakes, ranked=ranked)
+                )
                 stack.callback(self.trials[-1].learner.close)
             if len(candidates) > 1:
                 log.addFilter(_not_from_a_learner)

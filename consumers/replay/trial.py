@@ -19,11 +19,19 @@ from streamnb.spans import Span
 
 class Trial:
     def __init__(
-        self, candidate: Candidate, delay: Span | None, waiting: Path | None, keeps_mistakes: bool
+        self,
+        candidate: Candidate,
+        delay: Span | None,
+        waiting: Path | None,
+        *,
+        keeps_mistakes: bool,
+        ranked: bool,
     ) -> None:
         self.candidate, self.model = candidate, candidate.model.build()
         self.name = candidate.name or "as given"
-        self.learner = Learner(self.model, candidate.stream, delay=delay, waiting=waiting)
+        self.learner = Learner(
+            self.model, candidate.stream, delay=delay, waiting=waiting, ranked=ranked
+        )
         self.evaluation = Evaluation(self.learner.classes, candidate.stream)
         self.mistakes = Mistakes() if keeps_mistakes else None
         self.error: str | None = None

@@ -11,6 +11,7 @@ from streamnb.kernels.compiler import inline, variant_kernel
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.memo import ROWS
 from streamnb.kernels.message import Message
+from streamnb.kernels.products import clear_scores, take_logs
 from streamnb.kernels.softmax import NEARLY_ZERO
 from streamnb.kernels.stream import ScorePart
 from streamnb.kernels.tables import Floats, Tables
@@ -21,10 +22,10 @@ Attribute = Callable[[Tables, Message, int, int, Floats, Floats], None]
 def compile_attribute(score_part: ScorePart) -> Attribute:
     @inline
     def margin(tables: Tables, message: Message, part: Record, best: int, rival: int) -> float:
-        for label in range(tables.state[0].classes):
-            tables.scores[label] = 0.0
+        clear_scores(tables)
         tables.memo[ROWS] = 0
         score_part(tables, message, part, max(tables.state[0].alpha, NEARLY_ZERO))
+        take_logs(tables)
         difference: float = tables.scores[best] - tables.scores[rival]
         return 0.0 if np.isnan(difference) else difference
 

@@ -15,7 +15,7 @@ from streamnb.kernels.counting import count_part
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.message import Message, tokens_of
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.products import compile_gather, scale_scores
 from streamnb.kernels.rows import find_pair
 from streamnb.kernels.tables import WEIGHT, Floats, Tables, remaining
 from streamnb.kernels.vectors import blocks, higher, log, vectors
@@ -89,7 +89,7 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
         return
     classes, field = tables.state[0].classes, tables.fields[part.field]
     weights, aged = tables.totals[part.field, WEIGHT], remaining(tables, field, field.stamp)
-    messages, scores = tables.work[PRODUCTS + 1], vectors(tables.scores)
+    messages, scores = tables.work[0], vectors(tables.scores)
     for label in range(classes):
         tables.scores[label] += _all_absent(tables, part.field, label, weights[label] * aged, alpha)
     for block in range(blocks(classes)):
@@ -97,8 +97,9 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
     largest = (1 + tables.pooled[part.field, 0].weight / alpha) ** 2
     known = _gather(tables, message, part, messages, 1 / alpha, largest)
     for block in range(blocks(classes)):
-        counts, product = vectors(messages)[block], vectors(tables.work[PRODUCTS])[block]
-        scores[block] += log(product) - known * log(1 + counts / alpha)
+        counts = vectors(messages)[block]
+        scale_scores(tables, block, 1.0)
+        scores[block] -= known * log(1 + counts / alpha)
         scores[block] -= field.terms * log(1 + alpha / (counts + alpha))
 
 

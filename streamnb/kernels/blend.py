@@ -4,8 +4,10 @@ import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
+from streamnb.kernels.machine import unsigned
 from streamnb.kernels.memo import BELIEFS, ROWS, add_row, copy_floats, row_at
 from streamnb.kernels.priors import add_prior
+from streamnb.kernels.products import take_logs
 from streamnb.kernels.softmax import best_score, mark_absent, normalise, softmax
 from streamnb.kernels.tables import CLASS_FIELD, LEARNED_PRIOR, VIEWS, WEIGHT, Tables
 from streamnb.kernels.vectors import (
@@ -36,11 +38,10 @@ LOGITS, CHANCES = 0, 1
 
 @inline
 def weight_of(tables: Tables, field: int, view: int) -> float:
-    entry = tables.blend[field, view]
-    weight: float = (
-        entry.weight if entry.squares else _STARTING_WEIGHTS[tables.fields[field].kind, view]
-    )
-    return weight
+    entry = tables.blend[unsigned(field), unsigned(view)]
+    if entry.squares:
+        return float(entry.weight)
+    return float(_STARTING_WEIGHTS[tables.fields[field].kind, view])
 
 
 @inline
@@ -88,4 +89,5 @@ def conclude(tables: Tables) -> None:
         learned = log(higher(weights[block], spread(1e-9)))
         vectors(tables.scores)[block] = vectors(tables.work[LOGITS])[block] - learned
     add_prior(tables)
+    take_logs(tables)
     normalise(tables)

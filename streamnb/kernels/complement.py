@@ -7,7 +7,7 @@ from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.message import Message
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.products import compile_gather, scale_scores
 from streamnb.kernels.tables import LEARNED_PRIOR, MASS, Tables, remaining
 from streamnb.kernels.vectors import blocks, log, sum_of, vectors
 
@@ -33,4 +33,5 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
     mass, scores = sum_of(masses, classes), vectors(tables.scores)
     for block in range(blocks(classes) if known else 0):
         others = (mass - vectors(masses)[block]) * scale + field.terms
-        scores[block] += log(vectors(tables.work[PRODUCTS])[block]) + known * log(others)
+        scale_scores(tables, block, 1.0)
+        scores[block] += known * log(others)

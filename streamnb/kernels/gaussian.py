@@ -3,8 +3,10 @@
 from streamnb.kernels.cells import NUMBER
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
+from streamnb.kernels.machine import unsigned
+from streamnb.kernels.products import scale_scores
 from streamnb.kernels.tables import M2, MEAN, WEIGHT, Tables
-from streamnb.kernels.vectors import blocks, log, vectors, where
+from streamnb.kernels.vectors import blocks, higher, root, vectors, where
 
 _ROUNDING = 1e-29
 """A variance this small beside the squared mean is rounding error, not spread."""
@@ -13,7 +15,7 @@ _ROUNDING = 1e-29
 @inline
 def pooled(tables: Tables, field: int, memory: int) -> tuple[float, float, float]:
     """A field's weight, mean and variance over all classes; the variance is 0 if it is constant."""
-    whole = tables.pooled[field, memory]
+    whole = tables.pooled[unsigned(field), memory]
     spread = whole.m2 > _ROUNDING * whole.weight * whole.mean**2
     return whole.weight, whole.mean, whole.m2 / whole.weight if spread else 0.0
 
@@ -30,7 +32,7 @@ def largest_variance(tables: Tables) -> float:
 @inline
 def score_number(tables: Tables, part: Record) -> None:
     """A constant field says nothing. A class that never had the field is given the field's own."""
-    state, totals = tables.state[0], tables.totals[part.field]
+    state, totals = tables.state[0], tables.totals[unsigned(part.field)]
     _, field_mean, field_variance = pooled(tables, part.field, 0)
     if field_variance == 0:
         return
@@ -41,5 +43,8 @@ def score_number(tables: Tables, part: Record) -> None:
     for block in range(blocks(state.classes)):
         seen = weights[block] > 0
         distance = part.number - where(seen, means[block], field_mean)
-        variance = where(seen, m2s[block] / weights[block], field_variance) + floor
-        scores[block] -= 0.5 * (log(variance) + distance * distance / variance)
+        weight = where(seen, weights[block], 1.0)
+        squares = where(seen, m2s[block], field_variance) + floor * weight
+        precision = weight / higher(squares, 1e-305)
+        scores[block] -= 0.5 * distance * distance * precision
+        scale_scores(tables, block, root(precision))

@@ -86,6 +86,18 @@ def choose(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @instruction
+def touch(_: Any, buffer: Any, position: Any) -> Any:
+    """Write a byte as it is, which is safe while another thread writes there."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        # LLVM would turn an addition of zero into a read.
+        start = address(context, builder, buffer, *args)
+        builder.cmpxchg(start, _BYTE(0), _BYTE(0), "monotonic")
+
+    return types.void(buffer, types.int64), emit
+
+
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching `array[index]` into the cache."""
 

@@ -6,6 +6,7 @@ Memory 0 forgets only by the model's half-life. AdaptiveNB keeps two short memor
 import numpy as np
 
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.machine import unsigned
 from streamnb.kernels.tables import M2, MASS, MEAN, WEIGHT, Tables, now, remaining, shifted
 from streamnb.kernels.vectors import blocks, vectors, where
 
@@ -32,7 +33,7 @@ def _combined(
 def add_to_class(
     tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
 ) -> None:
-    rows, at = tables.totals[field, 3 * memory :], np.uint64(label)
+    rows, at = tables.totals[unsigned(field), 3 * memory :], unsigned(label)
     rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = _combined(
         rows[WEIGHT, at], rows[MEAN, at], rows[M2, at], weight, mean, m2
     )
@@ -42,7 +43,7 @@ def add_to_class(
 def add_to_pool(
     tables: Tables, field: int, memory: int, weight: float, mean: float, m2: float
 ) -> None:
-    whole = tables.pooled[field, memory]
+    whole = tables.pooled[unsigned(field), memory]
     whole.weight, whole.mean, whole.m2 = _combined(
         whole.weight, whole.mean, whole.m2, weight, mean, m2
     )
@@ -58,7 +59,10 @@ def add_sample(
 
 @inline
 def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
-    rows, whole = tables.totals[field, 3 * memory :], tables.pooled[field, memory]
+    rows, whole = (
+        tables.totals[unsigned(field), 3 * memory :],
+        tables.pooled[unsigned(field), memory],
+    )
     weights, m2s = vectors(rows[WEIGHT]), vectors(rows[M2])
     for block in range(blocks(tables.state[0].classes)):
         kept = where(weights[block] > _FORGOTTEN, share, 0.0)
@@ -69,7 +73,7 @@ def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
 
 @inline
 def age_field(tables: Tables, index: int) -> None:
-    field = tables.fields[index]
+    field = tables.fields[unsigned(index)]
     share = remaining(tables, field, field.stamp)
     field.stamp = now(tables, field)
     if share != 1:
@@ -90,7 +94,7 @@ def recalled(memory: int, messages: float) -> float:
 
 @inline
 def age_short_memories(tables: Tables, index: int) -> None:
-    field, age = tables.fields[index], tables.state[0].age
+    field, age = tables.fields[unsigned(index)], tables.state[0].age
     for memory in range(1, tables.pooled.shape[1]):
         _fade(tables, index, memory, recalled(memory, age - field.recent_stamp))
     field.recent_stamp = age

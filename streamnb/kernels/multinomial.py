@@ -7,7 +7,7 @@ from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.machine import unsigned
 from streamnb.kernels.message import Message, between
-from streamnb.kernels.products import PRODUCTS, compile_gather
+from streamnb.kernels.products import compile_gather, scale_scores
 from streamnb.kernels.tables import MASS, Tables, remaining
 from streamnb.kernels.vectors import blocks, log, vectors
 
@@ -30,12 +30,12 @@ def score_terms(tables: Tables, message: Message, part: Record, alpha: float) ->
         unknown += message.tokens[index].value * (message.tokens[index].size == 0)
 
     scale = remaining(tables, field, field.stamp) * per_alpha
-    scores, products = vectors(tables.scores), vectors(tables.work[PRODUCTS])
-    for block in range(blocks(tables.state[0].classes)):
+    for block in range(blocks(tables.state[0].classes) if known or unknown else 0):
         size = vectors(masses)[block] * scale + field.terms
-        if known == 1:
-            scores[block] += log(products[block] / size)
+        if known == 1:  # As for most categories.
+            scale_scores(tables, block, 1 / size)
         elif known:
-            scores[block] += log(products[block]) - known * log(size)
+            scale_scores(tables, block, 1.0)
+            vectors(tables.scores)[block] -= known * log(size)
         if unknown:
-            scores[block] -= unknown * log(size + 1)
+            vectors(tables.scores)[block] -= unknown * log(size + 1)

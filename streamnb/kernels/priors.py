@@ -3,8 +3,9 @@
 import numpy as np
 
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.products import scale_scores
 from streamnb.kernels.tables import CLASS_FIELD, FIXED_PRIOR, UNIFORM_PRIOR, WEIGHT, Tables
-from streamnb.kernels.vectors import blocks, log, vectors
+from streamnb.kernels.vectors import blocks, vectors
 
 
 @inline
@@ -15,7 +16,7 @@ def add_prior(tables: Tables) -> None:
         return
     if state.prior != FIXED_PRIOR:
         for block in range(blocks(state.classes)):
-            vectors(tables.scores)[block] += log(vectors(weights)[block])
+            scale_scores(tables, block, vectors(weights)[block])
         return
     fixed = unfixed = 0.0
     for label in range(state.classes):

@@ -1,4 +1,7 @@
-"""Sums of logarithms kept as products: a multiplication for each term, a logarithm per class."""
+"""Sums of logarithms kept as products: a multiplication for each term, a logarithm per class.
+
+Until `take_logs`, the classes' scores are `scores` + log(`products`).
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,10 +25,7 @@ from streamnb.kernels.vectors import (
     vectors_from,
 )
 
-PRODUCTS = 0
-"""A row of `work`."""
-
-_ROOM = 900
+_ROOM = 800
 """Doublings, or halvings, that a product can take before it must be settled."""
 
 _LISTED_AT_ONCE = 4
@@ -63,13 +63,35 @@ def multiply_block(product: Any, logs: Floats, block: int, factor: Any, power: f
 
 
 @inline
+def _settle_block(products: Floats, logs: Floats, block: int, factor: Any) -> None:
+    mantissa, exponent = split(vectors(products)[block] * factor)
+    vectors(products)[block] = mantissa
+    vectors(logs)[block] += exponent * LN2
+
+
+@inline
 def settle(products: Floats, logs: Floats, classes: int) -> None:
     """Move the products' exponents into `logs`."""
-    product, logged = vectors(products), vectors(logs)
     for block in range(blocks(classes)):
-        mantissa, exponent = split(product[block])
-        product[block] = mantissa
-        logged[block] += exponent * LN2
+        _settle_block(products, logs, block, 1.0)
+
+
+@inline
+def scale_scores(tables: Tables, block: int, factor: Any) -> None:
+    """Add log(factor). Each part of a message ends with this, which leaves room for the next."""
+    _settle_block(tables.products, tables.scores, block, factor)
+
+
+@inline
+def clear_scores(tables: Tables) -> None:
+    for block in range(blocks(tables.state[0].classes)):
+        vectors(tables.scores)[block], vectors(tables.products)[block] = 0.0, 1.0
+
+
+@inline
+def take_logs(tables: Tables) -> None:
+    for block in range(blocks(tables.state[0].classes)):
+        vectors(tables.scores)[block] += log(vectors(tables.products)[block])
 
 
 @inline
@@ -131,7 +153,7 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
     def gather_dense(
         tables: Tables, message: Message, stretch: Stretch, by_class: Floats, per_alpha: float
     ) -> float:
-        logs, products, given = tables.scores, vectors(tables.work[PRODUCTS]), vectors(by_class)
+        logs, products, given = tables.scores, vectors(tables.products), vectors(by_class)
         first, known = products[0], 0.0  # Kept out of memory, for there is often no other block.
         for index in between(stretch[0], stretch[1]):
             token, share = message.tokens[index], message.shares[index]
@@ -154,13 +176,9 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
         per_alpha: float,
         largest: float,
     ) -> float:
-        """Add value × log(factor) over a part's known terms to `scores` plus log(PRODUCTS).
-
-        Returns the sum of their values.
-        """
-        classes, logs, products = tables.state[0].classes, tables.scores, tables.work[PRODUCTS]
+        """Add value × log(factor) over a part's known terms. Returns the sum of their values."""
+        classes, logs, products = tables.state[0].classes, tables.scores, tables.products
         size, end, known = stretch_for(largest), part.first, 0.0
-        fill(products, classes, 1.0)
         while end < part.last:
             if end > part.first:
                 settle(products, logs, classes)

@@ -4,11 +4,11 @@ import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.priors import add_prior
+from streamnb.kernels.products import clear_scores, take_logs
 from streamnb.kernels.tables import CLASS_FIELD, WEIGHT, Floats, Tables
 from streamnb.kernels.vectors import (
     blocks,
     exp,
-    fill,
     higher,
     largest,
     spread,
@@ -67,8 +67,9 @@ def normalise(tables: Tables) -> None:
     classes = tables.state[0].classes
     best = best_score(tables, classes)
     if best == -np.inf:
-        fill(tables.scores, classes, 0.0)
+        clear_scores(tables)
         add_prior(tables)
+        take_logs(tables)
         best = best_score(tables, classes)
     softmax(tables.scores, classes, best, tables.scores)
     mark_absent(tables, tables.scores)

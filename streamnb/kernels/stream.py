@@ -26,6 +26,7 @@ from streamnb.kernels.memo import (
     memo_size,
 )
 from streamnb.kernels.message import Message, between
+from streamnb.kernels.products import clear_scores, take_logs
 from streamnb.kernels.softmax import NEARLY_ZERO, normalise, rule_out_impossible
 from streamnb.kernels.steps import (
     JUDGE,
@@ -39,7 +40,7 @@ from streamnb.kernels.steps import (
     report,
 )
 from streamnb.kernels.tables import CLASS_FIELD, MAX_FIELDS, VIEWS, WEIGHT, Tables, remaining
-from streamnb.kernels.vectors import WIDTH, fill
+from streamnb.kernels.vectors import WIDTH
 
 DRIFT_BLOCK = 50
 
@@ -159,11 +160,13 @@ def compile_run(hooks: Hooks) -> Run:
         for attempt in range(1 if state.alpha else 2):
             if attempt:
                 copy_floats(tables.work[len(tables.work) - 1], 0, scores, 0, state.classes)
-            fill(scores, state.classes, 0.0)
+            clear_scores(tables)
             alpha = state.alpha if state.alpha else NEARLY_ZERO * (NEARLY_ZERO if attempt else 1)
             for index in between(0, message.state[0].parts):
                 if message.parts[index].field >= 0:
                     score_part(tables, message, message.parts[index], alpha)
+            if not state.blends:  # A blend's views each take their own.
+                take_logs(tables)
         if not state.alpha:
             rule_out_impossible(tables)
         conclude(tables)

@@ -144,6 +144,7 @@ class Tables(NamedTuple):
     mistakes: Floats
     """Per block of predictions, until the drift detector takes them."""
     scores: Floats
+    products: Floats
     work: Floats
     """(rows, classes) of scratch space."""
     listed: Records

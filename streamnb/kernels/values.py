@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.compiler import kernel
-from streamnb.kernels.hashing import Bytes, Records, Slots, find, hash_bytes
+from streamnb.kernels.hashing import Bytes, Records, Slots, find, hash_bytes, insert
 from streamnb.kernels.machine import copy_bytes
 from streamnb.kernels.msgpack import skip
 
@@ -31,6 +31,24 @@ def number(
                 numbers[row] = known[entry].number
             else:
                 new[count].hash, new[count].number, count = key, row, count + 1
+    return count
+
+
+@kernel
+def number_items(
+    items: Bytes, width: int, firsts: Records, slots: Slots, numbers: NDArray[np.int32]
+) -> int:
+    """Number items of one width by first appearance, whose rows go to `firsts` until it is full."""
+    count = 0
+    for row in range(len(numbers)):
+        key = hash_bytes(items, row * width, (row + 1) * width)
+        numbers[row] = find(slots, firsts, key)
+        if numbers[row] < 0:
+            firsts[count].hash, firsts[count].number, numbers[row] = key, row, count
+            insert(slots, key, count)
+            count += 1
+            if count == len(firsts):
+                break
     return count
 
 

@@ -28,6 +28,7 @@ CHARACTERS = np.zeros(0x110000, np.int32)
 """Filled as characters turn up: working out all of Unicode would take most of a second."""
 
 QUOTE_MARK = chr(QUOTE)
+_ENTRIES = CHARACTERS.data
 _KNOWN = 1 << 24
 
 
@@ -47,8 +48,9 @@ def quote(terms: Iterable[str]) -> str:
 
 def describe(text: str) -> None:
     """Make sure that the table has every character of `text`."""
-    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
-    for character in set(map(chr, codes[CHARACTERS[codes] == 0].tolist())):
+    for character in set(text):
+        if _ENTRIES[ord(character)]:
+            continue
         folded = fold(character)
         first, repeats = folded[:1], len(folded) - 1
         simple = folded == first or (folded == first * len(folded) and first in ".!?")
@@ -58,7 +60,7 @@ def describe(text: str) -> None:
         entry = _KNOWN | _role(character) << ROLE_SHIFT
         if simple:
             entry |= SIMPLE | ord(first) | repeats << REPEATS_SHIFT
-        CHARACTERS[ord(character)] = entry
+        _ENTRIES[ord(character)] = entry
 
 
 def _may_combine(character: str) -> bool:
