@@ -1,7 +1,6 @@
 """While the kernel learns one batch, another thread reads the next and extracts its features."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, Future, wait
 
 import numpy as np
@@ -9,39 +8,29 @@ import numpy as np
 from streamnb.consumers.batch import Batch, Prepare
 from streamnb.reader import Reader
 
-_AHEAD = 2
-"""Batches. With only one, the thread would idle whenever Python works between kernels."""
 _BUDGET = 2**18
 """Parts and tokens. The rest of a batch that has more is extracted as it is needed."""
 
 
 class Readers:
-    """One reader for the batch in hand, and one for each that is read ahead."""
+    """One reader for the batch in hand, and one for the next."""
 
-    def __init__(self, new_reader: Callable[[], Reader]) -> None:
-        self.current, self._new_reader = new_reader(), new_reader
-        self._free: list[Reader] = []
-        self._prepared: deque[tuple[Batch, Reader, dict[int, str]]] = deque()
-
-    def reserve(self, rows: int) -> None:
-        self._free = [self._new_reader() for _ in range(_AHEAD)]
-        for reader in self.current, *self._free:
-            reader.reserve(rows)
+    def __init__(self, current: Reader, spare: Reader) -> None:
+        self.current, self.spare = current, spare
+        self._prepared: tuple[Batch, dict[int, str]] | None = None
 
     def prepare(self, batch: Batch) -> None:
-        reader = self._free.pop() if self._free else self._new_reader()
-        self._prepared.append((batch, reader, _extract(reader, batch)))
+        self._prepared = batch, _extract(self.spare, batch)
 
     def read(self, batch: Batch) -> dict[int, str]:
         """Make `batch` the current reader's. Returns what is wrong with each bad row."""
-        if self._prepared and self._prepared[0][0] is batch:
-            self._free.append(self.current)
-            _, self.current, problems = self._prepared.popleft()
-            return problems
-        # A kernel that stopped for features would wait for the other thread to release the GIL.
-        return (
-            _extract(self.current, batch) if batch.read_ahead else self.current.read(batch.messages)
-        )
+        prepared, self._prepared = self._prepared, None
+        if prepared and prepared[0] is batch:
+            self.current, self.spare = self.spare, self.current
+            return prepared[1]
+        if batch.read_ahead:  # A kernel that stopped for features would then wait for the GIL.
+            return _extract(self.current, batch)
+        return self.current.read(batch.messages)
 
 
 def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
@@ -52,7 +41,7 @@ def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
 
 def read_ahead(batches: Iterator[Batch], thread: Executor) -> Iterator[Batch]:
     """Not for pipes, which may block for ever."""
-    coming: deque[Future[Batch | None]] = deque()
+    coming: list[Future[Batch | None]] = []
 
     def read(prepare: Prepare) -> Batch | None:
         if batch := next(batches, None):
@@ -60,11 +49,11 @@ def read_ahead(batches: Iterator[Batch], thread: Executor) -> Iterator[Batch]:
         return batch
 
     def ask(prepare: Prepare) -> None:
-        while len(coming) < _AHEAD:
+        if not coming:
             coming.append(thread.submit(read, prepare))
 
     try:
-        while batch := coming.popleft().result() if coming else next(batches, None):
+        while batch := coming.pop().result() if coming else next(batches, None):
             batch.read_ahead = ask
             yield batch
     finally:

@@ -88,9 +88,9 @@ class Learner:
             raise SettingsError(f"{options.label!r} is the label, so it cannot be a field too")
         model.notes["stream"] = {"case_sensitive_labels": options.case_sensitive_labels}
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
-        self._learns = learn
+        self._learns, self._ranked = learn, ranked
         picks = [*own, *options.passthrough]
-        self._readers = Readers(lambda: model.stream_reader(picks, ignore=own))
+        self._readers = Readers(*(model.stream_reader(picks, ignore=own) for _ in range(2)))
         self.classes = Classes(model, options)
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
@@ -125,7 +125,8 @@ class Learner:
             self.model.engine.run(self._reader.features, self._job, 0, 0)
             if self._learns:
                 self.model.engine.statistics.reserve(_RESERVED_TERMS)
-                self._readers.reserve(_RESERVED_ROWS)
+                for reader in self._reader, self._readers.spare:
+                    reader.reserve(_RESERVED_ROWS)
                 self._job.claim(steps=_RESERVED_ROWS, top=_RESERVED_ROWS)
                 take_stock(self._job.plan(0), np.zeros(0, SCORED))
 
@@ -163,7 +164,7 @@ class Learner:
             rejects=dict(sorted(problems.items())),
             classes=self.classes.names,
             steps=as_bytes(plan.steps).copy().view(plan.steps.dtype),
-            top=job.arrays.top[: len(plan.steps)].view(np.uint8).copy().view(CHOICE),
+            top=job.arrays.top[: len(plan.steps) * self._ranked].view(np.uint8).copy().view(CHOICE),
             published=plan.published,
             messages=reader.messages(),
             ids=reader.picked(options.id),

@@ -26,9 +26,9 @@ class DriftDetector:
 
     def update(self, error: float) -> bool:
         """Take the next block. True if the error has risen; a model that improves is not adrift."""
-        before = self._adwin.get_total() / max(self._adwin.get_width(), 1)
         self.history.append(error)
         if self._adwin.update(_SCALE * error):
+            before = _SCALE * sum(self.history[:-1]) / max(len(self.history) - 1, 1)
             risen: bool = self._adwin.get_total() / self._adwin.get_width() > before
             self._restart([])
             return risen

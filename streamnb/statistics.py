@@ -60,7 +60,9 @@ def _key(label: Hashable) -> str:
 
 
 def _index(entries: Records, capacity: int) -> Slots:
-    return index_of(entries, zeros((slots_for(capacity),), np.dtype(np.uint32)))
+    slots = zeros((slots_for(capacity),), np.dtype(np.uint32))
+    claim_pages(as_bytes(slots))  # A page that is read first would be handed over twice.
+    return index_of(entries, slots)
 
 
 def _padded(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -194,7 +196,7 @@ class Statistics(Workspace[Tables]):
     def _extend(self, at_least: int, used: int, *names: str) -> None:
         """By far more than is needed yet: room costs nothing until it is used, and copying does."""
         size = len(getattr(self.arrays, names[0]))
-        size = max(at_least, 2 * size, min(32 * size, _AMPLE))
+        size = max(at_least, 2 * size, min(32 * max(size, at_least // 2), _AMPLE))
         for name in names:
             if len(getattr(self.arrays, name)):
                 self.grow(name, at_least=size, factor=1, keep=used)

@@ -47,7 +47,7 @@ def read_logs(
     fields = replace(known) if known else KnownFields()
 
     thread = ThreadPoolExecutor(1, "streamnb-read")
-    thread.submit(int).result()  # Starting it takes as long as reading a thousand messages.
+    thread.submit(int).result()  # To start it takes as long as to read a thousand messages.
 
     def batches() -> Iterator[Batch]:
         try:

@@ -12,7 +12,7 @@ from streamnb.kernels.hashing import Bytes, Records, Slots
 
 BY_COUNT, BINARY, TFIDF = range(3)
 
-AHEAD = 16
+AHEAD = 32
 """Tokens by which each request to memory leads the next. Three times this many are kept spare."""
 
 STATE = np.dtype(

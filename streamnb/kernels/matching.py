@@ -78,6 +78,7 @@ def _guess_terms(
     for at in between(source.first, source.last):
         key = term_key(field_hash, features.tokens[at].hash)
         message.queue[at - first] = guess(tables.term_slots, key)
+        prefetch(features.tokens, signed(at) + 5 * AHEAD)
         if is_large:
             _fetch_ahead(tables, message, features, field_hash, signed(at))
 
@@ -114,9 +115,22 @@ def _match_tokens(
 
 
 @inline
+def _fetch_features(features: Features, row: int) -> None:
+    """They may be in the cache of the core that extracted them. Later rows' come right after."""
+    entry = features.rows[unsigned(row)]
+    prefetch(features.rows, row + 8)
+    for at in range(entry.first, min(entry.last, entry.first + 64)):
+        prefetch(features.parts, at + 16)
+    first = features.parts[entry.first + 1 if entry.last > entry.first + 1 else entry.first]
+    for at in range(0, min(entry.spelling, 1024) + 64, 64):
+        prefetch(features.spelling, first.name_start + 512 + at)
+
+
+@inline
 def look_up(tables: Tables, message: Message, features: Features, row: int) -> int:
     """Returns how much of the message the model knows."""
     size, entry = message.state[0], features.rows[unsigned(row)]
+    _fetch_features(features, row)
     first, own = signed(entry.first), signed(entry.last - entry.first)
     size.own_parts, size.own_tokens = own, entry.tokens
     size.first_source = features.parts[unsigned(first)].first
