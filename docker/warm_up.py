@@ -63,8 +63,8 @@ def use_commands(name):
 
 def use_library(name):
     model, rows = MODELS[name](), np.arange(8.0).reshape(4, 2)
-    model.learn_many(rows, [0, 1, 0, 1])
-    model.predict_proba_many(rows)
+    model.learn_many(rows, np.array([0, 1, 0, 1]))
+    MODELS[name](ignore=["0"]).predict_proba_many(rows)
     model.learn_one({"a": 1}, 0)
     model.explain_one({"a": 1})
     model.unlearn_one({"a": 1}, 0)

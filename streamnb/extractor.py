@@ -15,7 +15,7 @@ from streamnb.workspace import Workspace, record
 Extract = Callable[..., int]
 """A kernel that takes features, then its source, the rows and a budget."""
 
-BUDGET = 2**13
+_BUDGET = 2**13
 """Parts and tokens."""
 
 _FULL_ARRAYS = {
@@ -62,17 +62,13 @@ class Extractor(Workspace[Features]):
         if size > len(self.arrays.rows):
             self.grow("rows", at_least=size, factor=2, keep=0)
 
-    def extract(self, rows: NDArray[np.int32], budget: int = BUDGET) -> None:
+    def extract(self, rows: NDArray[np.int32], budget: int = _BUDGET) -> None:
         """Let go of what is held, and extract as many of `rows` as the budget allows."""
         counters = self._counters  # Much faster than a numpy record.
         counters[_ROUND] += 1
         counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
         while full := self._kernel(self.box, *self._source, rows, budget):
             self.grow(_FULL_ARRAYS[full], factor=16)
-
-    def let_go(self) -> None:
-        """Of the batch, which may be the caller's own matrix."""
-        self._source = ()
 
     def name(self, part: Any) -> str:
         """Of a message's part."""

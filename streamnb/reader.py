@@ -18,7 +18,7 @@ from streamnb.text.folding import CHARACTERS, describe
 from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
 from streamnb.workspace import Workspace, record
 
-FIRST_ROW = np.zeros(1, np.int32)
+_FIRST_ROW = np.zeros(1, np.int32)
 
 _ROWS, _ROW = map((cells.STATE.names or ()).index, ("rows", "row"))
 _GROWS = {status.CELLS_FULL: "cells", status.NAMES_FULL: "names"}
@@ -123,8 +123,9 @@ class Reader(Workspace[Cells]):
             )
         )
         self._read_cells = bind(cells.read_cells, self.box, b"", 0)
-        self._extract = bind(extract_cells, features.box, self.box, b"", FIRST_ROW, 0)
+        self._extract = bind(extract_cells, features.box, self.box, b"", _FIRST_ROW, 0)
         self.features, self._counters = features, state.view(np.int64).data
+        self._lone = b""
         self.data = PADDING
         """The batch just read, followed by any rewritten text."""
 
@@ -136,6 +137,7 @@ class Reader(Workspace[Cells]):
     def read(self, data: bytes) -> dict[int, str]:
         """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
         self.data = data = data + PADDING
+        self._lone = b""
         problems, row = {}, 0
         while outcome := self._read_cells(self.box, data, row):
             if outcome == status.NEEDS_REVIEW:
@@ -151,6 +153,19 @@ class Reader(Workspace[Cells]):
                 self.grow(_GROWS[outcome], at_least=self.size)
         self.features.take(self._counters[_ROWS], self._extract, self.box, self.data)
         return problems
+
+    def read_one(self, data: bytes) -> Extractor:
+        """The features of an array of one message. Raises ValueError if it is bad."""
+        if data != self._lone:  # It is the same when a message is predicted and then learned.
+            if problems := self.read(data):
+                raise ValueError(problems[0])
+            self.features.extract(_FIRST_ROW)
+            self._lone = data
+        return self.features
+
+    def let_go(self) -> None:
+        """Of the batch, which may be the caller's own matrix."""
+        self.read(array_header(0))
 
     @property
     def size(self) -> int:

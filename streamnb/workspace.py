@@ -12,7 +12,7 @@ from streamnb.kernels.pages import claim_pages
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
-_MAPPED_BYTES = 2**16
+_MAPPED_BYTES = 2**18
 
 
 def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:

@@ -22,6 +22,8 @@ log = logging.getLogger("streamnb")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_bound: dict[object, object] = {}
+
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
     """A helper is only ever inlined, so it is optimised and assembled once, in its kernel."""
@@ -61,9 +63,10 @@ def inline(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     dispatcher = numba.njit(error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
-    # With no writable folder at all, compile in each process rather than fail.
-    with contextlib.suppress(RuntimeError):
+    try:
         dispatcher._cache = _Cache(function)
+    except RuntimeError:
+        dispatcher._cache = _NoCache()
     return cast(Function, dispatcher)
 
 
@@ -76,9 +79,12 @@ def variant_kernel(function: Function, hook: Callable[..., Any]) -> Function:
 def bind(function: Function, *examples: object) -> Function:
     """A kernel's machine code for arguments typed like `examples`, without numba's dispatch.
 
-    Dispatch takes longer than a short message does. The result checks no types.
+    Dispatch takes longer than a short message does. The result checks no types, which must be the
+    same whenever a kernel is bound.
     """
-    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, examples))))
+    if function not in _bound:
+        _bound[function] = cast(Any, function).compile(tuple(map(numba.typeof, examples)))
+    return cast(Function, _bound[function])
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
@@ -96,12 +102,19 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         numba.core.runtime.rtsys.initialize(context)
         compiled = self._load_overload(signature, context)
         if compiled is None:
-            _announce_compiling()
+            _announce("Later runs will start at once.")
         return compiled
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with contextlib.suppress(OSError):  # A full disk costs a compilation, not the job.
             super().save_overload(signature, compiled)
+
+
+class _NoCache(caching.NullCache):  # type: ignore[misc]
+    """With no writable folder at all, compile in each process rather than fail."""
+
+    def load_overload(self, signature: object, context: object) -> None:
+        _announce("Set NUMBA_CACHE_DIR to a writable folder to keep them.")
 
 
 @functools.cache
@@ -111,5 +124,5 @@ def _source_digest() -> str:
 
 
 @functools.cache
-def _announce_compiling() -> None:
-    log.warning("Compiling kernels for this machine. Later runs will start at once.")
+def _announce(outlook: str) -> None:
+    log.warning(f"Compiling kernels for this machine. {outlook}")

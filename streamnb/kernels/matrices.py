@@ -12,7 +12,6 @@ from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.features import BY_COUNT, Features
 from streamnb.kernels.hashing import Bytes, hash_words, seed_for
 from streamnb.kernels.machine import (
-    choose,
     load_word,
     signed,
     store_word,
@@ -91,14 +90,16 @@ def _add_counts(features: Features, matrix: Matrix, first: int, last: int) -> in
         value = matrix.values[unsigned(index)]
         if value:
             key, end = _spell_column(matrix, _column(matrix, index, first), features.spelling, used)
-            whole = int(value)
-            repeats = choose(may_repeat & (whole == value) & (whole <= _MAX_REPEATS), whole, 1)
-            for repeat in range(_MAX_REPEATS):
-                token = features.tokens[unsigned(count + repeat)]
-                token.hash, token.start, token.end = key, used, end
-                token.value = 1.0
-            features.tokens[unsigned(count)].value = value - (repeats - 1)
-            count, used = count + repeats, end
+            repeats = 1
+            if value != 1 and may_repeat and value <= _MAX_REPEATS and value == int(value):
+                repeats, value = int(value), 1.0
+            while True:
+                token = features.tokens[unsigned(count)]
+                token.hash, token.start, token.end, token.value = key, used, end, value
+                count, repeats = count + 1, repeats - 1
+                if not repeats:
+                    break
+            used = end
     state.tokens, state.spelling = count, used
     return close_part(features)
 

@@ -21,7 +21,6 @@ from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
-from streamnb.reader import FIRST_ROW
 from streamnb.unlearning import check_unlearn
 
 X = str | Mapping[Any, Any]
@@ -45,7 +44,6 @@ class NaiveBayes(StoredModel, base.Classifier):
         self._one = Job(ranks=1)
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
-        self._last_read = b""
         self._in_seconds = self.forgets_by_time
 
     @property
@@ -74,20 +72,10 @@ class NaiveBayes(StoredModel, base.Classifier):
         with self.lock:
             return [self.engine.statistics.labels[number] for number in self._live_classes()]
 
-    def _read_one(self, x: X) -> None:
-        data = pack([x])
-        if data == self._last_read:  # As when a message is predicted and then learned.
-            return
-        self._last_read = b""
-        if problems := self._reader.read(data):
-            raise ValueError(problems[0])
-        self._reader.features.extract(FIRST_ROW)
-        self._last_read = data
-
     def _predict_one(self, x: X) -> None:
-        self._read_one(x)
+        features = self._reader.read_one(pack([x]))
         _set_step(self._step, 0, PREDICT, -1, 0.0, 0.0, -1)
-        self.engine.run(self._reader.features, self._one, 0, 1)
+        self.engine.run(features, self._one, 0, 1)
 
     def _seconds(self, t: Time) -> float:
         if not self._in_seconds:
@@ -102,24 +90,24 @@ class NaiveBayes(StoredModel, base.Classifier):
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
         with self.lock:
-            self._read_one(x)
+            features = self._reader.read_one(pack([x]))
             if w:
                 seconds = self._seconds(t) if self._in_seconds else 0.0
                 label = self.engine.statistics.number_of(y)
                 _set_step(self._step, 0, self._learning, label, w, seconds, -1)
-                self.engine.run(self._reader.features, self._one, 0, 1)
+                self.engine.run(features, self._one, 0, 1)
 
     def unlearn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
         """Take back `learn_one`. Raises ValueError, changing nothing, if that was never learned."""
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
         with self.lock:
-            self._read_one(x)
+            features = self._reader.read_one(pack([x]))
             if w:
-                check_unlearn(self.engine, self._reader.features, y, w, self._unlearns_exactly)
+                check_unlearn(self.engine, features, y, w, self._unlearns_exactly)
                 label = self.engine.statistics.numbers[y]
                 _set_step(self._step, 0, LEARN, label, -w, self._seconds(t), -1)
-                self.engine.run(self._reader.features, self._one, 0, 1)
+                self.engine.run(features, self._one, 0, 1)
 
     def predict_proba_one(self, x: X) -> dict[Any, float]:  # type: ignore[override]
         with self.lock:
@@ -142,12 +130,11 @@ class NaiveBayes(StoredModel, base.Classifier):
     def explain_one(self, x: X) -> Explanation:
         """What moved the decision between the two likeliest classes. Print it to read it."""
         with self.lock:
-            self._read_one(x)
-            return explain(self.engine, self._reader.features, 0)
+            features = self._reader.read_one(pack([x]))
+            return explain(self.engine, features, 0)
 
     def _planned(self, rows: Rows, *, all_or_none: bool) -> Iterator[tuple[slice, Records]]:
         """The job's steps for some rows at a time, which keeps them in the processor's cache."""
-        self._last_read = b""
         for piece in rows.read(self._reader, all_or_none=all_or_none):
             for first in piece[::_STEPS]:
                 last = min(first + _STEPS, piece.stop)
@@ -161,8 +148,8 @@ class NaiveBayes(StoredModel, base.Classifier):
                 yield
             finally:
                 reader = self._reader
-                reader.features.let_go()
-                if reader.nbytes + len(reader.data) + reader.features.nbytes > _KEPT_BYTES:
+                reader.let_go()
+                if reader.nbytes + reader.features.nbytes > _KEPT_BYTES:
                     self._reset_scratch()
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None) -> None:
