@@ -73,7 +73,7 @@ class Extractor(Workspace[Features]):
     def name(self, part: Any) -> str:
         """Of a message's part."""
         source = self.arrays.parts[part["source"]]
-        return self.arrays.spelling[source["name_start"] : source["name_end"]].tobytes().decode()
+        return str(self.arrays.spelling.data[source["name_start"] : source["name_end"]], "utf-8")
 
     def spell(self, tokens: NDArray[Any]) -> list[str]:
         """A message's tokens."""

@@ -72,7 +72,9 @@ class Pieces:
             values = self._matrix[first : first + self.rows_each]
             values = values.toarray() if hasattr(values, "toarray") else values
             ends, columns = np.arange(len(values) + 1) * values.shape[1], ()
-        columns, values = np.require(columns, np.int32, "CAW"), np.require(values, float, "CAW")
+        # Kernels know arrays by their types, of which being writable is part.
+        columns = np.require(columns, np.int32, ("C", "A", "W"))
+        values = np.require(values, float, ("C", "A", "W"))
         return Matrix(ends, columns, values.reshape(-1), *self._columns)
 
     def take(self, first: int) -> int:

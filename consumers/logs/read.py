@@ -15,6 +15,7 @@ from streamnb.errors import SettingsError, StreamnbError
 
 # People give the name .json to JSON Lines too, and .csv or .tsv to a table with any separator.
 _SUFFIXES: dict[str, Format] = {
+    ".json": "jsonl",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".csv": "csv",

@@ -38,6 +38,7 @@ from streamnb.kernels.tables import (
     shifted,
 )
 from streamnb.kernels.vectors import (
+    WIDTH,
     Vector,
     blocks,
     fill,
@@ -304,19 +305,17 @@ def _add_surprise(
         if token.pair < 0:
             continue
         term, change = tables.terms[unsigned(token.term)], amount * token.value
-        if signed(index) >= part.middle and term.classes == 1:
-            tables.extras[unsigned(token.pair)] += change * missed
-        elif term.size == classes:
+        if term.size == classes >= WIDTH:
             counts = vectors_from(tables.counts, term.row)
             extras = vectors_from(tables.extras, term.row)
-            for block in range(blocks(classes)):  # Past the row, this adds zeros.
+            for block in range(blocks(classes)):
                 extras[block] += where(
                     has_sign(counts[block]), 0.0, change * vectors(misses)[block]
                 )
         else:
             for at in row_of(term):
-                if is_present(tables.counts[at]):
-                    tables.extras[at] += change * misses[tables.labels[at]]
+                other = at - term.row if term.size == classes else tables.labels[at]
+                tables.extras[at] += change * misses[other] * is_present(tables.counts[at])
         term.missed = shifted(term.missed, change * missed)
 
 
