@@ -172,7 +172,8 @@ class Ranking:
     def pr_auc(self) -> float:
         """Average precision."""
         _, false, true = self._flagged()
-        return float(np.diff(true, prepend=0) @ (true / (true + false)) / true[-1])
+        # Not `@`, after which BLAS keeps every other core spinning for a while.
+        return float((np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1])
 
     def at_false_positive_rate(self, limit: float) -> OperatingPoint:
         """The best recall that flags no more than `limit` of the negatives."""

@@ -1,6 +1,6 @@
 """A fair sample of a stream's messages, the same wherever its batches are cut."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from streamnb.reader import Values
 
 _SIZE = 2000
 _LARGEST_MESSAGE = 2**14
-_PENDING_BYTES = 2**21
+_PENDING_BYTES = 2**20
+_KEPT_BYTES = 2**23
+_ENTRY_BYTES = 256
+_NIL = b"\xc0"
 # Multiples of the golden ratio spread evenly, and keep step with no cycle of labels.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -22,46 +25,57 @@ class Sample:
     """Keeps the messages whose positions have the lowest hashes."""
 
     def __init__(self) -> None:
-        self._kept: dict[int, bytes] = {}
-        self._pending: list[tuple[int, NDArray[np.bool_] | None, Values, Container[int]]] = []
-        self._pending_bytes = 0
-        self._seen = 0
+        self._pending: list[tuple[int, Values, list[int]]] = []
+        """Batches, each with its first position and the rows that are of no use."""
+        self._pending_bytes = self._seen = 0
+        self._kept: list[tuple[NDArray[np.int64], bytes]] = []
+        """Positions that may yet be chosen, and their messages end to end."""
+        self._kept_bytes = 0
 
-    def add(self, batch: Batch, messages: Values, bad_rows: Container[int] = ()) -> None:
-        self._pending.append((batch.size, batch.from_labels, messages, bad_rows))
-        self._pending_bytes += len(messages.data)
+    def add(self, batch: Batch, messages: Values, bad_rows: Iterable[int] = ()) -> None:
+        labels = () if batch.from_labels is None else np.flatnonzero(batch.from_labels).tolist()
+        self._pending.append(
+            (self._seen, Values(messages.data, messages.starts[: batch.size]), [*bad_rows, *labels])
+        )
+        self._pending_bytes, self._seen = (
+            self._pending_bytes + len(messages.data),
+            self._seen + batch.size,
+        )
         if self._pending_bytes > _PENDING_BYTES:
-            self._thin()
+            self._sift()
+        if self._kept_bytes > _KEPT_BYTES:
+            self._choose()
 
     def messages(self) -> list[dict[str, Any]]:
         """In the order of the stream, with nested names dotted."""
-        self._thin()
-        unpacked = (unpack(packed) for packed in self._kept.values() if packed)
-        return [flatten(message) for message in unpacked if isinstance(message, dict)]
+        self._sift()
+        return [flatten(message) for message in map(unpack, self._choose()) if message is not None]
 
-    def _thin(self) -> None:
-        arrived = self._seen + sum(size for size, *_ in self._pending)
-        old = np.fromiter(self._kept, np.int64, len(self._kept))
-        chosen = np.concatenate([old, np.arange(self._seen, arrived)])
-        if len(chosen) > _SIZE:
-            hashes = chosen.view(np.uint64) * _GOLDEN
-            chosen = chosen[hashes < np.partition(hashes, _SIZE)[_SIZE]]
-        for position in np.setdiff1d(old, chosen, assume_unique=True).tolist():
-            del self._kept[position]
-        for size, from_labels, messages, bad_rows in self._pending:
-            first, last = chosen.searchsorted([self._seen, self._seen + size])
-            self._kept |= dict.fromkeys(chosen[first:last].tolist(), b"")
-            rows = [
-                row
-                for row in (chosen[first:last] - self._seen).tolist()
-                if not (row in bad_rows or (from_labels is not None and from_labels[row]))
-            ]
-            items = split_messages(array_header(len(rows)) + messages.packed(rows))
-            for row, item in zip(rows, items, strict=True):
-                if len(item) <= _LARGEST_MESSAGE:
-                    self._kept[self._seen + row] = bytes(item)
-            self._seen += size
+    def _sift(self) -> None:
+        """The hashes are so even that the lowest are sure to be under a bound."""
+        bound = min(int(1.1 * _SIZE * 2**64 / max(self._seen, 1)), 2**64 - 1)
+        for first, messages, useless in self._pending:
+            positions = np.arange(first, first + len(messages.starts))
+            rows = np.flatnonzero(_hashes(positions) <= bound)
+            starts = messages.starts.copy()
+            starts[useless] = -1
+            self._kept.append((positions[rows], Values(messages.data, starts).packed(rows)))
+            self._kept_bytes += len(self._kept[-1][1]) + _ENTRY_BYTES
         self._pending, self._pending_bytes = [], 0
+
+    def _choose(self) -> list[bytes]:
+        positions = np.concatenate([np.zeros(0, np.int64), *(some for some, _ in self._kept)])
+        items = split_messages(
+            b"".join([array_header(len(positions)), *(data for _, data in self._kept)])
+        )
+        chosen = np.sort(_hashes(positions).argsort()[:_SIZE])
+        kept = [bytes(items[at]) if len(items[at]) <= _LARGEST_MESSAGE else _NIL for at in chosen]
+        self._kept, self._kept_bytes = [(positions[chosen], b"".join(kept))], 0
+        return kept
+
+
+def _hashes(positions: NDArray[np.int64]) -> NDArray[np.uint64]:
+    return positions.view(np.uint64) * _GOLDEN
 
 
 def flatten(message: dict[str, Any], prefix: str = "", depth: int = MAX_DEPTH) -> dict[str, Any]:
