@@ -13,6 +13,8 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 import streamnb
 from benchmarks import peers
 from benchmarks.timing import (
+    COMPARED,
+    compared,
     generated_text,
     pairs_of,
     process,
@@ -26,7 +28,8 @@ from benchmarks.timing import (
 
 
 def one(data):
-    row = table("`predict_proba_one` and `learn_one`", "model", "set", "ours/s", "river/s", "times")
+    columns = "model", "set", "ours/s", "river/s", *COMPARED
+    row = table("`predict_proba_one` and `learn_one`", *columns)
     cases = [
         (model, name, lambda peer=peer: peers.river_text(peer), str, limit)
         for model, peer, limit in [
@@ -55,13 +58,8 @@ def one(data):
             lambda: peers.progressive(getattr(streamnb, model)(), pairs),
             lambda: peers.progressive(peer(), pairs),
         )
-        row(
-            model,
-            name,
-            rate(len(pairs), ours),
-            rate(len(pairs), theirs),
-            f"{theirs.wall / ours.wall:.1f}",
-        )
+        peers.check_agreement(ours.result, theirs.result)
+        row(model, name, rate(len(pairs), ours), rate(len(pairs), theirs), *compared(ours, theirs))
 
 
 def _compare_batches(row, title, make_ours, make_theirs, x, y, size, transform=None):
@@ -87,13 +85,12 @@ def _compare_batches(row, title, make_ours, make_theirs, x, y, size, transform=N
         lambda: [theirs.result.predict_proba(prepared(rows)) for rows, _ in batches],
     )
     left, right = np.vstack(our_answers.result), np.vstack(their_answers.result)
-    agreement = f"{(left.argmax(1) == right.argmax(1)).mean():.1%} of labels"
+    alike, gap = (left.argmax(1) == right.argmax(1)).mean(), np.abs(left - right).max()
+    assert alike > 0.85 if transform else gap < 1e-9
     row(
-        title,
-        f"{min(size, len(y)):,}",
-        f"{theirs.wall / ours.wall:.1f}",
-        f"{their_answers.wall / our_answers.wall:.1f}",
-        agreement if transform else f"to {np.abs(left - right).max():.0e}",
+        *(title, f"{min(size, len(y)):,}", *compared(ours, theirs)),
+        *compared(our_answers, their_answers),
+        f"{alike:.1%} of labels" if transform else f"to {gap:.0e}",
     )
 
 
@@ -102,8 +99,7 @@ def many(data):
         "`*_many`, as times scikit-learn's speed",
         "input",
         "batch",
-        "learning",
-        "predicting",
+        *("learning", *COMPARED[1:], "predicting", *COMPARED[1:]),
         "agree",
     )
     hashing = HashingVectorizer(

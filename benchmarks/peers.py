@@ -39,6 +39,11 @@ def vowpal_wabbit(path, flags):
     return Timing(whole.wall - start.wall, whole.cpu - start.cpu, whole.result)
 
 
+def check_agreement(accuracy, rivers):
+    """river drops words of one letter and smooths in its own way, so only accuracy compares."""
+    assert accuracy > rivers - 0.04, f"accuracy is {accuracy:.1%}, and river's {rivers:.1%}"
+
+
 def river_text(name="MultinomialNB", **settings):
     return feature_extraction.BagOfWords(on="text", **settings) | getattr(naive_bayes, name)()
 

@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import ctypes
 import gc
 import gzip
 import io
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -71,6 +73,22 @@ class Timing(NamedTuple):
     wall: float
     cpu: float
     result: object
+    memory: float = 0.0
+    """How many MB the process's peak was above where it began."""
+
+
+def _resident(which):
+    return int(re.search(rf"{which}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measured(function):
+    """As `timed`, with memory; or with the times of a Timing that the function returns."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or what an earlier run freed would hide this one's needs.
+    Path("/proc/self/clear_refs").write_text("5")
+    before, run = _resident("VmRSS"), timed(function)
+    run = run.result if isinstance(run.result, Timing) else run
+    return run._replace(memory=_resident("VmHWM") - before)
 
 
 def timed(function, collect=True):
@@ -81,17 +99,34 @@ def timed(function, collect=True):
     return Timing(time.perf_counter() - wall, time.process_time() - cpu, result)
 
 
-def side_by_side(*functions, repeats=5):
-    """The median run of each, taking turns. A function may return a Timing of its own."""
+def side_by_side(*functions, repeats=9):
+    """The median run of each, taking turns, with the memory of one more run before those."""
     runs = [[] for _ in functions]
+    gc.freeze()  # The benchmark's own data should not slow anybody's collections.
+    firsts = [measured(function) for function in functions]
     for _ in range(repeats):
-        for function, kept in zip(functions, runs, strict=True):
-            if sum(run.wall for run in kept) < 5:
-                gc.freeze()  # The benchmark's own data should not slow anybody's collections.
+        for function, first, kept in zip(functions, firsts, runs, strict=True):
+            if first.wall + sum(run.wall for run in kept) < 4:
+                gc.freeze()
                 run = timed(function)
                 kept.append(run.result if isinstance(run.result, Timing) else run)
     gc.unfreeze()
-    return [sorted(kept, key=lambda run: run.wall)[len(kept) // 2] for kept in runs]
+    return [
+        sorted(kept or [first], key=lambda run: run.wall)[len(kept) // 2]._replace(
+            memory=first.memory
+        )
+        for first, kept in zip(firsts, runs, strict=True)
+    ]
+
+
+COMPARED = "times", "in CPU time", "MB, ours and theirs"
+
+
+def compared(ours, theirs, work=1.0):
+    """The cells under COMPARED, where we did `work` times as much as they."""
+    ratios = work * theirs.wall / ours.wall, work * theirs.cpu / ours.cpu
+    memory = f"{ours.memory:,.0f}, {theirs.memory:,.0f}"
+    return *(f"{ratio:,.{int(ratio < 20)}f}" for ratio in ratios), memory
 
 
 def replay(*flags):

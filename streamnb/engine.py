@@ -155,7 +155,7 @@ class Engine:
         if outcome == status.PARTS_FULL:
             self.message.grow("parts", keep=0)
         elif outcome == status.TOKENS_FULL:
-            self.message.grow("tokens", "queue", keep=0)
+            self.message.grow("tokens", "queue", factor=2, keep=0)
             self.message.replace(shares=np.ones(len(self.message.arrays.tokens)))
         elif outcome == status.TRACES_FULL:
             job.grow("traces")

@@ -8,10 +8,12 @@ import numpy as np
 from streamnb.kernels import cells
 from streamnb.kernels.box import Box
 from streamnb.kernels.hashing import PADDING, hash_of
-from streamnb.kernels.matrices import MAX_COLUMNS, Matrix, extract_matrix, pack_matrix
+from streamnb.kernels.matrices import Matrix, extract_matrix, pack_matrix
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES
 from streamnb.messages import plain_name
 from streamnb.reader import Reader
+
+MAX_COLUMNS = 2**32
 
 _PIECE_VALUES = 2**17
 _RANGES = {
@@ -30,7 +32,7 @@ class Pieces:
         self._matrix, self._reader, self._kind = matrix, reader, reader.routing.number_kind
         self._is_sparse = hasattr(matrix, "indptr") and self._kind == cells.COUNT
         self._names = [plain_name(name).encode(errors="replace") for name in names]
-        self._longest = max(map(len, self._names), default=8)
+        self._longest = max(map(len, self._names), default=len(str(MAX_COLUMNS)))
         self._columns = (
             np.frombuffer(bytearray(b"".join([*self._names, PADDING])), np.uint8),
             np.cumsum([0, *map(len, self._names)]),
@@ -73,7 +75,7 @@ class Pieces:
             values = values.toarray() if hasattr(values, "toarray") else values
             ends, columns = np.arange(len(values) + 1) * values.shape[1], ()
         # Kernels know arrays by their types, of which being writable is part.
-        columns = np.require(columns, np.int32, ("C", "A", "W"))
+        columns = np.require(columns, np.uint32, ("C", "A", "W"))
         values = np.require(values, float, ("C", "A", "W"))
         return Matrix(ends, columns, values.reshape(-1), *self._columns)
 

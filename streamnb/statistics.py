@@ -25,7 +25,7 @@ _SAVED_STATE = (
 )
 _NAMING_STATE = ("salt", "learned", "fields", "field_names", "text_fields", "last_text_field")
 _NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes", "scores")
-_SUMS = ("totals", "pooled", "derived", "blend", "products", "work", "listed")
+_SUMS = ("totals", "pooled", "derived", "blend", "products", "exponents", "work", "listed")
 _PLAIN_ARRAYS = {
     status.FIELD_NAMES_FULL: "field_names",
     status.MEMO_FULL: "memo",
@@ -39,7 +39,7 @@ _TERM_ARRAYS = {
 _AMPLE = 2**24
 _CLAIMED_AHEAD = 2**15
 """Terms."""
-_WORK_ROWS = 7
+_WORK_ROWS = 10
 _DRIFT_BLOCKS = 64
 _FULL_SAY = 2000
 """Messages after which a model's blend weights count no more in a merge."""
@@ -106,6 +106,7 @@ class Statistics(Workspace[Tables]):
                 mistakes=np.zeros(_DRIFT_BLOCKS),
                 scores=np.zeros(classes),
                 products=np.zeros(classes),
+                exponents=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
                 listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
                 memo=np.zeros(256),
@@ -156,6 +157,7 @@ class Statistics(Workspace[Tables]):
                 derived=enlarged(arrays.derived, fields, classes),
                 scores=np.zeros(classes),
                 products=np.zeros(classes),
+                exponents=np.zeros(classes),
                 work=np.zeros((_WORK_ROWS, classes)),
                 listed=np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
             )
@@ -218,6 +220,12 @@ class Statistics(Workspace[Tables]):
             **dict.fromkeys(("labels", "counts", "extras"), pairs),
             **{"term_ends": terms + 1, "term_text": self.arrays.term_ends[: terms + 1][-1]},
         }
+
+    @property
+    def nbytes(self) -> int:
+        """Without the room that has never been touched."""
+        used = self._used() | {"held": len(self._held)}
+        return sum(array[: used.get(name)].nbytes for name, array in self.arrays._asdict().items())
 
     def claim_ahead(self) -> None:
         """For a thread with time to spare, while another learns: get the next terms' memory."""

@@ -33,7 +33,9 @@ def test_a_read_only_package_compiles_once_and_says_so(run_read_only, tmp_path):
 
 
 def test_it_runs_with_nowhere_to_write(run_read_only, tmp_path):
-    assert run_read_only(tmp_path / "small.py/home").stdout == "1 1.5\n"
+    result = run_read_only(tmp_path / "small.py/home")
+    assert result.stdout == "1 1.5\n"
+    assert result.stderr.count("Compiling") == result.stderr.count("NUMBA_CACHE_DIR") == 1
 
 
 def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):

@@ -58,8 +58,8 @@ Sums = tuple[Vector, Vector, Vector]
 # A field's views. Those of a number, and of the prior, are one for each length of memory.
 MULTINOMIAL, COMPLEMENT, SURPRISE = 0, 1, 3
 
-# Rows of `work`. A product is followed by a row of logarithms.
-_PER_ALPHA, _SURPRISE, _LIKELIHOOD, _UNLIKE_REST, _MISSES = 0, 1, 2, 4, 6
+# Rows of `work`. A product is followed by a row of logarithms and one of exponents.
+_PER_ALPHA, _SURPRISE, _LIKELIHOOD, _UNLIKE_REST, _MISSES = 0, 1, 2, 5, 8
 
 _ALPHA, _COMPLEMENT_ALPHA, _SURPRISE_ALPHA = 0.05, 0.1, 0.3
 _DAMPING = 0.5
@@ -137,16 +137,15 @@ _sum_squares = compile_sums(inline(lambda value: value * value))
 
 @inline
 def _weigh(
-    tables: Tables, message: Message, stretch: Stretch, alpha: float, is_text: bool
+    tables: Tables, message: Message, stretch: Stretch, alpha: float, is_text: bool, known: float
 ) -> float:
     """Note for each token the weight of one of its counts, and that of its surprise.
 
-    Returns the sum of the known ones' values.
+    Returns `known` plus the known ones' values.
     """
     start, end, per_count, trust = stretch[0], stretch[2], message.notes[0], message.notes[1]
     sum_rows(tables, message, tables.counts, stretch, per_count)
     _sum_squares(tables, message, tables.extras, stretch, trust)
-    known = 0.0
     for index in between(start, end):
         known += known_value(message.tokens[index])
         at, term = index - unsigned(start), unsigned(max(message.tokens[index].term, 0))
@@ -245,14 +244,15 @@ def _score_terms(
         vectors(work[_SURPRISE])[block] = 0.0
         for row in _LIKELIHOOD, _UNLIKE_REST:
             vectors(work[row])[block], vectors(work[row + 1])[block] = 1.0, 0.0
+            vectors(work[row + 2])[block] = 0.0
     size = stretch_for((1 + field.mass) / (_ALPHA * min(alpha, 1.0)))
     end, known = part.first, 0.0
     while end < part.last:
         if end > part.first:
             for row in _LIKELIHOOD, _UNLIKE_REST:
-                settle(work[row], work[row + 1], classes)
+                settle(work[row], work[row + 2], classes)
         stretch = open_stretch(tables, message, part, end, size)
-        known += _weigh(tables, message, stretch, alpha, part.kind == TEXT)
+        known = _weigh(tables, message, stretch, alpha, part.kind == TEXT, known)
         _gather(tables, message, stretch)
         end = stretch[2]
 
@@ -275,7 +275,8 @@ def _score_terms(
 
 @inline
 def _logged(tables: Tables, row: int, block: int) -> Vector:
-    return log(vectors(tables.work[row])[block]) + vectors(tables.work[row + 1])[block]
+    product, exponent = vectors(tables.work[row])[block], vectors(tables.work[row + 2])[block]
+    return log(product, exponent) + vectors(tables.work[row + 1])[block]
 
 
 @inline

@@ -10,7 +10,7 @@ from streamnb.kernels.cells import COUNT, NUMBER
 from streamnb.kernels.characters import MAX_DIGITS, copy_text, write_integer
 from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.features import BY_COUNT, Features
-from streamnb.kernels.hashing import Bytes, hash_words, seed_for
+from streamnb.kernels.hashing import Bytes, hash_bytes, hash_words, seed_for
 from streamnb.kernels.machine import (
     load_word,
     signed,
@@ -32,8 +32,7 @@ from streamnb.kernels.parts import (
 )
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES, add_token
 
-MAX_COLUMNS = 10**8
-"""So that a column's number is spelled in one machine word."""
+_EIGHT_DIGITS = 10**8
 
 _MAX_REPEATS = 4
 """A whole count up to this becomes as many tokens, which saves taking logarithms."""
@@ -41,7 +40,7 @@ _MAX_REPEATS = 4
 
 class Matrix(NamedTuple):
     row_ends: NDArray[np.int64]
-    columns: NDArray[np.int32]
+    columns: NDArray[np.uint32]
     """Of each value. A dense matrix has none."""
     values: NDArray[np.float64]
     names: Bytes
@@ -57,7 +56,7 @@ def _column(matrix: Matrix, index: int, first: int) -> int:
 
 @inline
 def _digits(number: int) -> tuple[int, int]:
-    """A number under MAX_COLUMNS as a word of ASCII, and its length, with no branch."""
+    """A number of up to eight digits as a word of ASCII, and its length, with no branch."""
     high = signed(unsigned(number) // unsigned(10_000))
     word = high | number - 10_000 * high << 32
     high = word * 10486 >> 20 & 0x7F0000007F
@@ -76,6 +75,9 @@ def _spell_column(matrix: Matrix, column: int, text: Bytes, at: int) -> tuple[in
         size = matrix.name_ends[unsigned(column + 1)] - start
         copy_text(text, at, matrix.names, start, size)
         return matrix.name_hashes[unsigned(column)], at + size
+    if column >= _EIGHT_DIGITS:
+        end = write_integer(column, text, at)
+        return hash_bytes(text, at, end), end
     word, size = _digits(column)
     store_word(text, at, word)
     return hash_words(seed_for(size), word, 0, size), at + size
@@ -127,7 +129,9 @@ def extract_matrix(
     features: Features, matrix: Matrix, kind: int, rows: NDArray[np.int32], budget: int
 ) -> int:
     """As `extract_cells` would, for values that are good and all of one kind."""
-    longest = (MAX_WORD_BYTES if len(matrix.names) else 8) + max(NUMBER_BYTES, MAX_DIGITS)
+    longest = (MAX_WORD_BYTES if len(matrix.name_hashes) else MAX_DIGITS) + max(
+        NUMBER_BYTES, MAX_DIGITS
+    )
     for row in rows:
         if is_spent(features, budget):
             break

@@ -1,6 +1,7 @@
 """Sums of logarithms kept as products: a multiplication for each term, a logarithm per class.
 
-Until `take_logs`, the classes' scores are `scores` + log(`products`).
+Until `take_logs`, the classes' scores are `scores` + log(`products`) + `exponents` × log 2.
+Moving a product's exponent out is exact, so results never depend on when that is done.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,6 @@ from streamnb.kernels.message import Message, between
 from streamnb.kernels.rows import dense_block, least_dense
 from streamnb.kernels.tables import STRETCH, Floats, Tables
 from streamnb.kernels.vectors import (
-    LN2,
     blocks,
     fill,
     log,
@@ -63,35 +63,37 @@ def multiply_block(product: Any, logs: Floats, block: int, factor: Any, power: f
 
 
 @inline
-def _settle_block(products: Floats, logs: Floats, block: int, factor: Any) -> None:
+def _settle_block(products: Floats, exponents: Floats, block: int, factor: Any) -> None:
     mantissa, exponent = split(vectors(products)[block] * factor)
     vectors(products)[block] = mantissa
-    vectors(logs)[block] += exponent * LN2
+    vectors(exponents)[block] += exponent
 
 
 @inline
-def settle(products: Floats, logs: Floats, classes: int) -> None:
-    """Move the products' exponents into `logs`."""
+def settle(products: Floats, exponents: Floats, classes: int) -> None:
     for block in range(blocks(classes)):
-        _settle_block(products, logs, block, 1.0)
+        _settle_block(products, exponents, block, 1.0)
 
 
 @inline
 def scale_scores(tables: Tables, block: int, factor: Any) -> None:
     """Add log(factor). Each part of a message ends with this, which leaves room for the next."""
-    _settle_block(tables.products, tables.scores, block, factor)
+    _settle_block(tables.products, tables.exponents, block, factor)
 
 
 @inline
 def clear_scores(tables: Tables) -> None:
     for block in range(blocks(tables.state[0].classes)):
         vectors(tables.scores)[block], vectors(tables.products)[block] = 0.0, 1.0
+        vectors(tables.exponents)[block] = 0.0
 
 
 @inline
 def take_logs(tables: Tables) -> None:
     for block in range(blocks(tables.state[0].classes)):
-        vectors(tables.scores)[block] += log(vectors(tables.products)[block])
+        vectors(tables.scores)[block] += log(
+            vectors(tables.products)[block], vectors(tables.exponents)[block]
+        )
 
 
 @inline
@@ -151,10 +153,15 @@ def known_value(token: Record) -> float:
 def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..., float]:
     @inline
     def gather_dense(
-        tables: Tables, message: Message, stretch: Stretch, by_class: Floats, per_alpha: float
+        tables: Tables,
+        message: Message,
+        stretch: Stretch,
+        by_class: Floats,
+        per_alpha: float,
+        known: float,
     ) -> float:
         logs, products, given = tables.scores, vectors(tables.products), vectors(by_class)
-        first, known = products[0], 0.0  # Kept out of memory, for there is often no other block.
+        first = products[0]  # Kept out of memory, for there is often no other block.
         for index in between(stretch[0], stretch[1]):
             token, share = message.tokens[index], message.shares[index]
             value, whole = token.value, message.notes[0, index - unsigned(stretch[0])] * share
@@ -181,11 +188,11 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
         size, end, known = stretch_for(largest), part.first, 0.0
         while end < part.last:
             if end > part.first:
-                settle(products, logs, classes)
+                settle(products, tables.exponents, classes)
             start, middle, end, pairs = stretch = open_stretch(tables, message, part, end, size)
             if needs_totals:
                 sum_rows(tables, message, tables.counts, stretch, message.notes[0])
-            known += gather_dense(tables, message, stretch, by_class, per_alpha)
+            known = gather_dense(tables, message, stretch, by_class, per_alpha, known)
             for index in between(middle, end if pairs else 0):
                 known += known_value(message.tokens[index])
             for at in between(0, pairs):

@@ -145,6 +145,7 @@ class Tables(NamedTuple):
     """Per block of predictions, until the drift detector takes them."""
     scores: Floats
     products: Floats
+    exponents: Floats
     work: Floats
     """(rows, classes) of scratch space."""
     listed: Records

@@ -234,11 +234,11 @@ def _polynomial(x: Vector, series: tuple[float, ...]) -> Vector:
 
 
 @inline
-def log(x: Vector) -> Vector:
-    """Good to a few units in the last place. Zero gives about -709."""
+def log(x: Vector, doublings: Any = 0.0) -> Vector:
+    """Of x × 2 ** doublings. Good to a few units in the last place. Zero gives about -709."""
     mantissa, exponent = split(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    return _multiply_add(exponent, LN2, ratio * _polynomial(ratio * ratio, _LOG_SERIES))
+    return _multiply_add(exponent + doublings, LN2, ratio * _polynomial(ratio * ratio, _LOG_SERIES))
 
 
 @inline

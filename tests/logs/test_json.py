@@ -54,6 +54,11 @@ def test_bad_lines_are_named_and_the_rest_are_read(read):
     assert "--encoding" in result.bad[1][2]
 
 
+def test_a_json_file_that_opens_with_a_comment_is_not_taken_for_a_table(read):
+    result = read(b"// exported\n// today\n// by hand\n" + DATA, "log.json")
+    assert (result.messages, [bad[0] for bad in result.bad]) == (MESSAGES, [1, 2, 3])
+
+
 def test_a_split_object_and_a_doubled_line_do_not_cancel_out(read):
     result = read('{"a":{}\n}\n{"a":2}{"a":3}\n', "log.jsonl")
     assert [line for line, *_ in result.bad] == [1, 2, 3]

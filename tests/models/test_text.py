@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from streamnb import MixedNB, MultinomialNB, load, loads
+from streamnb import AdaptiveNB, MixedNB, MultinomialNB, load, loads
 from streamnb.errors import ModelFileError, SettingsError
-from streamnb.text.folding import HAN_RANGES
+from streamnb.text.folding import HAN_RANGES, fold
 from tests.support.generated import suited, trained
 from tests.support.streams import holdings, terms_of
 
@@ -43,6 +43,13 @@ def test_the_unicode_tokenizer_follows_its_definition(pieces):
     text = " ".join(map("".join, zip(pieces, pieces[1:] + pieces[:1], strict=True)))
     for _ in range(2):  # The second time, the kernel knows the characters.
         assert terms(text) == collections.Counter(reference_words(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["so… ‼ ok‥", "❤\ufe0f a\ufe0fb e\ufe0f\u0301", "一鿿䷀ 㐀a好，ｂ"]
+)
+def test_the_kernel_folds_punctuation_as_python_does(text):
+    assert terms_of(AdaptiveNB, {"text": text}) == terms_of(AdaptiveNB, {"text": fold(text)})
 
 
 def test_words_in_any_script():

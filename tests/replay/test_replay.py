@@ -127,6 +127,11 @@ def test_wrong_usage(replay, write, rows, arguments, status, cause):
     assert lines_of("log.jsonl") == rows[:9]
 
 
+def test_a_missing_model_is_not_blamed_on_the_file_being_written(replay, write, rows):
+    result = replay(write(rows), "--load=nope.snb", "--save=m.snb")
+    assert "nope.snb" in result.err and "m.snb" not in result.err
+
+
 def test_predictions_can_go_to_standard_output(replay, write, rows):
     result = replay(write(rows[:9]), "--predictions=-")
     assert [json.loads(line)["id"] for line in result.out.splitlines()] == list(range(9))
