@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import ctypes
 import gc
 import gzip
 import io
@@ -81,12 +80,12 @@ def _resident(which):
     return int(re.search(rf"{which}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def measured(function):
+def _measured(function):
     """As `timed`, with memory; or with the times of a Timing that the function returns."""
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # Or what an earlier run freed would hide this one's needs.
+    gc.freeze()  # The benchmark's own data should not slow anybody's collections.
     Path("/proc/self/clear_refs").write_text("5")
-    before, run = _resident("VmRSS"), timed(function)
+    before, run = _resident("VmRSS"), timed(function, collect=False)
     run = run.result if isinstance(run.result, Timing) else run
     return run._replace(memory=_resident("VmHWM") - before)
 
@@ -99,24 +98,15 @@ def timed(function, collect=True):
     return Timing(time.perf_counter() - wall, time.process_time() - cpu, result)
 
 
-def side_by_side(*functions, repeats=9):
-    """The median run of each, taking turns, with the memory of one more run before those."""
+def side_by_side(*functions, repeats=7):
+    """The median run of each, taking turns. A function may return a Timing of its own."""
     runs = [[] for _ in functions]
-    gc.freeze()  # The benchmark's own data should not slow anybody's collections.
-    firsts = [measured(function) for function in functions]
     for _ in range(repeats):
-        for function, first, kept in zip(functions, firsts, runs, strict=True):
-            if first.wall + sum(run.wall for run in kept) < 4:
-                gc.freeze()
-                run = timed(function)
-                kept.append(run.result if isinstance(run.result, Timing) else run)
+        for function, kept in zip(functions, runs, strict=True):
+            if sum(run.wall for run in kept) < 4:
+                kept.append(_measured(function))
     gc.unfreeze()
-    return [
-        sorted(kept or [first], key=lambda run: run.wall)[len(kept) // 2]._replace(
-            memory=first.memory
-        )
-        for first, kept in zip(firsts, runs, strict=True)
-    ]
+    return [sorted(kept, key=lambda run: run.wall)[len(kept) // 2] for kept in runs]
 
 
 COMPARED = "times", "in CPU time", "MB, ours and theirs"

@@ -1,5 +1,6 @@
 """JSON Lines, a column at a time: msgspec encodes each, and a kernel interleaves them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from streamnb.kernels.machine import bytes_between, trailing_zeros, unsigned
 Picks = NDArray[Any]
 """For each line, which of a column's values it has, or -1 for none."""
 
+_C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
+"""JSON may hold these as they are, but a terminal would obey them."""
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -36,7 +39,8 @@ class Lines:
     def values(self, values: Sequence[Any], picks: Picks | None = None) -> None:
         """One for each line, unless `picks` says which each line has."""
         picks = np.arange(self._count) if picks is None else picks
-        self._add(_encode_lines(values), len(values), picks)
+        text = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], _encode_lines(values))
+        self._add(text, len(values), picks)
 
     def values_where(self, values: Sequence[Any], where: NDArray[np.bool_]) -> None:
         """One for each line that is marked."""

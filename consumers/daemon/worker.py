@@ -77,6 +77,8 @@ class Job:
 
     def first_change(self, reading: dict[str, Any]) -> str | None:
         """The flag of an option that is not as it is in `reading`."""
+        if parse_duration(reading.get("label_wait", "0s")) == self.label_wait:
+            reading = reading | {"label_wait": self.stream.label_wait}  # However it was spelled.
         return next((flag(k) for k, value in self.reading.items() if reading.get(k) != value), None)
 
     @property

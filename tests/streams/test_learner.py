@@ -9,6 +9,7 @@ from pytest import approx
 from streamnb import GaussianNB, MixedNB, MultinomialNB
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.options import StreamOptions
+from streamnb.consumers.predictions import predictions as as_json
 from streamnb.delta import apply_delta
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.spans import Span
@@ -106,6 +107,14 @@ def test_every_prediction_of_a_large_batch_is_its_own():
         best = next(iter(prediction["proba"].items()))
         assert best == (message["label"], prediction["confidence"])
         assert sorted(prediction["proba"].values())[::-1] == list(prediction["proba"].values())
+
+
+def test_predictions_hold_no_control_characters():
+    text = "\x9b31m\x1b[0m é"
+    _, (outcome,) = feed(Learner(MultinomialNB()), [{"id": text, "text": "a", "label": text}] * 2)
+    line = as_json(outcome)[1].decode()
+    assert line.isprintable()
+    assert json.loads(line)["id"] == json.loads(line)["prediction"] == text
 
 
 def test_threshold_confidence_and_passthrough():
