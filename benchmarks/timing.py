@@ -87,7 +87,7 @@ def _measured(function):
     Path("/proc/self/clear_refs").write_text("5")
     before, run = _resident("VmRSS"), timed(function, collect=False)
     run = run.result if isinstance(run.result, Timing) else run
-    return run._replace(memory=_resident("VmHWM") - before)
+    return run._replace(memory=max(_resident("VmHWM") - before, 0))
 
 
 def timed(function, collect=True):

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.cells import MAX_WHOLE
-from streamnb.kernels.hashing import PADDING, slots_for
+from streamnb.kernels.hashing import slots_for
 from streamnb.kernels.tables import MAX_CLASSES
 from streamnb.kernels.values import KNOWN, number_items
 from streamnb.matrices import Pieces
 from streamnb.messages import pack
 from streamnb.reader import Reader
-from streamnb.workspace import as_bytes
+from streamnb.workspace import as_bytes, padded
 
 _PIECE_ROWS = 1024
 
@@ -35,10 +35,8 @@ def to_list(column: Any) -> list[Any]:
 
 def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
     """In order of first appearance, and each row's place among them."""
-    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuU":
-        raw = np.concatenate(
-            [as_bytes(np.ascontiguousarray(column)), np.zeros(len(PADDING), np.uint8)]
-        )
+    if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuU":
+        raw = padded(as_bytes(np.ascontiguousarray(column)))
         numbers, firsts = np.empty(len(column), np.int32), np.empty(MAX_CLASSES + 1, KNOWN)
         slots = np.zeros(slots_for(len(firsts)), np.uint32)
         count = number_items(raw, column.itemsize, firsts, slots, numbers)

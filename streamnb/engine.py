@@ -27,7 +27,8 @@ from streamnb.kernels.tuning import LEAP, RISE
 from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
 from streamnb.standby import Standby
-from streamnb.statistics import Layout, Statistics
+from streamnb.statistics import Statistics
+from streamnb.storage import Layout
 from streamnb.workspace import Workspace, record
 
 log = logging.getLogger("streamnb")

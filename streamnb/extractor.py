@@ -15,7 +15,7 @@ from streamnb.workspace import Workspace, record
 Extract = Callable[..., int]
 """A kernel that takes features, then its source, the rows and a budget."""
 
-_BUDGET = 2**13
+_BUDGET = 2**14
 """Parts and tokens."""
 
 _FULL_ARRAYS = {

@@ -12,6 +12,7 @@ from streamnb.kernels.matrices import Matrix, extract_matrix, pack_matrix
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES
 from streamnb.messages import plain_name
 from streamnb.reader import Reader
+from streamnb.workspace import padded
 
 MAX_COLUMNS = 2**32
 
@@ -34,7 +35,7 @@ class Pieces:
         self._names = [plain_name(name).encode(errors="replace") for name in names]
         self._longest = max(map(len, self._names), default=len(str(MAX_COLUMNS)))
         self._columns = (
-            np.frombuffer(bytearray(b"".join([*self._names, PADDING])), np.uint8),
+            padded(np.frombuffer(b"".join(self._names), np.uint8)),
             np.cumsum([0, *map(len, self._names)]),
             np.array([hash_of(name) for name in self._names], np.int64),
         )

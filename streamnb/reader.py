@@ -66,10 +66,8 @@ class Values(NamedTuple):
         """Each value's number among the `known` spellings, or -1; and the rows that have a value
         which is not among them, with its hash.
         """
-        numbers, new = (
-            np.empty(len(self.starts), np.int32),
-            np.empty(len(self.starts), values.KNOWN),
-        )
+        numbers = np.empty(len(self.starts), np.int32)
+        new = np.empty(len(self.starts), values.KNOWN)
         return numbers, new[: values.number(self.data, self.starts, known, slots, numbers, new)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.box import Box
+from streamnb.kernels.hashing import PADDING
 from streamnb.kernels.pages import claim_pages
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
@@ -47,6 +48,10 @@ def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     else:
         larger[tuple(map(slice, array.shape))] = array
     return larger
+
+
+def padded(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return enlarged(text, len(text) + len(PADDING))
 
 
 class Workspace(Generic[Arrays]):

@@ -12,10 +12,11 @@ import numpy as np
 from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.counting import count_part
+from streamnb.kernels.gathering import compile_gather
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.message import Message, tokens_of
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import compile_gather, scale_scores
+from streamnb.kernels.products import scale_scores
 from streamnb.kernels.rows import find_pair
 from streamnb.kernels.tables import WEIGHT, Floats, Tables, remaining
 from streamnb.kernels.vectors import blocks, higher, log, vectors

@@ -41,48 +41,48 @@ _FIRST_HAN, _LAST_HAN = 0xE4B8, 0xE9BF
 @inline
 def decode(data: Bytes, at: int) -> tuple[int, int]:
     """The code point whose first byte, not ASCII, is at `at`; and where the next begins."""
-    lead, second = signed(data[np.uint64(at)]), signed(data[np.uint64(at + 1)]) & 63
+    lead, second = signed(data[unsigned(at)]), signed(data[unsigned(at + 1)]) & 63
     if lead < 0xE0:
         return (lead & 31) << 6 | second, at + 2
-    rest = second << 6 | signed(data[np.uint64(at + 2)]) & 63
+    rest = second << 6 | signed(data[unsigned(at + 2)]) & 63
     if lead < 0xF0:
         return (lead & 15) << 12 | rest, at + 3
-    return (lead & 7) << 18 | rest << 6 | signed(data[np.uint64(at + 3)]) & 63, at + 4
+    return (lead & 7) << 18 | rest << 6 | signed(data[unsigned(at + 3)]) & 63, at + 4
 
 
 @inline
 def encode(code: int, text: Bytes, at: int) -> int:
     if code < 0x80:
-        text[np.uint64(at)] = code
+        text[unsigned(at)] = code
         return at + 1
     if code < 0x800:
-        text[np.uint64(at)] = 0xC0 | code >> 6
+        text[unsigned(at)] = 0xC0 | code >> 6
         at += 1
     else:
         if code < 0x10000:
-            text[np.uint64(at)] = 0xE0 | code >> 12
+            text[unsigned(at)] = 0xE0 | code >> 12
         else:
-            text[np.uint64(at)] = 0xF0 | code >> 18
+            text[unsigned(at)] = 0xF0 | code >> 18
             at += 1
-            text[np.uint64(at)] = 0x80 | code >> 12 & 63
-        text[np.uint64(at + 1)] = 0x80 | code >> 6 & 63
+            text[unsigned(at)] = 0x80 | code >> 12 & 63
+        text[unsigned(at + 1)] = 0x80 | code >> 6 & 63
         at += 2
-    text[np.uint64(at)] = 0x80 | code & 63
+    text[unsigned(at)] = 0x80 | code & 63
     return at + 1
 
 
 @inline
 def write_integer(value: int, text: Bytes, at: int) -> int:
     if value < 0:
-        text[np.uint64(at)] = ord("-")
+        text[unsigned(at)] = ord("-")
         at += 1
-    rest = np.uint64(abs(value))
-    ten = np.uint64(10)
+    rest = unsigned(abs(value))
+    ten = unsigned(10)
     end, probe = at + 1, rest // ten
     while probe:
         end, probe = end + 1, probe // ten
     for position in range(end - 1, at - 1, -1):
-        text[position] = np.uint64(ord("0")) + rest % ten
+        text[position] = unsigned(ord("0")) + rest % ten
         rest //= ten
     return end
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.gathering import compile_gather
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.message import Message
 from streamnb.kernels.priors import add_prior
-from streamnb.kernels.products import compile_gather, scale_scores
+from streamnb.kernels.products import scale_scores
 from streamnb.kernels.tables import LEARNED_PRIOR, MASS, Tables, remaining
 from streamnb.kernels.vectors import blocks, log, sum_of, vectors
 

@@ -26,10 +26,8 @@ from streamnb.kernels.parts import (
     add_part,
     add_plain_part,
     close_part,
-    close_row,
-    is_spent,
+    compile_extraction,
     lacks_room,
-    open_row,
     set_number,
 )
 from streamnb.kernels.tokenizer import (
@@ -104,8 +102,8 @@ def _open_part(features: Features, table: Cells, cell: Record) -> None:
 
 
 @inline
-def _extract_row(features: Features, table: Cells, data: Bytes, row: Record) -> int:
-    state, is_open = features.state[0], False
+def _add_parts(features: Features, table: Cells, data: Bytes, number: int) -> int:
+    state, row, is_open = features.state[0], table.rows[unsigned(number)], False
     if row.first == row.last and state.has_bags:
         add_plain_part(features)  # An empty bag lacks every term.
     for index in range(row.first, row.last):
@@ -135,20 +133,11 @@ def _extract_row(features: Features, table: Cells, data: Bytes, row: Record) -> 
     return close_part(features) if is_open else status.DONE
 
 
+_extract = compile_extraction(_add_parts)
+
+
 @kernel
 def extract_cells(
     features: Features, table: Cells, data: bytes, rows: NDArray[np.int32], budget: int
 ) -> int:
-    """Extract `rows` in turn, until there are `budget` parts and tokens."""
-    for row in rows:
-        if is_spent(features, budget):
-            break
-        if features.rows[row].round != features.state[0].round:
-            outcome = lacks_room(features, 2, 0, 0)
-            if not outcome:
-                open_row(features, row)
-                outcome = _extract_row(features, table, data, table.rows[row])
-                close_row(features, row, outcome)
-            if outcome:
-                return outcome
-    return status.DONE
+    return _extract(features, table, data, rows, budget)

@@ -25,11 +25,9 @@ def lacks_space(message: Message, features: Features, row: int) -> int:
         return status.NOT_EXTRACTED
     if 2 * signed(entry.last - entry.first) > len(message.parts):
         return status.PARTS_FULL
-    return (
-        status.TOKENS_FULL
-        if 2 * signed(entry.tokens) + WIDTH > len(message.tokens)
-        else status.DONE
-    )
+    if 2 * signed(entry.tokens) + WIDTH > len(message.tokens):
+        return status.TOKENS_FULL
+    return status.DONE
 
 
 @inline

@@ -24,10 +24,8 @@ from streamnb.kernels.parts import (
     add_part,
     add_plain_part,
     close_part,
-    close_row,
-    is_spent,
+    compile_extraction,
     lacks_room,
-    open_row,
     set_number,
 )
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES, add_token
@@ -124,32 +122,31 @@ def _add_fields(features: Features, matrix: Matrix, first: int, last: int, kind:
             features.parts[unsigned(state.parts - 1)].last = state.tokens
 
 
+@inline
+def _add_parts(features: Features, matrix: Matrix, kind: int, row: int) -> int:
+    first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
+    name = MAX_WORD_BYTES if len(matrix.name_hashes) else MAX_DIGITS
+    size, spelling = last - first + 1, name + max(NUMBER_BYTES, MAX_DIGITS)
+    outcome = lacks_room(
+        features, 1 if kind == COUNT else size, _MAX_REPEATS * size, spelling * size
+    )
+    if outcome:
+        return outcome
+    if kind == COUNT:
+        return _add_counts(features, matrix, first, last)
+    _add_fields(features, matrix, first, last, kind)
+    return status.DONE
+
+
+_extract = compile_extraction(_add_parts)
+
+
 @kernel
 def extract_matrix(
     features: Features, matrix: Matrix, kind: int, rows: NDArray[np.int32], budget: int
 ) -> int:
     """As `extract_cells` would, for values that are good and all of one kind."""
-    longest = (MAX_WORD_BYTES if len(matrix.name_hashes) else MAX_DIGITS) + max(
-        NUMBER_BYTES, MAX_DIGITS
-    )
-    for row in rows:
-        if is_spent(features, budget):
-            break
-        first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
-        size = last - first + 2
-        outcome = lacks_room(
-            features, 2 if kind == COUNT else size, _MAX_REPEATS * size, longest * size
-        )
-        if not outcome:
-            open_row(features, row)
-            if kind == COUNT:
-                outcome = _add_counts(features, matrix, first, last)
-            else:
-                _add_fields(features, matrix, first, last, kind)
-            close_row(features, row, outcome)
-        if outcome:
-            return outcome
-    return status.DONE
+    return _extract(features, matrix, kind, rows, budget)
 
 
 @inline

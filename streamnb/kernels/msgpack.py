@@ -4,7 +4,7 @@ import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes
-from streamnb.kernels.machine import load_word, signed, swap_bytes
+from streamnb.kernels.machine import load_word, signed, swap_bytes, unsigned
 
 NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 
@@ -19,7 +19,7 @@ def _big_endian(data: Bytes, start: int, width: int) -> int:
 @inline
 def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
     """The item at `at`: its form, its whole value or length, its number, and where it goes on."""
-    tag = signed(data[np.uint64(at)])
+    tag = signed(data[unsigned(at)])
     at += 1
     if tag < 0x80 or tag >= 0xE0:
         whole = tag if tag < 0x80 else tag - 256

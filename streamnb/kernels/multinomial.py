@@ -4,10 +4,11 @@ from typing import Any
 
 from streamnb.kernels.cells import CATEGORY
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.gathering import compile_gather
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.machine import unsigned
 from streamnb.kernels.message import Message, between
-from streamnb.kernels.products import compile_gather, scale_scores
+from streamnb.kernels.products import scale_scores
 from streamnb.kernels.tables import MASS, Tables, remaining
 from streamnb.kernels.vectors import blocks, log, vectors
 

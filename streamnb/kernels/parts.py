@@ -1,6 +1,10 @@
 """Builds a row of `Features` a part at a time, from cells or from a matrix."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.kernels import status
 from streamnb.kernels.cells import PRIOR, TEXT
@@ -29,12 +33,6 @@ def lacks_room(features: Features, parts: int, tokens: int, spelling: int) -> in
     if state.spelling + spelling + WINDOW > len(features.spelling):
         return status.SPELLING_FULL
     return status.DONE
-
-
-@inline
-def is_spent(features: Features, budget: int) -> bool:
-    state = features.state[0]
-    return bool(state.parts + state.tokens >= budget)
 
 
 @inline
@@ -116,20 +114,32 @@ def close_part(features: Features) -> int:
     return status.DONE
 
 
-@inline
-def open_row(features: Features, row: int) -> None:
-    """Its first part, which has no name, stands for the class itself."""
-    state, entry = features.state[0], features.rows[unsigned(row)]
-    entry.first, entry.tokens, entry.spelling = state.parts, state.tokens, state.spelling
-    add_part(features, PRIOR, hash_words(seed_for(0), 0, 0, 0), 0, 0)
+def compile_extraction(add_parts: Callable[[Features, Any, Any, int], int]) -> Callable[..., int]:
+    """`add_parts` adds those of one row of a source, and returns a status."""
 
+    @inline
+    def extract(
+        features: Features, source: Any, detail: Any, rows: NDArray[np.int32], budget: int
+    ) -> int:
+        """Extract `rows` in turn, until there are `budget` parts and tokens."""
+        state = features.state[0]
+        for row in rows:
+            entry = features.rows[unsigned(row)]
+            parts, tokens, spelling = state.parts, state.tokens, state.spelling
+            if parts + tokens >= budget:
+                break
+            if entry.round == state.round:
+                continue
+            outcome = lacks_room(features, 2, 0, 0)
+            if not outcome:
+                # The first part, which has no name, stands for the class itself.
+                add_part(features, PRIOR, hash_words(seed_for(0), 0, 0, 0), 0, 0)
+                outcome = add_parts(features, source, detail, row)
+            if outcome:
+                state.parts, state.tokens, state.spelling = parts, tokens, spelling
+                return outcome
+            entry.round, entry.first, entry.last = state.round, parts, state.parts
+            entry.tokens, entry.spelling = state.tokens - tokens, state.spelling - spelling
+        return status.DONE
 
-@inline
-def close_row(features: Features, row: int, outcome: int) -> None:
-    """Keep the row or, if it ran out of room, take it back."""
-    state, entry = features.state[0], features.rows[unsigned(row)]
-    if outcome:
-        state.parts, state.tokens, state.spelling = entry.first, entry.tokens, entry.spelling
-        return
-    entry.round, entry.last = state.round, state.parts
-    entry.tokens, entry.spelling = state.tokens - entry.tokens, state.spelling - entry.spelling
+    return extract

@@ -1,7 +1,5 @@
 """Text becomes tokens: words, then adjacent runs of them, then combinations."""
 
-import numpy as np
-
 from streamnb.kernels import status
 from streamnb.kernels.characters import (
     FOLDED_MASK,
@@ -57,7 +55,7 @@ def shorten(spelling: Bytes, start: int, end: int) -> int:
 
 @inline
 def _put(features: Features, index: int, start: int, end: int, key: int) -> None:
-    token = features.tokens[np.uint64(index)]
+    token = features.tokens[unsigned(index)]
     token.hash, token.start, token.end, token.value = key, start, end, 1.0
 
 
@@ -65,7 +63,7 @@ def _put(features: Features, index: int, start: int, end: int, key: int) -> None
 def add_token(features: Features, start: int, end: int, value: float) -> None:
     state = features.state[0]
     _put(features, state.tokens, start, end, hash_bytes(features.spelling, start, end))
-    features.tokens[np.uint64(state.tokens)].value = value
+    features.tokens[unsigned(state.tokens)].value = value
     state.tokens += 1
 
 
@@ -87,7 +85,7 @@ def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int
         key, offset = hash_words(key, low, high, size - offset), offset + 16
         if offset >= size:
             break
-    spelling[np.uint64(used + size)] = ord(" ")
+    spelling[unsigned(used + size)] = ord(" ")
     _put(features, index, used, used + size, key)
     return used + size + 1
 
@@ -142,7 +140,7 @@ def _end_word(features: Features, used: int) -> int:
     state = features.state[0]
     if used > state.spelling:
         end = shorten(features.spelling, state.spelling, used)
-        features.spelling[np.uint64(end)] = ord(" ")
+        features.spelling[unsigned(end)] = ord(" ")
         _put(features, state.tokens, state.spelling, end, 0)
         state.tokens, state.spelling = state.tokens + 1, end + 1
     return int(state.spelling)
@@ -156,7 +154,7 @@ def _split_any(
     state, spelling = features.state[0], features.spelling
     first, used = state.tokens, state.spelling
     while at < end and not begins_common_han(load_word(data, at)):
-        code, at = signed(data[np.uint64(at)]), at + 1
+        code, at = signed(data[unsigned(at)]), at + 1
         if code == ord(" "):
             break
         if code == QUOTE and rewritten:
@@ -169,9 +167,9 @@ def _split_any(
             continue
         if code >= 0x80:
             code, at = decode(data, at - 1)
-        entry = code if rewritten else characters[np.uint64(code)]
+        entry = code if rewritten else characters[unsigned(code)]
         code = entry & FOLDED_MASK
-        role = characters[np.uint64(code)] >> ROLE_SHIFT & 3
+        role = characters[unsigned(code)] >> ROLE_SHIFT & 3
         if role == LETTER:
             used = encode(code, spelling, used)
         else:
@@ -181,7 +179,7 @@ def _split_any(
                     used = _end_word(features, encode(code, spelling, used))
     _end_word(features, used)
     for index in range(first, state.tokens):  # By now the bytes are quick to read back.
-        token = features.tokens[np.uint64(index)]
+        token = features.tokens[unsigned(index)]
         token.hash = hash_bytes(spelling, signed(token.start), signed(token.end))
     return at
 
@@ -214,7 +212,7 @@ def drop_stop_words(features: Features, first: int) -> None:
             gap += end + 1 - start
             continue
         for position in range(start, end + 1 if gap else start):
-            spelling[np.uint64(position - gap)] = spelling[np.uint64(position)]
+            spelling[unsigned(position - gap)] = spelling[unsigned(position)]
         _put(features, kept, start - gap, end - gap, key)
         kept += 1
     state.tokens, state.spelling = kept, state.spelling - gap

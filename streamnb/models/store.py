@@ -21,7 +21,8 @@ from streamnb.labels import first_spellings
 from streamnb.models.settings import Settings
 from streamnb.reader import Reader, Routing
 from streamnb.snapshot import KINDS, Snapshot
-from streamnb.statistics import Layout, Statistics
+from streamnb.statistics import Statistics
+from streamnb.storage import Layout
 from streamnb.text.settings import WEIGHTINGS, TextSettings
 
 OWN_TOKENIZER = "own:"

@@ -253,7 +253,7 @@ def test_settings_must_agree_with_the_state(
             daemon(connection, topic, state, **settings).run()
     with pytest.raises(SettingsError, match=f"reads topic {topic}"):
         daemon(connection, "other", state).run()
-    daemon(connection, topic, state).run()
+    daemon(connection, topic, state, label_wait="168h").run()  # The default, spelled otherwise.
     assert_exactly_once(client, topic, state, messages)
 
 

@@ -1,0 +1,207 @@
+"""The memory behind a model's tables: how it is laid out, grown and copied."""
+
+import math
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels import status, tables
+from streamnb.kernels.hashing import Records, Slots, index_of, slots_for
+from streamnb.kernels.moments import MEMORIES
+from streamnb.kernels.pages import claim_pages
+from streamnb.kernels.tables import Tables
+from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
+from streamnb.kernels.vectors import WIDTH
+from streamnb.workspace import Workspace, as_bytes, enlarged, record, zeros
+
+_NAMING_STATE = ("salt", "learned", "fields", "field_names", "text_fields", "last_text_field")
+_NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes")
+_FIELD_SUMS = ("totals", "pooled", "derived", "blend")
+_PLAIN_ARRAYS = {
+    status.FIELD_NAMES_FULL: "field_names",
+    status.MEMO_FULL: "memo",
+}
+_TERM_ARRAYS = {
+    **dict.fromkeys(("terms", "term_fields", "documents", "term_ends"), 1),
+    **dict.fromkeys(("labels", "counts", "extras"), 4),
+    **{"term_slots": 2, "term_text": 8},
+}
+"""With about how many items each has for a term."""
+_AMPLE = 2**24
+_CLAIMED_AHEAD = 2**15
+"""Terms."""
+_WORK_ROWS = 10
+_DRIFT_BLOCKS = 64
+
+
+class Layout(NamedTuple):
+    """What a model's settings decide about its tables."""
+
+    state: Mapping[str, float]
+    fixed_priors: Mapping[Any, float]
+    derived_width: int
+    counts_documents: bool
+
+
+def _index(entries: Records, capacity: int) -> Slots:
+    slots = zeros((slots_for(capacity),), np.dtype(np.uint32))
+    claim_pages(as_bytes(slots))  # A page that is read first would be handed over twice.
+    return index_of(entries, slots)
+
+
+def _scratch(classes: int) -> dict[str, NDArray[Any]]:
+    return {
+        "scores": np.full(classes, -1.0),
+        "products": np.zeros(classes),
+        "exponents": np.zeros(classes),
+        "work": np.zeros((_WORK_ROWS, classes)),
+        "listed": np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
+    }
+
+
+class Storage(Workspace[Tables]):
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._claimed: dict[str, int] = {}
+        fields, terms, classes = 8, 1024, 2 * WIDTH
+        state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
+        state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
+        blends = bool(state["blends"][0])
+        memories = MEMORIES if blends else 1
+        self.state = state[0]
+        super().__init__(
+            Tables(
+                state=state,
+                classes=np.zeros(classes, tables.CLASS),
+                fields=np.zeros(fields, tables.FIELD),
+                field_slots=np.zeros(2 * fields, np.uint32),
+                field_names=np.zeros(4096, np.uint8),
+                totals=np.zeros((fields, 1 + 3 * memories, classes)),
+                pooled=np.zeros((fields, memories), tables.MOMENTS),
+                derived=np.zeros((fields, classes, layout.derived_width)),
+                terms=np.zeros(terms, tables.TERM),
+                term_fields=np.zeros(terms, np.uint16),
+                documents=np.zeros(terms * layout.counts_documents),
+                term_slots=np.zeros(2 * terms, np.uint32),
+                term_ends=np.zeros(terms + 1, np.int64),
+                term_text=np.zeros(16 * terms, np.uint8),
+                labels=np.zeros(8 * terms, np.uint16),
+                counts=np.zeros(8 * terms),
+                extras=np.zeros(8 * terms * (blends or layout.derived_width > 0)),
+                free_blocks=np.full(16, -1, np.int64),
+                mistakes=np.zeros(_DRIFT_BLOCKS),
+                memo=np.zeros(256),
+                blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
+                tuning=record(tables.TUNING),
+                held=zeros((MAX_HELD_FLOATS * blends,), np.dtype(float)),
+                held_order=np.empty(MAX_HELD * blends, np.int64),
+                **_scratch(classes),
+            )
+        )
+
+    @property
+    def _held(self) -> NDArray[np.float64]:
+        return self.arrays.held[: int(self.arrays.tuning["held_floats"][0])]
+
+    def _widen(self, classes: int) -> None:
+        arrays = self.arrays
+        self.replace(
+            classes=enlarged(arrays.classes, classes),
+            totals=enlarged(arrays.totals, *arrays.totals.shape[:2], classes),
+            derived=enlarged(arrays.derived, len(arrays.fields), classes),
+            **_scratch(classes),
+        )
+
+    def make_room(self, full: int, at_least: int = 0) -> None:
+        """Grow the array that a kernel's status names."""
+        if full == status.FIELDS_FULL:
+            self.grow("fields", *_FIELD_SUMS, at_least=at_least, factor=2)
+            fields = self.arrays.fields
+            self.replace(field_slots=_index(fields[: self.state["fields"]], len(fields)))
+        elif full == status.TERMS_FULL:
+            used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
+            size = slots_for(max(size * (4 if size < 2**20 else 2), at_least)) // 2
+            if size > len(self.arrays.terms):
+                self._extend(size, used, "terms", "term_fields", "documents")
+                self.grow("term_ends", at_least=len(self.arrays.terms) + 1, factor=1, keep=used + 1)
+            self.replace(term_slots=_index(self.arrays.terms[:used], size))
+        elif full == status.PAIRS_FULL:
+            self._extend(at_least, self.state["pairs"], "labels", "counts", "extras")
+        elif full == status.TERM_TEXT_FULL:
+            self._extend(at_least, self.arrays.term_ends[self.state["terms"]], "term_text")
+        else:
+            self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
+
+    def _extend(self, at_least: int, used: int, *names: str) -> None:
+        """By far more than is needed yet: room costs nothing until it is used, and copying does."""
+        size = len(getattr(self.arrays, names[0]))
+        size = max(at_least, 2 * size, min(32 * max(size, at_least // 2), _AMPLE))
+        for name in names:
+            if len(getattr(self.arrays, name)):
+                self.grow(name, at_least=size, factor=1, keep=used)
+
+    def reserve(self, terms: int) -> None:
+        """Make room for about this many terms, and have the system hand the memory over now."""
+        if 2 * terms > len(self.arrays.term_slots):
+            self.make_room(status.TERMS_FULL, terms)
+            self.make_room(status.TERM_TEXT_FULL, 8 * terms)
+            self.make_room(status.PAIRS_FULL, 4 * terms)
+            self.claim(**{name: each * terms for name, each in _TERM_ARRAYS.items()})
+            self._claimed = {"terms": terms}
+
+    def _used(self) -> dict[str, int]:
+        """The items in use of each array that is filled from its start."""
+        terms, pairs = int(self.state["terms"]), int(self.state["pairs"])
+        return {
+            **dict.fromkeys(("terms", "term_fields", "documents"), terms),
+            **dict.fromkeys(("labels", "counts", "extras"), pairs),
+            **{"term_ends": terms + 1, "term_text": self.arrays.term_ends[: terms + 1][-1]},
+        }
+
+    @property
+    def nbytes(self) -> int:
+        """Without the room in large arrays, which the system has not handed over."""
+        used = self._used() | {"held": len(self._held)}
+        return sum(
+            (array if array.flags.owndata else array[: used.get(name)]).nbytes
+            for name, array in self.arrays._asdict().items()
+        )
+
+    def claim_ahead(self) -> None:
+        """For a thread with time to spare, while another learns: get the next terms' memory."""
+        if self.state["terms"] < self._claimed.get("terms", 0) - _CLAIMED_AHEAD // 2:
+            return
+        for name, used in self._used().items():
+            start = max(used, self._claimed.get(name, 0))
+            end = self._claimed[name] = used + _CLAIMED_AHEAD * _TERM_ARRAYS[name]
+            claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
+
+    def _copy_from(self, other: "Storage", spare: "Storage | None") -> None:
+        used, copies = other._used() | {"held": len(other._held)}, {}
+        for name, array in other.arrays._asdict().items():
+            target = getattr(spare.arrays, name) if spare else None
+            if target is None or target.shape != array.shape:
+                target = zeros(array.shape, array.dtype)
+            as_bytes(target[: used.get(name)])[:] = as_bytes(array[: used.get(name)])
+            copies[name] = target
+        self.replace(**copies)
+        self.state = self.arrays.state[0]
+
+    def _copy_names_from(self, other: "Storage") -> None:
+        """Its fields and classes, with none of their counts."""
+        arrays = other.arrays._asdict()
+        self.replace(
+            **{name: arrays[name].copy() for name in _NAMING_ARRAYS},
+            **{name: zeros(arrays[name].shape, arrays[name].dtype) for name in _FIELD_SUMS},
+            **_scratch(len(other.arrays.classes)),
+        )
+        self.arrays.fields["terms"] = self.arrays.fields["mass"] = 0
+        for name in _NAMING_STATE:
+            self.state[name] = other.state[name]
+
+    def _take_memory_from(self, other: "Storage") -> None:
+        other.arrays.term_slots[:] = other.arrays.documents[: other.state["terms"]] = 0
+        self.replace(**{name: getattr(other.arrays, name) for name in _TERM_ARRAYS})
