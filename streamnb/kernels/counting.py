@@ -87,10 +87,10 @@ def open_part(
     stamp, classes, queued = field.stamp, tables.state[0].classes, 0
     for at in between(part.first, part.middle):
         token = message.tokens[at]
-        tables.terms[unsigned(token.term)].stamp = stamp
-        token.pair, message.queue[unsigned(queued)] = signed(token.row) + label, at
-        fits = token.size == classes
-        queued += not fits & is_present(tables.counts[unsigned(token.row) + unsigned(label * fits)])
+        term = tables.terms[unsigned(token.term)]  # An earlier part may have freed its row.
+        term.stamp, token.pair, fits = stamp, signed(term.row) + label, term.size == classes
+        message.queue[unsigned(queued)] = at
+        queued += not fits & is_present(tables.counts[unsigned(term.row) + unsigned(label * fits)])
 
     for turn in range(queued + part.last - part.middle):  # Then the rest, in the text's order.
         index = message.queue[unsigned(turn)] if turn < queued else part.last - 1 - turn + queued
