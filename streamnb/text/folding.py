@@ -28,7 +28,6 @@ CHARACTERS = np.zeros(0x110000, np.int32)
 """Filled as characters turn up: working out all of Unicode would take most of a second."""
 
 QUOTE_MARK = chr(QUOTE)
-_ENTRIES = CHARACTERS.data
 _KNOWN = 1 << 24
 
 
@@ -48,9 +47,8 @@ def quote(terms: Iterable[str]) -> str:
 
 def describe(text: str) -> None:
     """Make sure that the table has every character of `text`."""
-    for character in set(text):
-        if _ENTRIES[ord(character)]:
-            continue
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
+    for character in set(map(chr, codes[CHARACTERS[codes] == 0].tolist())):
         folded = fold(character)
         first, repeats = folded[:1], len(folded) - 1
         simple = folded == first or (folded == first * len(folded) and first in ".!?")
@@ -60,7 +58,7 @@ def describe(text: str) -> None:
         entry = _KNOWN | _role(character) << ROLE_SHIFT
         if simple:
             entry |= SIMPLE | ord(first) | repeats << REPEATS_SHIFT
-        _ENTRIES[ord(character)] = entry
+        CHARACTERS[ord(character)] = entry
 
 
 def _may_combine(character: str) -> bool:
