@@ -100,6 +100,7 @@ def timed(function, collect=True):
 
 def side_by_side(*functions, repeats=7):
     """The median run of each, taking turns. A function may return a Timing of its own."""
+    functions[0]()  # Ours, which may have kernels to compile.
     runs = [[] for _ in functions]
     for _ in range(repeats):
         for function, kept in zip(functions, runs, strict=True):

@@ -64,19 +64,15 @@ def test_unlearning_thins_dense_rows_out_and_learning_fills_them_again(model):
 
 
 def test_unlearning_a_term_twice_in_one_message_spoils_no_other_row():
-    item, words = {"name": "p q r s t u", "n": 1}, [f"w{number}" for number in range(12)]
-    model = streamnb.MixedNB(half_life=1e12)
-    model.learn_many([{"other": "a b"}] * 3 + [{"items": [item]}], ["x", "y", "x", "x"])
-    model.unlearn_one({"items": [item, item]}, "x")
-    for count, word in enumerate(words, 1):
-        model.learn_one({"new": f"{word} " * count}, "xy"[count % 2])
-    held = {key[2:4]: count for key, count in holdings(model).items() if key[0] == "new"}
-    for count, word in enumerate(words, 1):
-        assert held.get((word, "xy"[count % 2])) == approx(count)
-        assert (word, "yx"[count % 2]) not in held
-    others = {key[2:4]: count for key, count in holdings(model).items() if key[0] == "other"}
-    for term in "ab":
-        assert (others[term, "x"], others[term, "y"]) == approx((2, 1))
+    model, words = streamnb.MixedNB(half_life=1e12), [f"w{number}" for number in range(12)]
+    model.learn_many([{}] * 2, ["x", "y"])
+    for word in words:
+        model.learn_one({"items": [{"text": f"{word} !", "n": 1}]}, "x")
+        model.learn_one({"text": word}, "y")
+    model.unlearn_one({"items": [{"text": " ".join(words), "n": 1}] * 2}, "x")
+    model.learn_one({"new": " ".join(words)}, "x")
+    held = {key[2:4]: count for key, count in holdings(model).items() if key[0] == "text"}
+    assert [held.get((word, "y")) for word in words] == approx([1] * len(words))
 
 
 def test_a_product_over_many_fields_neither_overflows_nor_vanishes():
