@@ -24,7 +24,7 @@ from benchmarks.timing import (
     write_log,
 )
 from streamnb.consumers import Daemon
-from streamnb.consumers.daemon.daemon import collecting_rarely
+from streamnb.consumers.garbage import collecting_rarely
 from streamnb.consumers.kafka.confluent import client as confluent
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.kafka_python import client as kafka_python

@@ -1,5 +1,7 @@
 """The commands, and how their failures reach the user."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -9,6 +11,7 @@ import typer
 
 from streamnb.consumers.cli import daemon, models, replay
 from streamnb.consumers.cli.logs import start_logging
+from streamnb.consumers.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
 
 log = logging.getLogger("streamnb")
@@ -37,8 +40,10 @@ for function in (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 on failure and 2 on wrong usage."""
     start_logging()
+    atexit.register(gc.freeze)  # Python's last collection would take a tenth of a second.
     try:
-        app(arguments, prog_name="streamnb")
+        with collecting_rarely():
+            app(arguments, prog_name="streamnb")
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Keep Python from complaining at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

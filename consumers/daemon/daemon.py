@@ -17,6 +17,7 @@ from streamnb.consumers.daemon.state import State
 from streamnb.consumers.daemon.status import Status, Tracker
 from streamnb.consumers.daemon.worker import Job, Worker
 from streamnb.consumers.decode import decode_json
+from streamnb.consumers.garbage import collecting_rarely
 from streamnb.consumers.kafka.client import Client, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.registry_options import RegistryOptions
@@ -40,7 +41,6 @@ Observer = Callable[[Batch, Outcome], None]
 
 _TRIES_AT_START = 3
 _LONGEST_PAUSE = 5.0
-_OBJECTS_PER_COLLECTION = 200_000
 
 
 class Daemon:
@@ -176,19 +176,6 @@ class Daemon:
             yield
         finally:
             restore()
-
-
-@contextmanager
-def collecting_rarely() -> Iterator[None]:
-    """A batch is a great many short-lived objects, which Python would search for cycles."""
-    thresholds = gc.get_threshold()
-    if 0 < thresholds[0] < _OBJECTS_PER_COLLECTION:
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    try:
-        yield
-    finally:
-        if thresholds[0] < _OBJECTS_PER_COLLECTION:
-            gc.set_threshold(*thresholds)
 
 
 def _gather(kind: type[Options], given: Sequence[object], settings: dict[str, Any]) -> Options:
