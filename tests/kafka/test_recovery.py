@@ -87,8 +87,11 @@ def test_resumed_equals_uninterrupted(
         if "checkpoint" in fault:
             break
     daemon(connection, topic, state, **settings).run()
-    published, whole = objects_of(client, f"{topic}-out"), objects_of(client, "whole")
-    assert [p["id"] for p in published] == [p["id"] for p in whole]
+    published, whole = (
+        sorted(objects_of(client, name), key=lambda prediction: prediction["id"])
+        for name in (f"{topic}-out", "whole")
+    )
+    assert [(p["id"], p["learned"]) for p in published] == [(p["id"], p["learned"]) for p in whole]
     assert [p["confidence"] for p in published] == pytest.approx([p["confidence"] for p in whole])
     assert rejects_in(state) == rejects_in(state / "whole")
 
