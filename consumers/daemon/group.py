@@ -30,6 +30,7 @@ from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, reached, unnest
 from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.kafka.topics import parse_moment
+from streamnb.consumers.labels.rollbacks import latest_rollback
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.outcome import Outcome
 from streamnb.errors import SettingsError, StreamnbError
@@ -231,7 +232,8 @@ class GroupWorker(Member):
             self._waiting_at = dict(self.feed.positions)
         learned = self.learner.take_delta()
         if learned or step.ranges:
-            delta = Delta(nest(step.ends), self.clock, memoryview(learned) if learned else None)
+            data, notes = memoryview(learned) if learned else None, self.log.model.notes
+            delta = Delta(nest(step.ends), self.clock, data, latest_rollback(notes))
             entry_id = f"{self.log.own_prefix}-{next(self._serial)}"
             write_entry(self.writer, self.model_topic, delta, entry_id)
         return ""

@@ -25,7 +25,7 @@ from streamnb.consumers.kafka.records import (
     unnest,
 )
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
-from streamnb.consumers.labels.rollbacks import extend_rollback
+from streamnb.consumers.labels.rollbacks import extend_rollback, latest_rollback
 from streamnb.delta import apply_delta
 from streamnb.errors import StreamnbError
 from streamnb.models.base import NaiveBayes
@@ -43,6 +43,8 @@ class Delta(msgspec.Struct, array_like=True):
     """Where the input partitions that it moved now stand."""
     clock: float
     learned: memoryview | None
+    after_rollback: str | None = None
+    """The latest that its writer knew of."""
 
 
 class Kept(NamedTuple):
@@ -201,7 +203,10 @@ class ModelLog:
         self.offsets |= unnest(delta.offsets)
         self.model.notes["clock"] = max(delta.clock, self.model.notes.get("clock", 0.0))
         self.delta_bytes += len(entry.data) + _ENTRY_OVERHEAD
-        if learn and delta.learned and not entry.id.startswith(self.own_prefix):
+        if learn and delta.after_rollback not in (None, latest_rollback(self.model.notes)):
+            # Its step was under way at the rollback, and may correct labels that are now gone.
+            extend_rollback(self.model.notes, delta.offsets)
+        elif learn and delta.learned and not entry.id.startswith(self.own_prefix):
             apply_delta(self.model, bytes(delta.learned))
 
     def _read_base(self, entry: Entry) -> None:

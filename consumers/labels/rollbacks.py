@@ -1,9 +1,10 @@
 """Which labels a model lacks because it was rolled back. A correction must not take those away."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from streamnb.consumers.kafka.records import NestedOffsets
+from streamnb.consumers.kafka.records import NestedOffsets, nest, unnest
 from streamnb.consumers.labels.room import Fate
 
 Notes = Mapping[str, Any]
@@ -11,7 +12,8 @@ Notes = Mapping[str, Any]
 _BY_OFFSET = "rolled_back_offsets"
 _BY_CLOCK = "rolled_back"
 """For fates that were stored without a source. Many labels can share a moment, so it is inexact."""
-ROLLBACK_NOTES = _BY_OFFSET, _BY_CLOCK
+_LATEST = "latest_rollback"
+ROLLBACK_NOTES = _BY_OFFSET, _BY_CLOCK, _LATEST
 
 
 def note_rollback(then: Notes, now: Notes) -> dict[str, Any]:
@@ -22,13 +24,20 @@ def note_rollback(then: Notes, now: Notes) -> dict[str, Any]:
         **now,
         _BY_OFFSET: [*then.get(_BY_OFFSET, []), offsets],
         _BY_CLOCK: [*then.get(_BY_CLOCK, []), clocks],
+        _LATEST: secrets.token_hex(8),
     }
+
+
+def latest_rollback(notes: Notes) -> str:
+    """What tells a model from those that were given up for it."""
+    return str(notes.get(_LATEST, ""))
 
 
 def extend_rollback(notes: Notes, offsets: NestedOffsets) -> None:
     """A running group reads on until the rollback reaches it, and gives that up too."""
     if _BY_OFFSET in notes:
-        notes[_BY_OFFSET][-1][1] = offsets
+        ends = notes[_BY_OFFSET][-1]
+        ends[1] = nest(unnest(ends[1]) | unnest(offsets))
 
 
 def was_rolled_back(fate: Fate, notes: Notes) -> bool:

@@ -291,6 +291,32 @@ def test_a_base_that_was_being_written_does_not_undo_a_rollback(connection, clie
     assert model.notes["rolled_back_offsets"] == [[{topic: {"0": 20}}, {topic: {"0": 30}}]]
 
 
+@on("memory", "kafka-python")
+def test_a_step_under_way_at_a_rollback_is_given_up_too(connection, client, topic, monkeypatch):
+    messages, name, labels = tickets(6), f"{topic}-model", f"{topic}-labels"
+    put(client, topic, [message | {"label": None} for message in messages])
+
+    def run_with(classes):
+        put(client, labels, [{"id": n, "label": label} for n, label in enumerate(classes)])
+        member(connection, topic, labels_topic=labels).run()
+        return export_model(client, name)
+
+    def as_classes(classes):
+        return learned_from([m | {"label": y} for m, y in zip(messages, classes, strict=False)])
+
+    def roll_back_first(worker, batch, outcome):
+        monkeypatch.undo()
+        roll_back_group(client, name, good)
+        worker.commit(batch, outcome)
+
+    run_with("aaab")
+    good = time.time()
+    run_with("xxx")
+    monkeypatch.setattr("streamnb.consumers.daemon.worker.Worker.commit", roll_back_first)
+    assert_same_model(run_with("bbxbb"), as_classes("aaab"))
+    assert_same_model(run_with("cccccc"), as_classes("cccccc"))
+
+
 @on("memory")
 def test_a_worker_leaves_other_files_in_its_folder_alone(connection, client, topic, state):
     (state / "cache").mkdir(parents=True)
