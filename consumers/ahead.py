@@ -8,7 +8,7 @@ import numpy as np
 from streamnb.consumers.batch import Batch, Prepare
 from streamnb.reader import Reader
 
-_BUDGET = 2**18
+AHEAD_BUDGET = 2**18
 """Parts and tokens. The rest of a batch that has more is extracted as it is needed."""
 
 
@@ -35,7 +35,7 @@ class Readers:
 
 def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
     problems = reader.read(batch.messages)
-    reader.features.extract(np.arange(batch.size, dtype=np.int32), _BUDGET)
+    reader.features.extract(np.arange(batch.size, dtype=np.int32), AHEAD_BUDGET)
     return problems
 
 

@@ -3,17 +3,19 @@
 import logging
 import math
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.ahead import Readers
+from streamnb.consumers.ahead import AHEAD_BUDGET, Readers
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
-from streamnb.consumers.labels.timing import Arrivals, AtOnce, Plan, Timing
+from streamnb.consumers.labels.timing import Arrivals, AtOnce, Timing
 from streamnb.consumers.options import RETRACT, StreamOptions
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.predictions import RESERVED_NAMES
@@ -21,11 +23,10 @@ from streamnb.consumers.setup_check import TRIAL_MESSAGES, SetupCheck
 from streamnb.consumers.times import parse_time
 from streamnb.delta import Delta
 from streamnb.errors import SettingsError
-from streamnb.explanation import Explanation, explain
+from streamnb.explanation import explain
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
 from streamnb.kernels.steps import (
-    CHOICE,
     LEARN,
     MEMO_HEADS,
     NO_MEMOS,
@@ -38,7 +39,7 @@ from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
 from streamnb.reader import Reader
 from streamnb.spans import Span
-from streamnb.workspace import as_bytes
+from streamnb.workspace import copied
 
 if TYPE_CHECKING:
     from streamnb.consumers.labels.join import Join
@@ -50,6 +51,10 @@ _FUTURE = 86400
 _FIELDS_LOGGED = 30
 _RESERVED_ROWS, _RESERVED_TERMS = 2**11, 2**15
 """Any stream soon has this many, and growing up to it would stall the first batches."""
+_FOLLOWED_STEPS = 2048
+
+Follow = Callable[[Outcome], None]
+"""Given a batch's predictions in parts, as they are made. A part is good until the next batch."""
 
 
 class Learner:
@@ -140,7 +145,7 @@ class Learner:
         """Messages that wait for a label, and labels that wait for their message."""
         return self._join.counts if self._join else (0, 0)
 
-    def process(self, batch: Batch) -> Outcome:
+    def process(self, batch: Batch, follow: Follow | None = None) -> Outcome:
         problems = self._readers.read(batch) | batch.problems
         reader, job, options = self._reader, self._job, self.options
         weights, times = self._weights(problems), self._times(batch, problems)
@@ -152,47 +157,64 @@ class Learner:
             self._observe_setup(arrivals)
             job.start()
             plan = self._timing.plan(arrivals, reader, job)
-            explanations = self._run(plan, batch)
+            outcome = Outcome(
+                size=batch.size,
+                rejects=dict(sorted(problems.items())),
+                classes=self.classes.names,
+                steps=plan.steps,
+                top=job.arrays.top[: len(plan.steps) * self._ranked],
+                published=plan.published,
+                messages=reader.messages(),
+                ids=reader.picked(options.id),
+                min_confidence=options.min_confidence,
+                passthrough={name: reader.picked(name) for name in options.passthrough},
+            )
+            self._run(batch, outcome, follow)
             self._timing.remember(plan, job)
             if self._delta:
                 self._delta.record(reader.features, job, plan.steps)
-            drifts = job.drifts + self.model.engine.watch_for_drift()
-        for age in drifts:
+            outcome.drifts = job.drifts + self.model.engine.watch_for_drift()
+        for age in outcome.drifts:
             log.warning(f"Drift: the error rate rose at about {age:,} messages learned.")
-        return Outcome(
-            size=batch.size,
-            rejects=dict(sorted(problems.items())),
-            classes=self.classes.names,
-            steps=as_bytes(plan.steps).copy().view(plan.steps.dtype),
-            top=job.arrays.top[: len(plan.steps) * self._ranked].view(np.uint8).copy().view(CHOICE),
-            published=plan.published,
-            messages=reader.messages(),
-            ids=reader.picked(options.id),
-            min_confidence=options.min_confidence,
-            drifts=drifts,
-            passthrough={name: reader.picked(name) for name in options.passthrough},
-            explanations=explanations,
-            expired=self._join.take_unmatched() if self._join else [],
-        )
+        outcome.steps, outcome.top = copied(outcome.steps), copied(outcome.top)
+        outcome.expired = self._join.take_unmatched() if self._join else []
+        return outcome
 
-    def _run(self, plan: Plan, batch: Batch) -> list[Explanation]:
-        engine, job, positive = self.model.engine, self._job, self.options.positive
+    def _run(self, batch: Batch, outcome: Outcome, follow: Follow | None) -> None:
+        job, steps, positive = self._job, outcome.steps, self.options.positive
         job.state["positive"] = 0 if positive is None else self.classes.find(positive)
         if self.options.weight:
-            plan.steps["action"][plan.steps["weight"] == 0] &= ~LEARN
-        explanations, done = [], 0
+            steps["action"][steps["weight"] == 0] &= ~LEARN
         if batch.read_ahead:
             batch.read_ahead(self._prepare)
-        # A message is explained by the model as it was when it predicted it.
-        for index in plan.published.tolist() if self.options.explain else ():
-            engine.run(self._reader.features, job, done, index)
-            explanations.append(explain(engine, self._reader.features, plan.steps["row"][index]))
-            done = index
-        engine.run(self._reader.features, job, done, len(plan.steps))
+        engine, features, done = self.model.engine, self._reader.features, 0
+        if self.options.explain:
+            # A message is explained by the model as it was when it predicted it.
+            for index in outcome.published.tolist():
+                engine.run(features, job, done, index)
+                outcome.explanations.append(explain(engine, features, steps["row"][index]))
+                done = index
+        elif follow and len(outcome.published) > _FOLLOWED_STEPS:
+            done = self._run_in_parts(outcome, follow)
+        engine.run(features, job, done, len(steps))
         self._log_fields()
         if self._unseen_priors and self.model.learned >= TRIAL_MESSAGES:
             self._check_priors()
-        return explanations
+
+    def _run_in_parts(self, outcome: Outcome, follow: Follow) -> int:
+        """Each part is handed on as the kernel starts on the next. Returns the steps taken."""
+        features, part, done = self._reader.features, None, 0
+        for first in range(0, len(outcome.published), _FOLLOWED_STEPS):
+            some = outcome.published[first : first + _FOLLOWED_STEPS]
+            start, done = done, int(some[-1]) + 1
+            features.extract(outcome.steps["row"][start:done].copy(), AHEAD_BUDGET)
+            if part:
+                follow(part)
+            self.model.engine.run(features, self._job, start, done)
+            part = replace(outcome, published=some)
+        assert part
+        follow(part)
+        return done
 
     def _prepare(self, following: Batch) -> None:
         """In another thread, while the kernel runs."""

@@ -12,6 +12,8 @@ from streamnb.kernels.characters import WINDOW, copy_text
 from streamnb.kernels.compiler import kernel
 from streamnb.kernels.hashing import PADDING, Bytes
 from streamnb.kernels.machine import bytes_between, trailing_zeros, unsigned
+from streamnb.kernels.msgpack import BINARY32, HEADER_BYTES, put_header
+from streamnb.messages import array_header, unpack
 
 Picks = NDArray[Any]
 """For each line, which of a column's values it has, or -1 for none."""
@@ -39,7 +41,9 @@ class Lines:
     def values(self, values: Sequence[Any], picks: Picks | None = None) -> None:
         """One for each line, unless `picks` says which each line has."""
         picks = np.arange(self._count) if picks is None else picks
-        text = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], _encode_lines(values))
+        text = _encode_lines(values)
+        if not text.isascii():
+            text = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], text)
         self._add(text, len(values), picks)
 
     def values_where(self, values: Sequence[Any], where: NDArray[np.bool_]) -> None:
@@ -47,11 +51,20 @@ class Lines:
         self.values(values, None if len(values) == self._count else where.cumsum() * where - 1)
 
     def text(self) -> bytes:
+        return self._joined(framed=False).tobytes()
+
+    def separately(self) -> list[bytes]:
+        """Framed as MessagePack, they come apart several times faster than at line breaks."""
+        lines: list[bytes] = unpack(array_header(self._count) + self._joined(framed=True).data)
+        return lines
+
+    def _joined(self, framed: bool) -> NDArray[np.uint8]:
         text, ends = b"".join([*self._texts, PADDING]), np.empty(self._pieces + 1, np.int64)
         firsts = np.array([first for first, _ in self._columns])
         picks = np.array([picks for _, picks in self._columns], np.int32)
-        out = np.empty(_measure(text, ends, firsts, picks) + len(PADDING), np.uint8)
-        return out[: _interleave(text, ends, firsts, picks, out)].tobytes()
+        size = _measure(text, ends, firsts, picks) + HEADER_BYTES * self._count
+        out = np.empty(size + len(PADDING), np.uint8)
+        return out[: _interleave(text, ends, firsts, picks, framed, out)]
 
 
 @kernel
@@ -63,7 +76,7 @@ def _measure(text: bytes, ends: NDArray[np.int64], firsts: NDArray[np.int64], pi
         while breaks:
             count += 1
             ends[unsigned(count)], breaks = at + trailing_zeros(breaks) + 1, breaks & breaks - 1
-    size: int = picks.shape[1]
+    size = 0
     for column, first in enumerate(firsts):
         for pick in picks[column]:
             if pick >= 0:
@@ -73,10 +86,16 @@ def _measure(text: bytes, ends: NDArray[np.int64], firsts: NDArray[np.int64], pi
 
 @kernel
 def _interleave(
-    text: bytes, ends: NDArray[np.int64], firsts: NDArray[np.int64], picks: Picks, out: Bytes
+    text: bytes,
+    ends: NDArray[np.int64],
+    firsts: NDArray[np.int64],
+    picks: Picks,
+    framed: bool,
+    out: Bytes,
 ) -> int:
     used = 0
     for line in range(unsigned(picks.shape[1])):
+        frame, used = used, used + HEADER_BYTES * framed
         for column in range(unsigned(len(firsts))):
             if picks[column, line] >= 0:
                 piece = firsts[column] + picks[column, line]
@@ -84,6 +103,8 @@ def _interleave(
                 size = ends[unsigned(piece + 1)] - start - 1
                 copy_text(out, used, text, start, size)
                 used += size
-        out[unsigned(used)] = ord("\n")
-        used += 1
+        if framed:
+            put_header(out, frame, BINARY32, used - frame - HEADER_BYTES)
+        else:
+            out[unsigned(used)], used = ord("\n"), used + 1
     return used

@@ -41,7 +41,7 @@ class Outcome:
     messages: Values
     ids: Values
     min_confidence: float
-    drifts: list[int]
+    drifts: list[int] = field(default_factory=list)
     """The model's age at each."""
     passthrough: dict[str, Values] = field(default_factory=dict)
     explanations: list[Explanation] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """Predictions as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -25,19 +26,20 @@ _AT_ONCE = 2048
 
 def prediction_lines(outcome: Outcome, places: Places | None = None) -> Iterator[bytes]:
     """A line for each predicted row, some at a time. With `places`, each also has `learned`."""
-    for first in range(0, len(outcome.published), _AT_ONCE):
-        yield _encode(outcome, slice(first, first + _AT_ONCE), places)
+    return map(Lines.text, _in_pieces(outcome, places))
 
 
 def predictions(outcome: Outcome, places: Places | None = None) -> list[bytes]:
     """The same as separate objects."""
-    objects = []
-    for lines in prediction_lines(outcome, places):
-        objects += lines[:-1].split(b"\n")
-    return objects
+    return list(chain.from_iterable(map(Lines.separately, _in_pieces(outcome, places))))
 
 
-def _encode(outcome: Outcome, span: slice, places: Places | None) -> bytes:
+def _in_pieces(outcome: Outcome, places: Places | None) -> Iterator[Lines]:
+    for first in range(0, len(outcome.published), _AT_ONCE):
+        yield _encode(outcome, slice(first, first + _AT_ONCE), places)
+
+
+def _encode(outcome: Outcome, span: slice, places: Places | None) -> Lines:
     chosen = outcome.published[span]
     steps, top = outcome.steps.take(chosen), outcome.top.take(chosen, axis=0)
     lines, has_choice = Lines(len(chosen)), top["label"][:, 1] >= 0
@@ -80,7 +82,7 @@ def _encode(outcome: Outcome, span: slice, places: Places | None) -> bytes:
         if name != "id":
             _add(lines, name, copied.decoded(steps["row"]))
     lines.literal(b"}")
-    return lines.text()
+    return lines
 
 
 def _add(lines: Lines, name: str, values: Sequence[Any]) -> None:

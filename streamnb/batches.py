@@ -1,6 +1,7 @@
 """What the `*_many` methods take and give: lists, frames, series, arrays and sparse matrices."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ from streamnb.kernels.cells import MAX_WHOLE
 from streamnb.kernels.hashing import slots_for
 from streamnb.kernels.tables import MAX_CLASSES
 from streamnb.kernels.values import KNOWN, number_items
-from streamnb.matrices import Pieces
+from streamnb.matrices import CutMatrix
 from streamnb.messages import pack
 from streamnb.reader import Reader
 from streamnb.workspace import as_bytes, padded
+
+Piece = Callable[[Reader], range]
+"""Has a reader take some rows, and returns them. Raises ValueError at a bad one."""
 
 _PIECE_ROWS = 1024
 
@@ -86,25 +90,23 @@ class Rows:
             self._matrix = None
             self._messages = [dict(zip(self._names, row, strict=True)) for row in rows]
 
-    def read(self, reader: Reader, *, all_or_none: bool) -> Iterator[range]:
-        """Have `reader` take a piece at a time, and yield its rows. Raises ValueError at a bad row:
-        with `all_or_none`, before the first piece.
-        """
+    def pieces(self, reader: Reader, *, to_learn: bool) -> list[Piece]:
+        """For readers like `reader`. If they are `to_learn`, only the first can have a bad row."""
         if self._matrix is None:
             # A tokenizer of the user's may fail, and should not see any text twice.
-            size = max(self.size, 1) if all_or_none else _PIECE_ROWS
-            for first in range(0, self.size, size):
-                yield _read(reader, first, pack(self._messages[first : first + size]))
-            return
-        pieces = Pieces(self._matrix, self._names, reader)
-        firsts, is_plain = range(0, self.size, pieces.rows_each), pieces.is_plain()
-        for first in firsts if all_or_none and not is_plain and len(firsts) > 1 else ():
-            _read(reader, first, pieces.packed(first))
-        for first in firsts:
-            if is_plain:
-                yield range(first, first + pieces.take(first))
-            else:
-                yield _read(reader, first, pieces.packed(first))
+            size = max(self.size, 1) if to_learn else _PIECE_ROWS
+            return [partial(self._read, first, size) for first in range(0, self.size, size)]
+        cut = CutMatrix(self._matrix, self._names, reader, to_learn)
+        firsts = range(0, self.size, cut.rows_each)
+        if cut.is_plain():
+            return [partial(cut.take, first) for first in firsts]
+        pieces: list[Piece] = [partial(_read_matrix, cut, first) for first in firsts]
+        for piece in pieces if to_learn and len(pieces) > 1 else ():
+            piece(reader)
+        return pieces
+
+    def _read(self, first: int, size: int, reader: Reader) -> range:
+        return _read(reader, first, pack(self._messages[first : first + size]))
 
     def answer_labels(self, labels: NDArray[Any]) -> Any:
         library = _library(self._source)
@@ -129,6 +131,10 @@ class Rows:
 
             return polars.DataFrame(dict(zip(map(str, classes), table.T, strict=True)))
         return table
+
+
+def _read_matrix(cut: CutMatrix, first: int, reader: Reader) -> range:
+    return _read(reader, first, cut.packed(first))
 
 
 def _read(reader: Reader, first: int, data: bytes) -> range:

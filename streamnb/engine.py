@@ -1,5 +1,6 @@
 """Runs a model's kernel, and does what the kernel stops for: growth, eviction and drift."""
 
+import copy
 import logging
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -51,20 +52,24 @@ class Variant(NamedTuple):
         return cls(compile_run(hooks), compile_attribute(hooks.score_part), derived_width)
 
 
+def _new_message(weighting: int) -> Workspace[Message]:
+    return Workspace(
+        Message(
+            state=record(message.STATE, weighting=weighting),
+            parts=np.zeros(64, message.PART),
+            tokens=np.zeros(1024, message.TOKEN),
+            shares=np.ones(1024),
+            queue=np.zeros(1024, np.int32),
+            hints=np.zeros(AHEAD, np.int32),
+            notes=np.zeros((2, STRETCH + WIDTH)),
+        )
+    )
+
+
 class Engine:
     def __init__(self, variant: Variant, layout: Layout, weighting: int) -> None:
         self.variant = variant
-        self.message = Workspace(
-            Message(
-                state=record(message.STATE, weighting=weighting),
-                parts=np.zeros(64, message.PART),
-                tokens=np.zeros(1024, message.TOKEN),
-                shares=np.ones(1024),
-                queue=np.zeros(1024, np.int32),
-                hints=np.zeros(AHEAD, np.int32),
-                notes=np.zeros((2, STRETCH + WIDTH)),
-            )
-        )
+        self.message = _new_message(weighting)
         self.statistics = Statistics(layout)
         self.drift = DriftDetector()
         self.standby: Standby | None = None
@@ -90,6 +95,13 @@ class Engine:
                 features.extract(job.arrays.steps["row"][first:last][:_ROWS_AHEAD].copy())
             else:
                 self._attend(outcome, job)
+
+    def lent(self) -> "Engine":
+        """For another thread to predict with, for as long as nothing is learned."""
+        twin = copy.copy(self)
+        twin.message = _new_message(self.message.arrays.state["weighting"][0])
+        twin.statistics, twin.standby = self.statistics.lent(), None
+        return twin
 
     def _shadow(self, waiting: Standby, features: Extractor, steps: NDArray[Any]) -> None:
         """Have the standby learn what the statistics in charge have just learned."""

@@ -37,6 +37,11 @@ class Job(Workspace[layout.Job]):
         steps["source"], steps["row"] = -1, np.arange(first_row, first_row + count)
         return steps
 
+    def let_go(self) -> None:
+        """Of the caller's table for probabilities."""
+        if self.arrays.probabilities.base is not None:
+            self.replace(probabilities=np.zeros((0, 0)), columns=np.zeros(0, np.int64))
+
     def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:
         """Make traces from an earlier batch available to steps. Returns their span."""
         start = int(self.state["traces"])

@@ -8,7 +8,7 @@ import numpy as np
 from streamnb.kernels import cells
 from streamnb.kernels.box import Box
 from streamnb.kernels.hashing import PADDING, hash_of
-from streamnb.kernels.matrices import Matrix, extract_matrix, pack_matrix
+from streamnb.kernels.matrices import MAX_REPEATS, Matrix, extract_matrix, pack_matrix
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES
 from streamnb.messages import plain_name
 from streamnb.reader import Reader
@@ -16,7 +16,7 @@ from streamnb.workspace import padded
 
 MAX_COLUMNS = 2**32
 
-_PIECE_VALUES = 2**17
+_PIECE_VALUES = 2**16
 _RANGES = {
     cells.COUNT: (0, cells.MAX_COUNT),
     cells.NUMBER: (-cells.MAX_NUMBER, cells.MAX_NUMBER),
@@ -24,13 +24,14 @@ _RANGES = {
 }
 
 
-class Pieces:
+class CutMatrix:
     """Columns without `names` are named by their numbers."""
 
-    def __init__(self, matrix: Any, names: Sequence[Any], reader: Reader) -> None:
+    def __init__(self, matrix: Any, names: Sequence[Any], reader: Reader, to_learn: bool) -> None:
         if matrix.shape[1] > MAX_COLUMNS:
             raise ValueError(f"a matrix has at most {MAX_COLUMNS:,} columns")
         self._matrix, self._reader, self._kind = matrix, reader, reader.routing.number_kind
+        self._most_repeats = 1 if to_learn else MAX_REPEATS
         self._is_sparse = hasattr(matrix, "indptr") and self._kind == cells.COUNT
         self._names = [plain_name(name).encode(errors="replace") for name in names]
         self._longest = max(map(len, self._names), default=len(str(MAX_COLUMNS)))
@@ -80,12 +81,12 @@ class Pieces:
         values = np.require(values, float, ("C", "A", "W"))
         return Matrix(ends, columns, values.reshape(-1), *self._columns)
 
-    def take(self, first: int) -> int:
-        """Give the reader's extractor a piece of a plain matrix. Returns its rows."""
+    def take(self, first: int, reader: Reader) -> range:
+        """Give a reader's extractor a piece of a plain matrix. Returns its rows."""
         piece = self._piece(first)
         size = len(piece.row_ends) - 1
-        self._reader.features.take(size, extract_matrix, Box(piece), self._kind)
-        return size
+        reader.features.take(size, extract_matrix, Box(piece), self._kind, self._most_repeats)
+        return range(first, first + size)
 
     def packed(self, first: int) -> bytes:
         """A piece as messages."""

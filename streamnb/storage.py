@@ -1,9 +1,10 @@
 """The memory behind a model's tables: how it is laid out, grown and copied."""
 
+import copy
 import math
 import secrets
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -178,6 +179,14 @@ class Storage(Workspace[Tables]):
             start = max(used, self._claimed.get(name, 0))
             end = self._claimed[name] = used + _CLAIMED_AHEAD * _TERM_ARRAYS[name]
             claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
+
+    def lent(self) -> Self:
+        """The same tables, with copies of the few that a prediction writes in."""
+        twin, arrays = copy.copy(self), self.arrays
+        own = {name: getattr(arrays, name).copy() for name in ("state", "derived", "memo")}
+        Workspace.__init__(twin, arrays._replace(**own, **_scratch(len(arrays.classes))))
+        twin.state = twin.arrays.state[0]
+        return twin
 
     def _copy_from(self, other: "Storage", spare: "Storage | None") -> None:
         used, copies = other._used() | {"held": len(other._held)}, {}

@@ -29,6 +29,10 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
+def copied(array: NDArray[Any]) -> NDArray[Any]:
+    return as_bytes(array).copy().view(array.dtype).reshape(array.shape)
+
+
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """If large, straight from the system, which hands each page over only once it is touched.
 

@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,34 +19,54 @@ _PREFIX_BYTES = 2**16
 _SHORT = 1000
 
 
-def publish_predictions(
-    writer: Writer,
-    output: Topic,
-    inputs: list[Topic],
-    start: Offsets,
-    batch: Batch,
-    outcome: Outcome,
-) -> None:
-    """Send the predictions of records at or past `start`, each under its message's key."""
-    origin, rows = batch.origin, outcome.predicted
-    assert isinstance(origin, KafkaOrigin) and batch.partitions is not None
-    offsets, numbers = origin.records.offsets[rows], batch.partitions[rows]
-    wanted = offsets >= origin.column(lambda partition: start.get(partition, 0), np.int64)[rows]
-    if not wanted.any():
-        return
-    topics = origin.column(lambda partition: partition.topic, object)[rows]
-    values = predictions(
-        outcome,
-        {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()},
-    )
-    if not wanted.all():
-        values = [values[row] for row in wanted.nonzero()[0]]
-    keys = origin.records.keys[rows[wanted]].tolist()
-    if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > MAX_RECORD_BYTES:
-        keys, values = map(list, zip(*map(_fitted, keys, values), strict=True))
-    # Between topics of one size the partition's number carries over, which saves hashing keys.
-    alike = all(topic.size == output.size for topic in inputs)
-    writer.send(output.name, values, keys, numbers[wanted].tolist() if alike else None)
+class _Outgoing(NamedTuple):
+    values: list[bytes]
+    keys: list[bytes | None]
+    partitions: list[int] | None
+
+
+class Publisher:
+    """Sends the predictions of records at or past `start`, each under its message's key."""
+
+    def __init__(self, writer: Writer, output: Topic, inputs: list[Topic], start: Offsets) -> None:
+        self._writer, self._output, self._start = writer, output, start
+        # Between topics of one size the partition's number carries over, which saves hashing keys.
+        self._keeps_partitions = all(topic.size == output.size for topic in inputs)
+        self._thread = ThreadPoolExecutor(1, "streamnb-encode")
+        self._parts: list[Future[_Outgoing]] = []
+
+    def prepare(self, batch: Batch, part: Outcome) -> None:
+        """Encode some of a batch's predictions on another thread, while the kernel goes on."""
+        self._parts.append(self._thread.submit(self._encode, batch, part))
+
+    def send(self, batch: Batch, outcome: Outcome) -> None:
+        parts, self._parts = self._parts, []
+        for outgoing in map(Future.result, parts) if parts else [self._encode(batch, outcome)]:
+            if outgoing.values:
+                self._writer.send(self._output.name, *outgoing)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _encode(self, batch: Batch, outcome: Outcome) -> _Outgoing:
+        origin, rows = batch.origin, outcome.predicted
+        assert isinstance(origin, KafkaOrigin) and batch.partitions is not None
+        offsets, numbers = origin.records.offsets[rows], batch.partitions[rows]
+        starts = origin.column(lambda partition: self._start.get(partition, 0), np.int64, rows)
+        wanted = offsets >= starts
+        if not wanted.any():
+            return _Outgoing([], [], None)
+        topics = origin.column(lambda partition: partition.topic, object, rows)
+        values = predictions(
+            outcome,
+            {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()},
+        )
+        if not wanted.all():
+            values = [values[row] for row in wanted.nonzero()[0]]
+        keys = origin.records.keys[rows[wanted]].tolist()
+        if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > MAX_RECORD_BYTES:
+            keys, values = map(list, zip(*map(_fitted, keys, values), strict=True))
+        return _Outgoing(values, keys, numbers[wanted].tolist() if self._keeps_partitions else None)
 
 
 def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.daemon.options import RunOptions
-from streamnb.consumers.daemon.publish import dead_letters, publish_predictions
+from streamnb.consumers.daemon.publish import Publisher, dead_letters
 from streamnb.consumers.daemon.status import Tracker
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Reader, Rebalanced, Writer
 from streamnb.consumers.kafka.feed import Feed
@@ -108,6 +109,8 @@ class Worker(ABC):
         self._resources = ExitStack()
         self._background = ThreadPoolExecutor(1, "streamnb-checkpoint")
         self._saving: Future[None] | None = None
+        self._publisher: Publisher | None = None
+        """Not until the model is restored, which is done in silence."""
         self._watched = self._ticked = self._read_until = -math.inf
         self._topics_checked = time.monotonic()
         self._tried = 0
@@ -137,9 +140,10 @@ class Worker(ABC):
 
     def open(self) -> None:
         self.restore()
-        self.output = None
         if self.options.output:
-            self.output = ensure_topic(self.client, self.options.output, self.topics[0].size)
+            output = ensure_topic(self.client, self.options.output, self.topics[0].size)
+            publisher = Publisher(self.writer, output, self.topics, self.publish_from)
+            self._publisher = self.own(publisher)
         if self.dead_letter:
             ensure_topic(self.client, self.dead_letter, 1, {"retention.ms": "-1"})
 
@@ -194,17 +198,16 @@ class Worker(ABC):
     def process(self, batch: Batch) -> Outcome:
         assert batch.times is not None
         self.clock = max(self.clock, batch.read_until or 0, float(batch.times.max(initial=0)))
-        return self.learner.process(batch)
+        follow = partial(self._publisher.prepare, batch) if self._publisher else None
+        return self.learner.process(batch, follow)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
         """Predictions, dead letters and offsets in one transaction, after the step is recorded."""
         assert isinstance(batch.origin, KafkaOrigin)
         started, halvings = time.monotonic(), self.job.halvings
         self.job.halvings = min(halvings + 1, _MOST_HALVINGS)  # Unless this commit proves quick.
-        if self.output:
-            publish_predictions(
-                self.writer, self.output, self.topics, self.publish_from, batch, outcome
-            )
+        if self._publisher:
+            self._publisher.send(batch, outcome)
         rejects = dead_letters(batch, outcome)
         if rejects and self.dead_letter:
             self.writer.send(self.dead_letter, rejects)

@@ -49,9 +49,12 @@ class KafkaOrigin:
     def raw(self, row: int) -> bytes:
         return self.records.values[row] or b""
 
-    def column(self, value: Callable[[Partition], Any], dtype: Any) -> NDArray[Any]:
+    def column(
+        self, value: Callable[[Partition], Any], dtype: Any, rows: Any = slice(None)
+    ) -> NDArray[Any]:
         """Something of each row's partition."""
-        return np.array([value(span.partition) for span in self.step.ranges], dtype)[self.sources]
+        values = np.array([value(span.partition) for span in self.step.ranges], dtype)
+        return np.asarray(values[self.sources[rows]])
 
 
 def merge_times(records: Records, now: float) -> NDArray[np.int64]:

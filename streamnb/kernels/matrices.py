@@ -11,14 +11,8 @@ from streamnb.kernels.characters import MAX_DIGITS, copy_text, write_integer
 from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.features import BY_COUNT, Features
 from streamnb.kernels.hashing import Bytes, hash_bytes, hash_words, seed_for
-from streamnb.kernels.machine import (
-    load_word,
-    signed,
-    store_word,
-    swap_bytes,
-    trailing_zeros,
-    unsigned,
-)
+from streamnb.kernels.machine import signed, store_word, trailing_zeros, unsigned
+from streamnb.kernels.msgpack import ARRAY32, HEADER_BYTES, MAP32, STRING32, put_float, put_header
 from streamnb.kernels.parts import (
     NUMBER_BYTES,
     add_part,
@@ -32,8 +26,8 @@ from streamnb.kernels.tokenizer import MAX_WORD_BYTES, add_token
 
 _EIGHT_DIGITS = 10**8
 
-_MAX_REPEATS = 4
-"""A whole count up to this becomes as many tokens, which saves taking logarithms."""
+MAX_REPEATS = 4
+"""To be scored, a whole count up to this becomes as many tokens, which saves taking logarithms."""
 
 
 class Matrix(NamedTuple):
@@ -82,16 +76,16 @@ def _spell_column(matrix: Matrix, column: int, text: Bytes, at: int) -> tuple[in
 
 
 @inline
-def _add_counts(features: Features, matrix: Matrix, first: int, last: int) -> int:
+def _add_counts(features: Features, matrix: Matrix, first: int, last: int, most: int) -> int:
     state = features.state[0]
     add_plain_part(features)
-    count, used, may_repeat = state.tokens, state.spelling, state.weighting == BY_COUNT
+    count, used, most = state.tokens, state.spelling, most if state.weighting == BY_COUNT else 1
     for index in range(first, last):
         value = matrix.values[unsigned(index)]
         if value:
             key, end = _spell_column(matrix, _column(matrix, index, first), features.spelling, used)
             repeats = 1
-            if value != 1 and may_repeat and value <= _MAX_REPEATS and value == int(value):
+            if most > 1 and 1 < value <= most and value == int(value):
                 repeats, value = int(value), 1.0
             while True:
                 token = features.tokens[unsigned(count)]
@@ -123,17 +117,18 @@ def _add_fields(features: Features, matrix: Matrix, first: int, last: int, kind:
 
 
 @inline
-def _add_parts(features: Features, matrix: Matrix, kind: int, row: int) -> int:
+def _add_parts(features: Features, matrix: Matrix, reading: tuple[int, int], row: int) -> int:
+    kind, most_repeats = reading
     first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
     name = MAX_WORD_BYTES if len(matrix.name_hashes) else MAX_DIGITS
     size, spelling = last - first + 1, name + max(NUMBER_BYTES, MAX_DIGITS)
     outcome = lacks_room(
-        features, 1 if kind == COUNT else size, _MAX_REPEATS * size, spelling * size
+        features, 1 if kind == COUNT else size, most_repeats * size, spelling * size
     )
     if outcome:
         return outcome
     if kind == COUNT:
-        return _add_counts(features, matrix, first, last)
+        return _add_counts(features, matrix, first, last, most_repeats)
     _add_fields(features, matrix, first, last, kind)
     return status.DONE
 
@@ -143,30 +138,26 @@ _extract = compile_extraction(_add_parts)
 
 @kernel
 def extract_matrix(
-    features: Features, matrix: Matrix, kind: int, rows: NDArray[np.int32], budget: int
+    features: Features,
+    matrix: Matrix,
+    kind: int,
+    most_repeats: int,
+    rows: NDArray[np.int32],
+    budget: int,
 ) -> int:
     """As `extract_cells` would, for values that are good and all of one kind."""
-    return _extract(features, matrix, kind, rows, budget)
-
-
-@inline
-def _put(out: Bytes, at: int, tag: int, value: int, width: int) -> int:
-    out[at] = tag
-    store_word(out, at + 1, swap_bytes(value << (64 - 8 * width)))
-    return at + 1 + width
+    return _extract(features, matrix, (kind, most_repeats), rows, budget)
 
 
 @kernel
 def pack_matrix(matrix: Matrix, out: Bytes) -> int:
     """Write a MessagePack array of maps, and return its size."""
-    at = _put(out, 0, 0xDD, len(matrix.row_ends) - 1, 4)
+    at = put_header(out, 0, ARRAY32, len(matrix.row_ends) - 1)
     for row in range(len(matrix.row_ends) - 1):
         first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
-        at = _put(out, at, 0xDF, last - first, 4)
+        at = put_header(out, at, MAP32, last - first)
         for index in range(first, last):
-            end = _spell_column(matrix, _column(matrix, index, first), out, at + 5)[1]
-            word = load_word(out, at + 5)  # The length is written as a whole word, over this.
-            _put(out, at, 0xDB, end - at - 5, 4)
-            store_word(out, at + 5, word)
-            at = _put(out, end, 0xCB, np.float64(matrix.values[index]).view(np.int64), 8)  # type: ignore[arg-type]
+            end = _spell_column(matrix, _column(matrix, index, first), out, at + HEADER_BYTES)[1]
+            put_header(out, at, STRING32, end - at - HEADER_BYTES)
+            at = put_float(out, end, matrix.values[index])
     return at

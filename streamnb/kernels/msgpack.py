@@ -1,12 +1,16 @@
-"""Steps through MessagePack that `streamnb.messages.pack` or a log reader wrote."""
+"""Steps through MessagePack that `messages.pack` or a log reader wrote, and writes a little."""
 
 import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes
-from streamnb.kernels.machine import load_word, signed, swap_bytes, unsigned
+from streamnb.kernels.machine import load_word, signed, store_word, swap_bytes, unsigned
 
 NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
+
+BINARY32, STRING32, ARRAY32, MAP32 = 0xC6, 0xDB, 0xDD, 0xDF
+HEADER_BYTES = 5
+"""Of those tags, with their lengths."""
 
 
 @inline
@@ -51,6 +55,22 @@ def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
             return FLOAT, 0, whole + 2.0**64, at + 8
         whole += 1 << (8 * width)
     return form, whole + (0xC7 <= tag <= 0xC9), float(whole), at + width
+
+
+@inline
+def put_header(out: Bytes, at: int, tag: int, length: int) -> int:
+    """Returns where it ends."""
+    out[unsigned(at)] = tag
+    for place in range(1, HEADER_BYTES):
+        out[unsigned(at + place)] = length >> 8 * (HEADER_BYTES - 1 - place) & 0xFF
+    return at + HEADER_BYTES
+
+
+@inline
+def put_float(out: Bytes, at: int, number: float) -> int:
+    out[unsigned(at)] = 0xCB
+    store_word(out, at + 1, swap_bytes(np.float64(number).view(np.int64)))
+    return at + 9
 
 
 @inline

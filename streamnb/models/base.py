@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from river import base
 
 from streamnb.batches import Rows, distinct_values, to_list
+from streamnb.bulk import Answers, planned, predict_pieces
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, MAX_COUNT
-from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
@@ -27,7 +27,6 @@ X = str | Mapping[Any, Any]
 Time = float | datetime | None
 
 _KEPT_BYTES = 2**25
-_STEPS = 2048
 _set_step = struct.Struct("=iiddi").pack_into
 """Action, label, weight, time and source. Much faster than assigning to a numpy record."""
 
@@ -133,13 +132,6 @@ class NaiveBayes(StoredModel, base.Classifier):
             features = self._reader.read_one(pack([x]))
             return explain(self.engine, features, 0)
 
-    def _planned(self, rows: Rows, *, all_or_none: bool) -> Iterator[tuple[slice, Records]]:
-        """The job's steps for some rows at a time, which keeps them in the processor's cache."""
-        for piece in rows.read(self._reader, all_or_none=all_or_none):
-            for first in piece[::_STEPS]:
-                last = min(first + _STEPS, piece.stop)
-                yield slice(first, last), self._job.plan(last - first, first - piece.start)
-
     @contextmanager
     def _batch(self) -> Iterator[None]:
         """Holds the lock, and afterwards lets go of the memory that a large batch needed."""
@@ -149,6 +141,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             finally:
                 reader = self._reader
                 reader.let_go()
+                self._job.let_go()
                 if reader.nbytes + reader.features.nbytes > _KEPT_BYTES:
                     self._reset_scratch()
 
@@ -164,40 +157,36 @@ class NaiveBayes(StoredModel, base.Classifier):
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
         with self._batch():
             self.engine.statistics.check_labels(distinct)
-            numbers = None
-            for span, steps in self._planned(rows, all_or_none=True):
-                if numbers is None:  # Only now is every row known to be good.
-                    numbers = np.array([self.engine.statistics.number_of(y) for y in distinct])
-                steps["action"] = (weights[span] > 0) * self._learning
-                steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
-                steps["time"] = seconds[span]
-                self.engine.run(self._reader.features, self._job, 0, len(steps))
+            reader, job, numbers = self._reader, self._job, None
+            for piece in rows.pieces(reader, to_learn=True):
+                for span, steps in planned(piece, reader, job):
+                    if numbers is None:  # Only now is every row known to be good.
+                        numbers = np.array(list(map(self.engine.statistics.number_of, distinct)))
+                    steps["action"] = (weights[span] > 0) * self._learning
+                    steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
+                    steps["time"] = seconds[span]
+                    self.engine.run(reader.features, job, 0, len(steps))
 
-    def _predict_many(self, rows: Rows, classes: list[int]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Each row's likeliest class, and its probabilities of `classes`."""
-        best, table = np.empty(rows.size, np.int64), np.empty((rows.size, len(classes)))
-        job, columns = self._job, np.array(classes, np.int64)
-        try:
-            for span, steps in self._planned(rows, all_or_none=False):
-                steps["action"], steps["label"] = PREDICT, -1
-                job.replace(probabilities=table[span], columns=columns)
-                self.engine.run(self._reader.features, job, 0, len(steps))
-                best[span] = steps["predicted"]
-        finally:
-            job.replace(probabilities=np.zeros((0, 0)), columns=columns[:0])
-        return best, table
+    def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
+        table = np.empty((rows.size, len(classes)))
+        answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
+        # A tokenizer of the user's may not be safe to call from other threads.
+        new_reader = None if callable(self._text.tokenizer) else self._own_reader
+        pieces = rows.pieces(self._reader, to_learn=False)
+        predict_pieces(pieces, answers, self.engine, self._reader, self._job, new_reader)
+        return answers
 
     def predict_proba_many(self, X: Any) -> Any:
         """(rows, classes), in the order of `classes_`."""
         rows = Rows(X)
         with self._batch():
-            _, table = self._predict_many(rows, self._live_classes())
+            table = self._predict_many(rows, self._live_classes()).probabilities
             return rows.answer_probabilities(table, self.classes_)
 
     def predict_many(self, X: Any) -> Any:
         rows = Rows(X)
         with self._batch():
-            best, _ = self._predict_many(rows, [])
+            best = self._predict_many(rows, []).best
             labels = self.engine.statistics.labels if self.classes_ else [None]
             return rows.answer_labels(_label_array(labels)[best])
 

@@ -62,8 +62,10 @@ class StoredModel(Settings):
         self._reset_scratch()
 
     def _reset_scratch(self) -> None:
-        self._reader = self._new_reader(self._routing, self.declared_kinds(), plain_text=True)
-        self._job = Job(ranks=1)
+        self._reader, self._job = self._own_reader(), Job(ranks=1)
+
+    def _own_reader(self) -> Reader:
+        return self._new_reader(self._routing, self.declared_kinds(), plain_text=True)
 
     def _new_reader(self, routing: Routing, kinds: Mapping[str, int], **settings: Any) -> Reader:
         features = Extractor(

@@ -13,6 +13,7 @@ from streamnb.consumers import Daemon
 from streamnb.consumers.kafka.topics import ensure_topic, format_time
 from streamnb.errors import SettingsError, StreamnbError
 from tests.kafka.helpers import (
+    LateLabels,
     assert_same_model,
     daemon,
     eventually,
@@ -71,6 +72,25 @@ def test_predicts_learns_stops_and_resumes(connection, client, topic, state):
         )
         assert raw == (value or b"") and reject["reason"] and reject["topic"] == topic
     assert not kept
+
+
+@on("memory")
+@pytest.mark.parametrize("job", ["inline", "late labels", "publish from", "explain"])
+def test_predictions_encoded_while_the_kernel_runs_are_the_same(
+    connection, client, topic, tmp_path, monkeypatch, job
+):
+    settings = {"model": "adaptive", "passthrough": ["text"], "explain": job == "explain"}
+    if job == "late labels":
+        settings |= LateLabels(300).put(client, topic, 3)
+    else:
+        messages, start = [*tickets(100), *BAD, *tickets(200, 100), *BAD], int(time.time()) - 900
+        put(client, topic, messages, 3, times=[(start + n) * 1000 for n in range(len(messages))])
+        settings["publish_from"] = format_time(start + 30) if job == "publish from" else None
+    daemon(connection, topic, tmp_path / "whole", output="whole", **settings).run()
+    monkeypatch.setattr("streamnb.consumers.learner._FOLLOWED_STEPS", 7)
+    daemon(connection, topic, tmp_path / "parts", output="parts", **settings).run()
+    assert records_of(client, "parts") == records_of(client, "whole")
+    assert len(records_of(client, "parts")) == (270 if job == "publish from" else 300)
 
 
 def test_oversize_messages_stop_nothing(connection, client, topic, state):

@@ -1,0 +1,77 @@
+"""Takes the pieces of a large batch through a model's kernel, on several cores if it predicts."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.batches import Piece
+from streamnb.engine import Engine
+from streamnb.job import Job
+from streamnb.kernels.hashing import Records
+from streamnb.kernels.steps import PREDICT
+from streamnb.reader import Reader
+
+_STEPS = 2048
+_PIECES_PER_THREAD = 4
+"""Fewer would not repay starting it."""
+_MOST_THREADS = 8
+"""More would only wait for the GIL."""
+
+
+class Answers(NamedTuple):
+    best: NDArray[np.int64]
+    """Each row's likeliest class."""
+    probabilities: NDArray[np.float64]
+    """(rows, columns)"""
+    columns: NDArray[np.int64]
+    """The class of each."""
+
+
+def planned(piece: Piece, reader: Reader, job: Job) -> Iterator[tuple[slice, Records]]:
+    """The job's steps for some rows at a time, which keeps them in the processor's cache."""
+    rows = piece(reader)
+    for first in rows[::_STEPS]:
+        last = min(first + _STEPS, rows.stop)
+        yield slice(first, last), job.plan(last - first, first - rows.start)
+
+
+def predict_pieces(
+    pieces: Sequence[Piece],
+    answers: Answers,
+    engine: Engine,
+    reader: Reader,
+    job: Job,
+    new_reader: Callable[[], Reader] | None,
+) -> None:
+    """Without `new_reader`, all on this thread. Raises the error of the first piece with one."""
+    threads = min(len(pieces) // _PIECES_PER_THREAD, _cores(), _MOST_THREADS)
+    if threads < 2 or new_reader is None:
+        for piece in pieces:
+            _predict(piece, answers, engine, reader, job)
+        return
+    # The first piece settles whatever the model had put off, so that the rest only read it.
+    _predict(pieces[0], answers, engine, reader, job)
+    own = threading.local()
+
+    def set_up() -> None:
+        own.tools = engine.lent(), new_reader(), Job(ranks=1)
+
+    with ThreadPoolExecutor(threads, "streamnb-predict", set_up) as pool:
+        list(pool.map(lambda piece: _predict(piece, answers, *own.tools), pieces[1:]))
+
+
+def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:
+    for span, steps in planned(piece, reader, job):
+        steps["action"], steps["label"] = PREDICT, -1
+        job.replace(probabilities=answers.probabilities[span], columns=answers.columns)
+        engine.run(reader.features, job, 0, len(steps))
+        answers.best[span] = steps["predicted"]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
