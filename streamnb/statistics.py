@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables, transfer
+from streamnb.kernels.features import AHEAD
+from streamnb.kernels.hashing import PADDING
 from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT
-from streamnb.kernels.transfer import FieldColumns, TermColumns
+from streamnb.kernels.transfer import FieldColumns, Merge, TermColumns
 from streamnb.snapshot import Snapshot
 from streamnb.storage import Layout, Storage
 from streamnb.workspace import padded
@@ -109,7 +111,7 @@ class Statistics(Storage):
         terms = TermColumns(
             fields=np.empty(count, np.uint16),
             text_sizes=np.empty(count, np.uint16),
-            text=np.empty(arrays.term_ends[state["terms"]], np.uint8),
+            text=np.empty(arrays.term_ends[state["terms"]] + len(PADDING), np.uint8),
             documents=np.empty(count * self.layout.counts_documents),
             missed=np.empty(count * state["blends"]),
             stamps=np.empty(count),
@@ -198,10 +200,10 @@ class Statistics(Storage):
                 self.make_room(full, needed)
 
         shift = float(state["age"] - other.progress["age"])
-        places, cursor = np.empty(len(fields.kinds), np.int64), np.zeros(3, np.int64)
+        places = np.empty(len(fields.kinds), np.int64)
         say, numbers = float(theirs / max(ours + theirs, 1)), numbers[: other.progress["classes"]]
         transfer.absorb_fields(self.box, fields, numbers, shift, float(sign), say, places)
-        while full := transfer.absorb_terms(
-            self.box, terms, places, numbers, shift, float(sign), cursor
-        ):
+        keys = np.empty(len(terms.fields) + 3 * AHEAD, np.int64)
+        merge = Merge(places, numbers, keys, np.zeros(AHEAD, np.int32), np.zeros(3, np.int64))
+        while full := transfer.absorb_terms(self.box, terms, merge, shift, float(sign)):
             self.make_room(full)

@@ -1,6 +1,7 @@
 """Matches a row's features to a model's fields and terms, which makes a `Message`."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamnb.kernels import status
 from streamnb.kernels.cells import NUMBER, TEXT
@@ -42,17 +43,14 @@ def _find_field(tables: Tables, source: Record, kind: int, before: int) -> int:
 
 
 @inline
-def _fetch_ahead(
-    tables: Tables, message: Message, features: Features, field_hash: int, at: int
-) -> None:
-    """Ask memory for a later token's bucket, a nearer one's term and a still nearer one's row.
+def fetch_ahead(tables: Tables, hints: NDArray[np.int32], at: int, near: int, far: int) -> None:
+    """Ask memory for a later term's bucket, a nearer one's entry and a still nearer one's row.
 
-    What comes next, even in the next message, is likely of the same field. Many requests at
-    once would be dropped, so these go out one token at a time.
+    `near` and `far` are the keys two and three times AHEAD of `at`. Many requests at once would
+    be dropped, so these go out one term at a time.
     """
-    slots, hints, tokens = tables.term_slots, message.hints, features.tokens
-    prefetch(slots, bucket_of(slots, term_key(field_hash, tokens[unsigned(at + 3 * AHEAD)].hash)))
-    index = guess(slots, term_key(field_hash, tokens[unsigned(at + 2 * AHEAD)].hash))
+    prefetch(tables.term_slots, bucket_of(tables.term_slots, far))
+    index = guess(tables.term_slots, near)
     prefetch(tables.terms, index)
     earlier, hints[unsigned(at % AHEAD)] = hints[unsigned(at % AHEAD)], index
     term = tables.terms[unsigned(min(max(earlier, 0), len(tables.terms) - 1))]
@@ -77,8 +75,10 @@ def _guess_terms(
         key = term_key(field_hash, features.tokens[at].hash)
         message.queue[at - first] = guess(tables.term_slots, key)
         prefetch(features.tokens, signed(at) + 5 * AHEAD)
-        if is_large:
-            _fetch_ahead(tables, message, features, field_hash, signed(at))
+        if is_large:  # What comes next, even in the next message, is likely of the same field.
+            near = term_key(field_hash, features.tokens[at + unsigned(2 * AHEAD)].hash)
+            far = term_key(field_hash, features.tokens[at + unsigned(3 * AHEAD)].hash)
+            fetch_ahead(tables, message.hints, signed(at), near, far)
 
 
 @inline

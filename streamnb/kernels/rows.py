@@ -69,7 +69,9 @@ def _is_place_of(tables: Tables, term: Record, at: int, label: int) -> bool:
 
 @inline
 def find_pair(tables: Tables, term: Record, label: int) -> int:
-    at = _place_in_row(tables, term, label)
+    at = signed(term.row) + label
+    if term.size != tables.state[0].classes or label >= term.size:
+        at = _place_in_row(tables, term, label)
     found = _is_place_of(tables, term, at, label) and is_present(tables.counts[unsigned(at)])
     return at if found else -1
 

@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status
-from streamnb.kernels.compiler import kernel
+from streamnb.kernels.characters import copy_text
+from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.counting import note_text_field
-from streamnb.kernels.hashing import Bytes, Records, bucket_of, hash_bytes
-from streamnb.kernels.machine import copy_bytes, prefetch
+from streamnb.kernels.features import AHEAD
+from streamnb.kernels.hashing import Bytes, Records, hash_bytes
+from streamnb.kernels.machine import signed, unsigned
+from streamnb.kernels.matching import fetch_ahead
+from streamnb.kernels.message import between
 from streamnb.kernels.moments import (
     add_to_class,
     add_to_pool,
@@ -46,8 +50,6 @@ from streamnb.kernels.tables import (
 Integers = NDArray[np.int64]
 Shorts = NDArray[np.uint16]
 
-_AHEAD = 16
-
 
 class FieldColumns(NamedTuple):
     kinds: Integers
@@ -80,25 +82,24 @@ class TermColumns(NamedTuple):
 def export_terms(tables: Tables, keep: NDArray[np.bool_], out: TermColumns) -> tuple[int, int]:
     """Write out the terms marked in `keep`. Returns how much text and how many pairs they have."""
     count = pairs = text = 0
-    for index in range(len(keep)):
+    for index in between(0, len(keep)):
         if not keep[index]:
             continue
-        term, start = tables.terms[index], tables.term_ends[index]
-        size = tables.term_ends[index + 1] - start
-        copy_bytes(out.text, text, tables.term_text, start, size)
-        out.fields[count], out.text_sizes[count] = tables.term_fields[index], size
-        out.row_sizes[count], out.stamps[count] = term.classes, term.stamp
+        term, start, place = tables.terms[index], tables.term_ends[index], unsigned(count)
+        size = tables.term_ends[index + unsigned(1)] - start
+        copy_text(out.text, text, tables.term_text, start, size)
+        out.fields[place], out.text_sizes[place] = tables.term_fields[index], size
+        out.row_sizes[place], out.stamps[place] = term.classes, term.stamp
         if len(out.documents):
-            out.documents[count] = tables.documents[index]
+            out.documents[place] = tables.documents[index]
         if len(out.missed):
-            out.missed[count] = term.missed
-        for at in row_of(term):
-            if not is_present(tables.counts[at]):
-                continue
-            out.labels[pairs], out.counts[pairs] = tables.labels[at], tables.counts[at]
-            if tables.state[0].blends:
-                out.extras[pairs] = tables.extras[at]
-            pairs += 1
+            out.missed[place] = term.missed
+        for at in row_of(term):  # A pair that is absent is written over by the next.
+            place = unsigned(pairs)
+            out.labels[place], out.counts[place] = tables.labels[at], tables.counts[at]
+            if len(out.extras):
+                out.extras[place] = tables.extras[at]
+            pairs += is_present(tables.counts[at])
         count, text = count + 1, text + size
     return text, pairs
 
@@ -161,39 +162,73 @@ def absorb_fields(
                 our_view.squares += share * (their_view.squares - our_view.squares)
 
 
+class Merge(NamedTuple):
+    """What places another model's terms in this one."""
+
+    fields: Integers
+    labels: Integers
+    keys: Integers
+    """Of each term, and three times AHEAD to spare."""
+    hints: NDArray[np.int32]
+    cursor: Integers
+    """The next term, pair and byte of text to read."""
+
+
+@inline
+def _find_keys(tables: Tables, other: TermColumns, merge: Merge) -> None:
+    end = 0
+    for source in between(0, len(other.fields)):
+        start, end = end, end + other.text_sizes[source]
+        field = tables.fields[unsigned(max(merge.fields[other.fields[source]], 0))]
+        merge.keys[source] = term_key(field.hash, hash_bytes(other.text, start, end))
+
+
+@inline
+def _absorb_row(
+    tables: Tables, other: TermColumns, labels: Integers, index: int, pairs: range, scale: float
+) -> None:
+    term, blends = tables.terms[unsigned(index)], tables.state[0].blends
+    field, their_absent = tables.fields[tables.term_fields[unsigned(index)]], 0.0
+    if blends and term.size and len(pairs) < len(labels):
+        for at in pairs:
+            their_absent -= scale * other.extras[at] / (len(labels) - signed(len(pairs)))
+    # All are opened first, while the row's balance is ours alone.
+    for at in pairs:
+        open_pair(tables, field, term, labels[other.labels[at]])
+    if their_absent:
+        for at in row_of(term):
+            tables.extras[at] += their_absent * is_present(tables.counts[at])
+    for at in pairs:
+        pair = unsigned(find_pair(tables, term, labels[other.labels[at]]))
+        tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
+        field.mass = max(field.mass, tables.counts[pair])
+        if blends:
+            tables.extras[pair] += scale * other.extras[at] - their_absent
+
+
 @kernel
 def absorb_terms(
-    tables: Tables,
-    other: TermColumns,
-    fields: Integers,
-    labels: Integers,
-    shift: float,
-    sign: float,
-    cursor: Integers,
+    tables: Tables, other: TermColumns, merge: Merge, shift: float, sign: float
 ) -> int:
-    """The same for terms. `cursor` holds the next term, pair and byte of text to read."""
-    ahead, ahead_text = cursor[0], cursor[2]
-    for source in range(cursor[0], len(other.fields)):
-        while ahead < min(source + _AHEAD, len(other.fields)):
-            end = ahead_text + other.text_sizes[ahead]
-            coming = tables.fields[max(fields[other.fields[ahead]], 0)]
-            key = term_key(coming.hash, hash_bytes(other.text, ahead_text, end))
-            prefetch(tables.term_slots, bucket_of(tables.term_slots, key))
-            ahead, ahead_text = ahead + 1, end
-        first, start = cursor[1], cursor[2]
+    """The same for terms. Short of DONE, make room and call it again."""
+    keys, cursor = merge.keys, merge.cursor
+    if not cursor[0]:
+        _find_keys(tables, other, merge)
+    for source in between(cursor[0], len(other.fields)):
+        near, far = keys[source + unsigned(2 * AHEAD)], keys[source + unsigned(3 * AHEAD)]
+        fetch_ahead(tables, merge.hints, signed(source), near, far)
+        first, start, number = cursor[1], cursor[2], merge.fields[other.fields[source]]
         last, end = first + other.row_sizes[source], start + other.text_sizes[source]
         outcome = lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes)
         if outcome:
             return outcome
-        cursor[0], cursor[1], cursor[2] = source + 1, last, end
-        if fields[other.fields[source]] < 0:
+        cursor[0], cursor[1], cursor[2] = signed(source) + 1, last, end
+        if number < 0:
             continue
-        field = tables.fields[fields[other.fields[source]]]
-        key = term_key(field.hash, hash_bytes(other.text, start, end))
-        index = find_term(tables, key)
+        field, index = tables.fields[unsigned(number)], find_term(tables, keys[source])
         if index < 0:
-            index = add_term(tables, key, fields[other.fields[source]], other.text, start, end)
-        term = tables.terms[index]
+            index = add_term(tables, keys[source], number, other.text, start, end)
+        term = tables.terms[unsigned(index)]
         stamp, scale = other.stamps[source] + (0 if field.in_seconds else shift), sign
         if term.size == 0:
             term.stamp = stamp
@@ -208,21 +243,7 @@ def absorb_terms(
             tables.documents[index] = shifted(
                 tables.documents[index], scale * other.documents[source]
             )
-        their_absent = 0.0
-        if tables.state[0].blends and term.size:
-            for at in range(first, last if last - first < len(labels) else first):
-                their_absent -= scale * other.extras[at] / (len(labels) - (last - first))
-        # All are opened first, while the row's balance is ours alone.
-        for at in range(first, last):
-            open_pair(tables, field, term, labels[other.labels[at]])
-        for at in range(term.row, term.row + term.size if their_absent else 0):
-            tables.extras[at] += their_absent * is_present(tables.counts[at])
-        for at in range(first, last):
-            pair = find_pair(tables, term, labels[other.labels[at]])
-            tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
-            field.mass = max(field.mass, tables.counts[pair])
-            if tables.state[0].blends:
-                tables.extras[pair] += scale * other.extras[at] - their_absent
+        _absorb_row(tables, other, merge.labels, index, between(first, last), scale)
         for at in range(first, last if sign < 0 else first):
-            drop_if_empty(tables, field, term, labels[other.labels[at]])
+            drop_if_empty(tables, field, term, merge.labels[other.labels[at]])
     return status.DONE
