@@ -6,10 +6,8 @@ from concurrent.futures import Executor, Future, wait
 import numpy as np
 
 from streamnb.consumers.batch import Batch, Prepare
+from streamnb.extractor import AHEAD_BUDGET
 from streamnb.reader import Reader
-
-AHEAD_BUDGET = 2**18
-"""Parts and tokens. The rest of a batch that has more is extracted as it is needed."""
 
 
 class Readers:

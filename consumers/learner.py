@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.ahead import AHEAD_BUDGET, Readers
+from streamnb.consumers.ahead import Readers
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
@@ -24,6 +24,7 @@ from streamnb.consumers.times import parse_time
 from streamnb.delta import Delta
 from streamnb.errors import SettingsError
 from streamnb.explanation import explain
+from streamnb.extractor import AHEAD_BUDGET
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
 from streamnb.kernels.steps import (

@@ -1,4 +1,4 @@
-"""Takes the pieces of a large batch through a model's kernel, on several cores if it predicts."""
+"""Takes the pieces of a large batch through a model's kernel, with the help of other cores."""
 
 import os
 import threading
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamnb.batches import Piece
 from streamnb.engine import Engine
+from streamnb.extractor import AHEAD_BUDGET
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import PREDICT
@@ -32,12 +33,33 @@ class Answers(NamedTuple):
     """The class of each."""
 
 
-def planned(piece: Piece, reader: Reader, job: Job) -> Iterator[tuple[slice, Records]]:
+def planned(rows: range, job: Job) -> Iterator[tuple[slice, Records]]:
     """The job's steps for some rows at a time, which keeps them in the processor's cache."""
-    rows = piece(reader)
     for first in rows[::_STEPS]:
         last = min(first + _STEPS, rows.stop)
         yield slice(first, last), job.plan(last - first, first - rows.start)
+
+
+def read_in_order(
+    pieces: Sequence[Piece], reader: Reader, new_reader: Callable[[], Reader] | None
+) -> Iterator[tuple[range, Reader]]:
+    """Each piece's rows and who holds them. If there are many, another thread reads the next."""
+    if _threads(pieces) < 2 or new_reader is None:
+        yield from ((piece(reader), reader) for piece in pieces)
+        return
+    with ThreadPoolExecutor(1, "streamnb-read") as thread:
+        ready, spare = _extract(pieces[0], reader), new_reader()
+        for piece in pieces[1:]:
+            coming, spare = thread.submit(_extract, piece, spare), ready[1]
+            yield ready
+            ready = coming.result()
+    yield ready
+
+
+def _extract(piece: Piece, reader: Reader) -> tuple[range, Reader]:
+    rows = piece(reader)
+    reader.features.extract(np.arange(len(rows), dtype=np.int32), AHEAD_BUDGET)
+    return rows, reader
 
 
 def predict_pieces(
@@ -49,8 +71,7 @@ def predict_pieces(
     new_reader: Callable[[], Reader] | None,
 ) -> None:
     """Without `new_reader`, all on this thread. Raises the error of the first piece with one."""
-    threads = min(len(pieces) // _PIECES_PER_THREAD, _cores(), _MOST_THREADS)
-    if threads < 2 or new_reader is None:
+    if (threads := _threads(pieces)) < 2 or new_reader is None:
         for piece in pieces:
             _predict(piece, answers, engine, reader, job)
         return
@@ -66,11 +87,16 @@ def predict_pieces(
 
 
 def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:
-    for span, steps in planned(piece, reader, job):
+    for span, steps in planned(piece(reader), job):
         steps["action"], steps["label"] = PREDICT, -1
         job.replace(probabilities=answers.probabilities[span], columns=answers.columns)
         engine.run(reader.features, job, 0, len(steps))
         answers.best[span] = steps["predicted"]
+
+
+def _threads(pieces: Sequence[Piece]) -> int:
+    worthwhile = min(len(pieces) // _PIECES_PER_THREAD, _MOST_THREADS)
+    return worthwhile and min(worthwhile, _cores())
 
 
 def _cores() -> int:

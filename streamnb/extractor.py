@@ -17,6 +17,8 @@ Extract = Callable[..., int]
 
 _BUDGET = 2**14
 """Parts and tokens."""
+AHEAD_BUDGET = 2**18
+"""The same while another thread has work: a kernel that stopped for more would wait for the GIL."""
 
 _FULL_ARRAYS = {
     status.PARTS_FULL: "parts",

@@ -3,7 +3,7 @@
 import math
 import struct
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from river import base
 
 from streamnb.batches import Rows, distinct_values, to_list
-from streamnb.bulk import Answers, planned, predict_pieces
+from streamnb.bulk import Answers, planned, predict_pieces, read_in_order
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, MAX_COUNT
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
+from streamnb.reader import Reader
 from streamnb.unlearning import check_unlearn
 
 X = str | Mapping[Any, Any]
@@ -132,6 +133,11 @@ class NaiveBayes(StoredModel, base.Classifier):
             features = self._reader.read_one(pack([x]))
             return explain(self.engine, features, 0)
 
+    @property
+    def _reader_for_threads(self) -> Callable[[], Reader] | None:
+        """A tokenizer of the user's may not be safe to call from other threads."""
+        return None if callable(self._text.tokenizer) else self._own_reader
+
     @contextmanager
     def _batch(self) -> Iterator[None]:
         """Holds the lock, and afterwards lets go of the memory that a large batch needed."""
@@ -157,9 +163,9 @@ class NaiveBayes(StoredModel, base.Classifier):
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
         with self._batch():
             self.engine.statistics.check_labels(distinct)
-            reader, job, numbers = self._reader, self._job, None
-            for piece in rows.pieces(reader, to_learn=True):
-                for span, steps in planned(piece, reader, job):
+            pieces, job, numbers = rows.pieces(self._reader, to_learn=True), self._job, None
+            for piece, reader in read_in_order(pieces, self._reader, self._reader_for_threads):
+                for span, steps in planned(piece, job):
                     if numbers is None:  # Only now is every row known to be good.
                         numbers = np.array(list(map(self.engine.statistics.number_of, distinct)))
                     steps["action"] = (weights[span] > 0) * self._learning
@@ -170,10 +176,10 @@ class NaiveBayes(StoredModel, base.Classifier):
     def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
-        # A tokenizer of the user's may not be safe to call from other threads.
-        new_reader = None if callable(self._text.tokenizer) else self._own_reader
         pieces = rows.pieces(self._reader, to_learn=False)
-        predict_pieces(pieces, answers, self.engine, self._reader, self._job, new_reader)
+        predict_pieces(
+            pieces, answers, self.engine, self._reader, self._job, self._reader_for_threads
+        )
         return answers
 
     def predict_proba_many(self, X: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A large batch is predicted on several threads, with the answers that one would give."""
+"""A large batch is shared among threads, with the results that one would give."""
 
 import threading
 
@@ -41,6 +41,18 @@ def test_a_matrix_gives_what_its_slices_do(form, ignore):
     model.learn_many(matrix, rng.integers(5, size=2000))
     slices = [model.predict_proba_many(matrix[at : at + 20]) for at in range(0, 2000, 20)]
     assert np.array_equal(model.predict_proba_many(matrix), np.vstack(slices))
+
+
+@pytest.mark.parametrize("model_class", ALL_MODELS)
+@pytest.mark.parametrize("ignore", [[], ["3"]])
+def test_a_matrix_teaches_what_its_slices_do(model_class, ignore):
+    rng = np.random.default_rng(0)
+    matrix, labels = rng.poisson(0.7, (2000, 12)), rng.integers(5, size=2000)
+    whole, sliced = model_class(ignore=ignore), model_class(ignore=ignore)
+    whole.learn_many(matrix, labels)
+    for at in range(0, 2000, 20):
+        sliced.learn_many(matrix[at : at + 20], labels[at : at + 20])
+    assert whole.to_bytes() == sliced.to_bytes()
 
 
 def test_the_first_bad_row_is_named():
