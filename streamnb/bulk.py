@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import PREDICT
 from streamnb.reader import Reader
+from streamnb.threads import Helpers
 
 _STEPS = 2048
 _PIECES_PER_THREAD = 4
@@ -47,7 +47,7 @@ def read_in_order(
     if _threads(pieces) < 2 or new_reader is None:
         yield from ((piece(reader), reader) for piece in pieces)
         return
-    with ThreadPoolExecutor(1, "streamnb-read") as thread:
+    with Helpers("read") as thread:
         ready, spare = _extract(pieces[0], reader), new_reader()
         for piece in pieces[1:]:
             coming, spare = thread.submit(_extract, piece, spare), ready[1]
@@ -79,11 +79,13 @@ def predict_pieces(
     _predict(pieces[0], answers, engine, reader, job)
     own = threading.local()
 
-    def set_up() -> None:
-        own.tools = engine.lent(), new_reader(), Job(ranks=1)
+    def predict(piece: Piece) -> None:
+        if not hasattr(own, "tools"):
+            own.tools = engine.lent(), new_reader(), Job(ranks=1)
+        _predict(piece, answers, *own.tools)
 
-    with ThreadPoolExecutor(threads, "streamnb-predict", set_up) as pool:
-        list(pool.map(lambda piece: _predict(piece, answers, *own.tools), pieces[1:]))
+    with Helpers("predict", threads) as helpers:
+        list(helpers.map(predict, pieces[1:]))
 
 
 def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.step import KafkaOrigin
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.predictions import predictions
+from streamnb.threads import Helpers
 
 _PREFIX_BYTES = 2**16
 _SHORT = 1000
@@ -32,7 +33,7 @@ class Publisher:
         self._writer, self._output, self._start = writer, output, start
         # Between topics of one size the partition's number carries over, which saves hashing keys.
         self._keeps_partitions = all(topic.size == output.size for topic in inputs)
-        self._thread = ThreadPoolExecutor(1, "streamnb-encode")
+        self._thread = Helpers("encode")
         self._parts: list[Future[_Outgoing]] = []
 
     def prepare(self, batch: Batch, part: Outcome) -> None:
@@ -46,7 +47,7 @@ class Publisher:
                 self._writer.send(self._output.name, *outgoing)
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.shutdown()
 
     def _encode(self, batch: Batch, outcome: Outcome) -> _Outgoing:
         origin, rows = batch.origin, outcome.predicted

@@ -7,7 +7,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,6 +30,7 @@ from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.setup_check import TRIAL_MESSAGES
 from streamnb.errors import StreamnbError
 from streamnb.spans import parse_duration
+from streamnb.threads import Helpers
 
 log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)
@@ -107,7 +108,7 @@ class Worker(ABC):
         """Whether the state is new, and must see sound messages before it commits any."""
         self.closing = threading.Event()
         self._resources = ExitStack()
-        self._background = ThreadPoolExecutor(1, "streamnb-checkpoint")
+        self._background = Helpers("checkpoint")
         self._saving: Future[None] | None = None
         self._publisher: Publisher | None = None
         """Not until the model is restored, which is done in silence."""

@@ -1,5 +1,7 @@
 """A large batch is shared among threads, with the results that one would give."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -73,3 +75,28 @@ def test_a_users_tokenizer_stays_on_their_thread():
     model = trained(streamnb.MultinomialNB(tokenizer=split), [("a", 0), ("b", 1)])
     assert model.predict_many(["b"] * 3000).tolist() == [1] * 3000
     assert threads == {threading.get_ident()}
+
+
+OUTLIVES_MAIN = """
+import sys, threading, streamnb, streamnb.bulk
+from streamnb.consumers import Daemon
+from tests.kafka.helpers import in_process, put, tickets
+
+def work():
+    threading.main_thread().join()
+    streamnb.bulk._cores = lambda: 2
+    connection, messages = in_process(), tickets(9000)
+    put(connection.connect(), "in", messages)
+    settings = {"model": "multinomial", "until_end": True}
+    Daemon(connection, topic="in", output="out", state=sys.argv[1], **settings).run()
+    model = streamnb.load(f"{sys.argv[1]}/model.snb")
+    print(model.learned, len(model.predict_many([message["text"] for message in messages])))
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_can_go_on_after_the_main_one_has_ended(tmp_path, pytestconfig):
+    command = [sys.executable, "-c", OUTLIVES_MAIN, tmp_path]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.stdout == "9000 9000\n", done.stderr

@@ -1,10 +1,8 @@
 """Writing and transactions on kafka-python."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
@@ -21,6 +19,7 @@ from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
 from streamnb.consumers.kafka.producer_writer import ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
 from streamnb.errors import StreamnbError
+from streamnb.threads import Helpers
 
 _Record = tuple[int, bytes | None, bytes | None]
 
@@ -136,15 +135,9 @@ class KafkaPythonWriter(ProducerWriter):
 
 def _within(timeout: float, call: Callable[..., object], *arguments: Any) -> None:
     """A watchdog for the transactional calls, which have no timeout of their own."""
-    done: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            done.set_result(call(*arguments))
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="streamnb-commit", daemon=True).start()
+    thread = Helpers("commit")
+    done = thread.submit(call, *arguments)
+    thread.shutdown(wait=False)
     try:
         done.result(timeout)
     except TimeoutError:
