@@ -18,8 +18,8 @@ from streamnb.job import Job
 from streamnb.kernels import bernoulli, message, status
 from streamnb.kernels.attribution import Attribute, compile_attribute
 from streamnb.kernels.compiler import bind
+from streamnb.kernels.eviction import term_worth
 from streamnb.kernels.features import AHEAD
-from streamnb.kernels.holdings import term_worth
 from streamnb.kernels.message import Message
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
@@ -183,9 +183,7 @@ class Engine:
             state["reported_fields"] = True
             log.warning(f"The model has {MAX_FIELDS:,} fields, its limit. New ones are ignored.")
         elif outcome == status.STALE:
-            statistics.arrays.derived[: state["fields"]] = 0
-            bernoulli.refresh(statistics.box)
-            state["stale"] = False
+            self._refresh()
         elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
             self._rebuild()  # Most entries are of terms since unlearned.
         else:
@@ -224,11 +222,23 @@ class Engine:
                 "for new ones; raise max_terms to keep more."
             )
         self.evicted += live - kept
-        self._rebuild(keep)
+        statistics.keep_only(keep)
+        if live > 2 * kept:
+            self._rebuild()
+        elif self.variant.derived_width:
+            self._refresh()
 
-    def _rebuild(self, keep: NDArray[np.bool_] | None = None) -> None:
+    def _refresh(self) -> None:
+        """Work out again what the variant derives from the counts."""
+        statistics = self.statistics
+        statistics.arrays.derived[: statistics.state["fields"]] = 0
+        bernoulli.refresh(statistics.box)
+        statistics.state["stale"] = False
+
+    def _rebuild(self) -> None:
+        """Give back the memory of terms that have gone."""
         may_restart = self.statistics.state["may_restart"]
-        self.statistics = self._resumed(self.statistics.snapshot(keep))
+        self.statistics = self._resumed(self.statistics.snapshot())
         self.statistics.state["may_restart"] = may_restart
 
     def _resumed(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> Statistics:

@@ -101,13 +101,11 @@ class Statistics(Storage):
         other.labels, other.numbers = self.labels.copy(), self.numbers.copy()
         return other
 
-    def snapshot(self, keep: NDArray[np.bool_] | None = None) -> Snapshot:
-        """A copy that shares nothing, with only the terms marked in `keep` if that is given."""
+    def snapshot(self) -> Snapshot:
+        """A copy that shares nothing."""
         arrays, state, classes = self.arrays, self.state, len(self.labels)
         fields = arrays.fields[: state["fields"]]
-        if keep is None:
-            keep = arrays.terms["size"][: state["terms"]] > 0
-        count, pairs = np.count_nonzero(keep), state["pairs"]
+        count, pairs = state["live_terms"], state["pairs"]
         terms = TermColumns(
             fields=np.empty(count, np.uint16),
             text_sizes=np.empty(count, np.uint16),
@@ -120,7 +118,7 @@ class Statistics(Storage):
             counts=np.empty(pairs),
             extras=np.empty(pairs * state["blends"]),
         )
-        text, pairs = transfer.export_terms(self.box, keep, terms)
+        text, pairs = transfer.export_terms(self.box, terms)
         tuning = dict(zip(tables.TUNING.names or (), arrays.tuning[0].item(), strict=True))
         return Snapshot(
             labels=self.labels.copy(),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables
+from streamnb.kernels.eviction import keep_terms
 from streamnb.kernels.hashing import Records, Slots, index_of, slots_for
 from streamnb.kernels.moments import MEMORIES
 from streamnb.kernels.pages import claim_pages
@@ -144,6 +145,12 @@ class Storage(Workspace[Tables]):
             if len(getattr(self.arrays, name)):
                 self.grow(name, at_least=size, factor=1, keep=used)
 
+    def keep_only(self, keep: NDArray[np.bool_]) -> None:
+        """Drop every term that is not marked. New ones will have their memory."""
+        keep_terms(self.box, keep)
+        self.arrays.term_slots[:] = 0
+        index_of(self.arrays.terms[: self.state["terms"]], self.arrays.term_slots)
+
     def reserve(self, terms: int) -> None:
         """Make room for about this many terms, and have the system hand the memory over now."""
         if 2 * terms > len(self.arrays.term_slots):
@@ -212,5 +219,5 @@ class Storage(Workspace[Tables]):
             self.state[name] = other.state[name]
 
     def _take_memory_from(self, other: "Storage") -> None:
-        other.arrays.term_slots[:] = other.arrays.documents[: other.state["terms"]] = 0
+        other.arrays.term_slots[:] = 0
         self.replace(**{name: getattr(other.arrays, name) for name in _TERM_ARRAYS})

@@ -182,6 +182,14 @@ def open_pair(tables: Tables, field: Record, term: Record, label: int) -> int:
 
 
 @inline
+def drop_row(tables: Tables, field: Record, term: Record) -> None:
+    _move_row(tables, term, 0, 0)
+    term.missed, term.classes = 0.0, 0
+    field.terms -= 1
+    tables.state[0].live_terms -= 1
+
+
+@inline
 def drop_if_empty(tables: Tables, field: Record, term: Record, label: int) -> None:
     """Remove a pair that has reached zero. A term with no pairs is no longer known."""
     at = find_pair(tables, term, label)
@@ -190,10 +198,7 @@ def drop_if_empty(tables: Tables, field: Record, term: Record, label: int) -> No
     _put_pair(tables, at, label, ABSENT, 0.0)
     term.classes -= 1
     if not term.classes:
-        _move_row(tables, term, 0, 0)
-        term.missed = 0.0
-        field.terms -= 1
-        tables.state[0].live_terms -= 1
+        drop_row(tables, field, term)
 
 
 @inline

@@ -248,6 +248,8 @@ def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end:
     term.hash, term.classes, term.size, term.row, term.missed = key, 0, 0, 0, 0.0
     term.stamp = now(tables, tables.fields[unsigned(field)])
     tables.term_fields[unsigned(index)] = field
+    if len(tables.documents):
+        tables.documents[unsigned(index)] = 0.0
     copy_text(tables.term_text, used, text, start, end - start)
     tables.term_ends[unsigned(index + 1)] = used + end - start
     insert(tables.term_slots, key, index)

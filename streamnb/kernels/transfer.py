@@ -79,11 +79,11 @@ class TermColumns(NamedTuple):
 
 
 @kernel
-def export_terms(tables: Tables, keep: NDArray[np.bool_], out: TermColumns) -> tuple[int, int]:
-    """Write out the terms marked in `keep`. Returns how much text and how many pairs they have."""
+def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
+    """Write out the terms that have counts. Returns how much text and how many pairs they have."""
     count = pairs = text = 0
-    for index in between(0, len(keep)):
-        if not keep[index]:
+    for index in between(0, tables.state[0].terms):
+        if not tables.terms[index].classes:
             continue
         term, start, place = tables.terms[index], tables.term_ends[index], unsigned(count)
         size = tables.term_ends[index + unsigned(1)] - start

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from river.drift import ADWIN
 
-from streamnb import BernoulliNB, MixedNB, MultinomialNB
+from streamnb import AdaptiveNB, BernoulliNB, MixedNB, MultinomialNB, loads
 from streamnb.drift import DriftDetector
 from streamnb.errors import SettingsError
 from tests.support.generated import TEXTBOOK, suited, trained
@@ -86,6 +86,25 @@ def test_the_cap_keeps_telling_terms_and_flat_memory(caplog):
     assert max(sizes[5:]) <= max(sizes[:5])
     assert model.predict_many(["refund", "crash"]).tolist() == ["billing", "bug"]
     assert [r.levelno for r in caplog.records if "cap of 2,000" in r.message] == [logging.WARNING]
+
+
+@pytest.mark.parametrize("classes", [2, 12])
+@pytest.mark.parametrize(
+    ("model_class", "settings"),
+    [(MultinomialNB, {"weighting": "tfidf"}), (BernoulliNB, {}), (AdaptiveNB, {"ngrams": 1})],
+)
+def test_the_room_of_evicted_terms_is_as_good_as_new(model_class, settings, classes):
+    pairs = suited(model_class, 600, classes=classes)
+    reusing = loaded = model_class(max_terms=100, **settings)
+    for first in range(0, len(pairs), 3):
+        loaded = trained(loads(loaded.to_bytes()), pairs[first : first + 3])
+        trained(reusing, pairs[first : first + 3])
+    assert reusing.engine.evicted > 500
+    assert holdings(reusing) == holdings(loaded)
+    questions = [x for x, _ in pairs]
+    np.testing.assert_allclose(
+        reusing.predict_proba_many(questions), loaded.predict_proba_many(questions), atol=1e-9
+    )
 
 
 def test_fields_past_the_limit_are_ignored_and_reported(caplog):
