@@ -12,7 +12,7 @@ from streamnb.kernels.characters import WINDOW, copy_text
 from streamnb.kernels.compiler import kernel
 from streamnb.kernels.hashing import PADDING, Bytes
 from streamnb.kernels.machine import bytes_between, trailing_zeros, unsigned
-from streamnb.kernels.msgpack import BINARY32, HEADER_BYTES, put_header
+from streamnb.kernels.msgpack import BINARY32, HEADER_BYTES, put_head
 from streamnb.messages import array_header, unpack
 
 Picks = NDArray[Any]
@@ -104,7 +104,7 @@ def _interleave(
                 copy_text(out, used, text, start, size)
                 used += size
         if framed:
-            put_header(out, frame, BINARY32, used - frame - HEADER_BYTES)
+            put_head(out, frame, BINARY32, used - frame - HEADER_BYTES)
         else:
             out[unsigned(used)], used = ord("\n"), used + 1
     return used

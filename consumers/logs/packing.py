@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.compiler import inline, kernel
+from streamnb.kernels.msgpack import ARRAY32, FLOAT64, HEADER_BYTES, MAP32, STRING32, put_head
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 # A cell's kind is the byte that opens it in MessagePack.
-NIL, FALSE, TRUE, FLOAT, UNSIGNED, INTEGER = 0xC0, 0xC2, 0xC3, 0xCB, 0xCF, 0xD3
-STRING, ARRAY, MAP = 0xDB, 0xDD, 0xDF
+NIL, FALSE, TRUE, UNSIGNED, INTEGER = 0xC0, 0xC2, 0xC3, 0xCF, 0xD3
+FLOAT, STRING, ARRAY, MAP = FLOAT64, STRING32, ARRAY32, MAP32
 PACKED = 0
 
 _BATCH_BYTES = 2**23
@@ -76,7 +77,7 @@ class Packer:
         """An array of maps, and the offsets of its items."""
         bad = np.zeros(rows, np.bool_)
         bad[list(bad_rows)] = True
-        offsets, out = _room(cells, rows, len(self._keys) + 5)
+        offsets, out = _room(cells, rows, len(self._keys) + HEADER_BYTES)
         cells = cells._replace(data=as_bytes(cells.data.data))
         _pack_maps(cells, self._key_offsets, self._keys, bad, offsets, out)
         return offsets, out[: offsets[-1]]
@@ -90,7 +91,7 @@ def pack_values(cells: Cells) -> tuple[Integers, Bytes]:
 
 
 def _room(cells: Cells, rows: int, per_row: int) -> tuple[Integers, Bytes]:
-    size = 5 + rows * per_row + 9 * len(cells.kinds) + len(cells.data)
+    size = HEADER_BYTES + rows * per_row + 9 * len(cells.kinds) + len(cells.data)
     return np.zeros(rows + 1, np.int64), np.empty(size, np.uint8)
 
 
@@ -104,12 +105,12 @@ def _pack_maps(
     out: Bytes,
 ) -> None:
     rows = len(bad)
-    at = offsets[0] = _put_head(out, 0, ARRAY, rows, 4)
+    at = offsets[0] = put_head(out, 0, ARRAY, rows)
     for row in range(rows):
         if bad[row]:
-            at = _put_head(out, at, NIL, 0, 0)
+            at = put_head(out, at, NIL, 0, 0)
         else:
-            at += 5
+            at += HEADER_BYTES
             count = 0
             for column in range(len(key_offsets) - 1):
                 cell = column * rows + row
@@ -117,7 +118,7 @@ def _pack_maps(
                     at = _put_bytes(out, at, keys[key_offsets[column] : key_offsets[column + 1]])
                     at = _put_cell(out, at, cells, cell)
                     count += 1
-            _put_head(out, offsets[row], MAP, count, 4)
+            put_head(out, offsets[row], MAP, count)
         offsets[row + 1] = at
 
 
@@ -131,21 +132,12 @@ def _pack_values(cells: Cells, offsets: Integers, out: Bytes) -> None:
 def _put_cell(out: Bytes, at: int, cells: Cells, cell: int) -> int:
     kind = cells.kinds[cell]
     if kind in (FLOAT, INTEGER, UNSIGNED):
-        return _put_head(out, at, kind, cells.numbers[cell], 8)
+        return put_head(out, at, kind, cells.numbers[cell], 8)
     if kind in (NIL, FALSE, TRUE):
-        return _put_head(out, at, kind, 0, 0)
+        return put_head(out, at, kind, 0, 0)
     if kind != PACKED:
-        at = _put_head(out, at, kind, cells.numbers[cell], 4)
+        at = put_head(out, at, kind, cells.numbers[cell])
     return _put_bytes(out, at, cells.data[cells.starts[cell] : cells.ends[cell]])
-
-
-@inline
-def _put_head(out: Bytes, at: int, kind: int, number: int, width: int) -> int:
-    head = out[at:]
-    head[0] = kind
-    for byte in range(width):
-        head[1 + byte] = number >> 8 * (width - 1 - byte)
-    return at + 1 + width
 
 
 @inline

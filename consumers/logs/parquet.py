@@ -23,6 +23,8 @@ from streamnb.errors import StreamnbError
 from streamnb.messages import pack
 
 _BATCH_ROWS = 8192
+_BATCH_CELLS, _FEWEST_ROWS = 2**15, 512
+"""Columns of few values take little room in the file. Each column of a batch has a fixed cost."""
 
 
 def read_parquet(source: Source, known: KnownFields) -> Iterator[Batch]:
@@ -51,11 +53,12 @@ def _read(name: str, file: Any, known: KnownFields) -> Iterator[Batch]:
     # pandas stores a shuffled frame's old row numbers under such a name.
     columns = [c for c in reader.schema_arrow.names if not c.startswith("__index_level_")]
     packer = Packer(known.match(name, columns))
-    first_row = 1
+    most_rows = max(_BATCH_CELLS // max(len(columns), 1), _FEWEST_ROWS)
+    most_rows, first_row = min(most_rows, _BATCH_ROWS, packer.most_rows), 1
     for index in range(reader.num_row_groups if columns else 0):
         group = reader.metadata.row_group(index)
         size = 1 + group.total_byte_size
-        rows = min(_BATCH_ROWS, packer.most_rows, 1 + chunk_bytes(size) * group.num_rows // size)
+        rows = min(most_rows, 1 + chunk_bytes(size) * group.num_rows // size)
         for table in reader.iter_batches(rows, [index], use_threads=False):
             cells = packing.join_columns([_cells(table.column(column)) for column in columns])
             messages = packer.messages(cells, len(table))

@@ -12,7 +12,7 @@ from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.features import BY_COUNT, Features
 from streamnb.kernels.hashing import Bytes, hash_bytes, hash_words, seed_for
 from streamnb.kernels.machine import signed, store_word, trailing_zeros, unsigned
-from streamnb.kernels.msgpack import ARRAY32, HEADER_BYTES, MAP32, STRING32, put_float, put_header
+from streamnb.kernels.msgpack import ARRAY32, FLOAT64, HEADER_BYTES, MAP32, STRING32, put_head
 from streamnb.kernels.parts import (
     NUMBER_BYTES,
     add_part,
@@ -152,12 +152,13 @@ def extract_matrix(
 @kernel
 def pack_matrix(matrix: Matrix, out: Bytes) -> int:
     """Write a MessagePack array of maps, and return its size."""
-    at = put_header(out, 0, ARRAY32, len(matrix.row_ends) - 1)
+    bits = matrix.values.view(np.int64)
+    at = put_head(out, 0, ARRAY32, len(matrix.row_ends) - 1)
     for row in range(len(matrix.row_ends) - 1):
         first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
-        at = put_header(out, at, MAP32, last - first)
+        at = put_head(out, at, MAP32, last - first)
         for index in range(first, last):
             end = _spell_column(matrix, _column(matrix, index, first), out, at + HEADER_BYTES)[1]
-            put_header(out, at, STRING32, end - at - HEADER_BYTES)
-            at = put_float(out, end, matrix.values[index])
+            put_head(out, at, STRING32, end - at - HEADER_BYTES)
+            at = put_head(out, end, FLOAT64, bits[index], 8)
     return at

@@ -4,13 +4,14 @@ import numpy as np
 
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.hashing import Bytes
-from streamnb.kernels.machine import load_word, signed, store_word, swap_bytes, unsigned
+from streamnb.kernels.machine import load_word, signed, swap_bytes, unsigned
 
 NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 
+FLOAT64 = 0xCB
 BINARY32, STRING32, ARRAY32, MAP32 = 0xC6, 0xDB, 0xDD, 0xDF
 HEADER_BYTES = 5
-"""Of those tags, with their lengths."""
+"""Of those four tags, with their lengths."""
 
 
 @inline
@@ -32,7 +33,7 @@ def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
         return MAP if tag < 0x90 else ARRAY, tag & 15, 0.0, at
     if tag < 0xC0:
         return STRING, tag & 31, 0.0, at
-    if tag == 0xCB:
+    if tag == FLOAT64:
         return FLOAT, 0, np.int64(_big_endian(data, at, 8)).view(np.float64), at + 8
     if tag <= 0xC3:
         return NIL if tag == 0xC0 else BOOLEAN, tag & 1, float(tag & 1), at
@@ -58,19 +59,12 @@ def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
 
 
 @inline
-def put_header(out: Bytes, at: int, tag: int, length: int) -> int:
-    """Returns where it ends."""
+def put_head(out: Bytes, at: int, tag: int, number: int, width: int = HEADER_BYTES - 1) -> int:
+    """A tag, and a length or the bits of a number in `width` bytes. Returns where they end."""
     out[unsigned(at)] = tag
-    for place in range(1, HEADER_BYTES):
-        out[unsigned(at + place)] = length >> 8 * (HEADER_BYTES - 1 - place) & 0xFF
-    return at + HEADER_BYTES
-
-
-@inline
-def put_float(out: Bytes, at: int, number: float) -> int:
-    out[unsigned(at)] = 0xCB
-    store_word(out, at + 1, swap_bytes(np.float64(number).view(np.int64)))
-    return at + 9
+    for byte in range(width):
+        out[unsigned(at + 1 + byte)] = number >> 8 * (width - 1 - byte)
+    return at + 1 + width
 
 
 @inline
