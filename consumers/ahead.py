@@ -6,7 +6,6 @@ from concurrent.futures import Executor, Future, wait
 import numpy as np
 
 from streamnb.consumers.batch import Batch, Prepare
-from streamnb.extractor import AHEAD_BUDGET
 from streamnb.reader import Reader
 
 
@@ -33,7 +32,7 @@ class Readers:
 
 def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
     problems = reader.read(batch.messages)
-    reader.features.extract(np.arange(batch.size, dtype=np.int32), AHEAD_BUDGET)
+    reader.features.extract_ahead(np.arange(batch.size))
     return problems
 
 

@@ -24,7 +24,6 @@ from streamnb.consumers.times import parse_time
 from streamnb.delta import Delta
 from streamnb.errors import SettingsError
 from streamnb.explanation import explain
-from streamnb.extractor import AHEAD_BUDGET
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
 from streamnb.kernels.steps import (
@@ -208,7 +207,7 @@ class Learner:
         for first in range(0, len(outcome.published), _FOLLOWED_STEPS):
             some = outcome.published[first : first + _FOLLOWED_STEPS]
             start, done = done, int(some[-1]) + 1
-            features.extract(outcome.steps["row"][start:done].copy(), AHEAD_BUDGET)
+            features.extract_ahead(outcome.steps["row"][start:done])
             if part:
                 follow(part)
             self.model.engine.run(features, self._job, start, done)

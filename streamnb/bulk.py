@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from streamnb.batches import Piece
 from streamnb.engine import Engine
-from streamnb.extractor import AHEAD_BUDGET
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import PREDICT
@@ -58,7 +57,7 @@ def read_in_order(
 
 def _extract(piece: Piece, reader: Reader) -> tuple[range, Reader]:
     rows = piece(reader)
-    reader.features.extract(np.arange(len(rows), dtype=np.int32), AHEAD_BUDGET)
+    reader.features.extract_ahead(np.arange(len(rows)))
     return rows, reader
 
 

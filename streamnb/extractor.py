@@ -17,8 +17,7 @@ Extract = Callable[..., int]
 
 _BUDGET = 2**14
 """Parts and tokens."""
-AHEAD_BUDGET = 2**18
-"""The same while another thread has work: a kernel that stopped for more would wait for the GIL."""
+_AHEAD_BUDGET = 2**18
 
 _FULL_ARRAYS = {
     status.PARTS_FULL: "parts",
@@ -71,6 +70,10 @@ class Extractor(Workspace[Features]):
         counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
         while full := self._kernel(self.box, *self._source, rows, budget):
             self.grow(_FULL_ARRAYS[full], factor=16)
+
+    def extract_ahead(self, rows: NDArray[Any]) -> None:
+        """Far more at once: beside a busy thread, a kernel that stops must wait for the GIL."""
+        self.extract(rows.astype(np.int32), _AHEAD_BUDGET)
 
     def name(self, part: Any) -> str:
         """Of a message's part."""

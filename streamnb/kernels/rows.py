@@ -69,7 +69,7 @@ def _is_place_of(tables: Tables, term: Record, at: int, label: int) -> bool:
 
 @inline
 def find_pair(tables: Tables, term: Record, label: int) -> int:
-    at = signed(term.row) + label
+    at = signed(term.row) + label  # In a full row. Not searching there halves a merge's time.
     if term.size != tables.state[0].classes or label >= term.size:
         at = _place_in_row(tables, term, label)
     found = _is_place_of(tables, term, at, label) and is_present(tables.counts[unsigned(at)])
