@@ -74,23 +74,26 @@ def test_predicts_learns_stops_and_resumes(connection, client, topic, state):
     assert not kept
 
 
-@on("memory")
 @pytest.mark.parametrize("job", ["inline", "late labels", "publish from", "explain"])
 def test_predictions_encoded_while_the_kernel_runs_are_the_same(
     connection, client, topic, tmp_path, monkeypatch, job
 ):
     settings = {"model": "adaptive", "passthrough": ["text"], "explain": job == "explain"}
+    # A real broker interleaves partitions differently from one run to the next.
+    size = 3 if connection.bootstrap.startswith("memory:") else 1
     if job == "late labels":
-        settings |= LateLabels(300).put(client, topic, 3)
+        settings |= LateLabels(300).put(client, topic, size)
     else:
         messages, start = [*tickets(100), *BAD, *tickets(200, 100), *BAD], int(time.time()) - 900
-        put(client, topic, messages, 3, times=[(start + n) * 1000 for n in range(len(messages))])
+        times = [(start + n) * 1000 for n in range(len(messages))]
+        put(client, topic, messages, size, times=times)
         settings["publish_from"] = format_time(start + 30) if job == "publish from" else None
-    daemon(connection, topic, tmp_path / "whole", output="whole", **settings).run()
+    whole, parts = f"{topic}-whole", f"{topic}-parts"
+    daemon(connection, topic, tmp_path / "whole", output=whole, **settings).run()
     monkeypatch.setattr("streamnb.consumers.learner._FOLLOWED_STEPS", 7)
-    daemon(connection, topic, tmp_path / "parts", output="parts", **settings).run()
-    assert records_of(client, "parts") == records_of(client, "whole")
-    assert len(records_of(client, "parts")) == (270 if job == "publish from" else 300)
+    daemon(connection, topic, tmp_path / "parts", output=parts, **settings).run()
+    assert records_of(client, parts) == records_of(client, whole)
+    assert len(records_of(client, parts)) == (270 if job == "publish from" else 300)
 
 
 def test_oversize_messages_stop_nothing(connection, client, topic, state):

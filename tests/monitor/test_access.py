@@ -77,6 +77,7 @@ def test_loopback_refuses_other_names_and_other_sites(serve):
         assert served.ask("/metrics", Host=host).status == 403
     for malformed in ("[", ""):  # Some versions of waitress refuse these themselves.
         assert private_statuses(served, Host=malformed) <= {400, 403}
+        assert served.ask("/metrics", Host=malformed).status in (400, 403)
     for headers, status in [
         ({"Origin": served.url}, 200),
         ({"Origin": "http://other.example"}, 403),
