@@ -45,7 +45,14 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
     """In one transaction. With `keep`, the seconds that history should reach, keep a copy too."""
     history = history_topic(topic)
     if keep is not None:
-        ensure_topic(client, history, 1, {"cleanup.policy": "compact", "segment.ms": "3600000"})
+        ensure_topic(
+            client,
+            history,
+            1,
+            {"cleanup.policy": "compact"},
+            like=find_topic(client, topic),
+            tuning={"segment.ms": "3600000"},
+        )
     timeout = TIMEOUT + len(base.model) / _SLOWEST_BYTES_A_SECOND
     with closing(client.writer(writer_id, min(timeout, 600))) as writer:
         if keep is not None:

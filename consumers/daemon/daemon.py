@@ -1,7 +1,6 @@
 """The daemon: sessions of the one loop, one after another until it is stopped."""
 
 import gc
-import itertools
 import logging
 import signal
 import threading
@@ -11,6 +10,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from streamnb.consumers.batch import Batch
+from streamnb.consumers.clock import SYSTEM_CLOCK
 from streamnb.consumers.daemon.lone import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.state import State
@@ -39,7 +39,8 @@ AnyOptions = (
 Options = TypeVar("Options", bound=AnyOptions)
 Observer = Callable[[Batch, Outcome], None]
 
-_TRIES_AT_START = 3
+_PATIENCE_AT_START = 90.0
+"""Seconds for which a cluster that has answered may keep a daemon from starting."""
 _LONGEST_PAUSE = 5.0
 
 
@@ -106,15 +107,15 @@ class Daemon:
 
                 self.url = stack.enter_context(closing(Server(self, self._monitor))).url
             client: Client | None = self.connection.connect()
-            failures = 0
-            for attempt in itertools.count(1):
+            failures, deadline = 0, SYSTEM_CLOCK.monotonic() + _PATIENCE_AT_START
+            while True:
                 committed = self.status().messages
                 try:
                     with closing(client or self.connection.connect()) as connected:
                         self._session(new_worker(connected))
                     break
                 except Interrupted as error:
-                    if self.learner is None and attempt == _TRIES_AT_START:
+                    if self.learner is None and SYSTEM_CLOCK.monotonic() > deadline:
                         raise
                     self._tracker.interrupted()
                     log.warning("Going back to the last commit: %s", error)

@@ -127,7 +127,7 @@ class GroupWorker(Member):
         self._next_base = self._trimmed = -math.inf
         self._waiting_at: Offsets | None = None
         self._keys = self._prepare_labels() if self.options.labels_topic else None
-        ensure_lasting_topic(self.client, self.model_topic, 1)
+        ensure_lasting_topic(self.client, self.model_topic, 1, like=self.topics[0])
         # Asked before the log is read: if it is then empty, no worker of ours committed these.
         committed = self.client.committed(self.group, self.partitions, settled=False)
         self.read_log()
@@ -161,7 +161,7 @@ class GroupWorker(Member):
                 f"messages and labels must be partitioned alike to be joined in a group: {sizes}"
             )
         size = self.topics[0].size
-        ensure_lasting_topic(self.client, self._changelog, size)
+        ensure_lasting_topic(self.client, self._changelog, size, like=self.topics[0])
         # With one partition, a label cannot go astray.
         checked = self.options.inputs if size > 1 else []
         return KeyCheck(checked, size, self.job.stream.id, self.job.decode)

@@ -15,7 +15,7 @@ import msgspec
 
 from streamnb import loads
 from streamnb.consumers.daemon.start import note_offsets
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Writer
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic, Writer
 from streamnb.consumers.kafka.records import (
     NestedOffsets,
     Offsets,
@@ -126,9 +126,9 @@ class Assembler:
                     yield Entry(kind, entry_id, data, offset, milliseconds / 1000)
 
 
-def ensure_lasting_topic(client: Client, name: str, size: int) -> None:
+def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> None:
     """Create a topic whose records stay until streamnb deletes them, or refuse an unfit one."""
-    topic = ensure_topic(client, name, size, _FOR_EVER | _SEGMENTS)
+    topic = ensure_topic(client, name, size, _FOR_EVER, like=like, tuning=_SEGMENTS)
     if topic.size != size:
         raise StreamnbError(
             f"topic {name} has {topic.size} partitions and must have {size}: "

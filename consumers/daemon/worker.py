@@ -142,11 +142,15 @@ class Worker(ABC):
     def open(self) -> None:
         self.restore()
         if self.options.output:
-            output = ensure_topic(self.client, self.options.output, self.topics[0].size)
+            output = ensure_topic(
+                self.client, self.options.output, self.topics[0].size, like=self.topics[0]
+            )
             publisher = Publisher(self.writer, output, self.topics, self.publish_from)
             self._publisher = self.own(publisher)
         if self.dead_letter:
-            ensure_topic(self.client, self.dead_letter, 1, {"retention.ms": "-1"})
+            ensure_topic(
+                self.client, self.dead_letter, 1, {"retention.ms": "-1"}, like=self.topics[0]
+            )
 
     def own(self, resource: Closable) -> Closable:
         return self._resources.enter_context(closing(resource))
@@ -236,7 +240,8 @@ class Worker(ABC):
         if now > self._topics_checked + _TOPIC_CHECK_SECONDS:
             self._topics_checked = now
             for topic in self.topics:
-                if self.client.topic(topic.name) != topic:
+                found = self.client.topic(topic.name)
+                if found is None or (found.id, found.size) != (topic.id, topic.size):
                     raise Interrupted(f"topic {topic.name} has changed")
 
     def _has_last_step(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
+from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 from streamnb.errors import StreamnbError
 
@@ -34,6 +35,7 @@ class Topic(NamedTuple):
     id: str
     """Differs if the topic is deleted and made again. Empty on brokers that have no ids."""
     size: int
+    replicas: int = 1
 
     @property
     def partitions(self) -> list[Partition]:
@@ -108,18 +110,40 @@ class Writer(ABC):
 class Client(ABC):
     """A cluster. Calls raise Interrupted when trying again may help, else StreamnbError."""
 
+    clock: Clock = SYSTEM_CLOCK
+    """The clock on which callers measure their waits for this cluster."""
+
     @abstractmethod
     def topic(self, name: str) -> Topic | None: ...
 
     @abstractmethod
-    def create_topic(self, name: str, size: int, settings: dict[str, str]) -> None:
-        """Does nothing if it exists."""
+    def create_topic(
+        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
+    ) -> None:
+        """Create a topic unless it exists. Without `replicas`, the broker's default applies."""
 
     @abstractmethod
     def topic_settings(self, name: str) -> dict[str, str]: ...
 
+    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+        """Return the offset of `at` in every one of `partitions`, or raise Interrupted."""
+        if not partitions:
+            return {}
+        # Asked first, so that a record which arrives between the two questions is not passed over.
+        ends = {} if isinstance(at, str) else self.offsets(partitions, "latest")
+        answers = self.list_offsets(partitions, at)
+        found = ends | {partition: offset for partition, offset in answers.items() if offset >= 0}
+        for partition in partitions:
+            if partition not in answers or partition not in found:
+                raise Interrupted(f"cannot list offsets: {partition} has no leader that answers")
+        return found
+
     @abstractmethod
-    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets: ...
+    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+        """Return the cluster's answer as it is, for `offsets` to check.
+
+        A partition that did not answer is left out. One with no record as late as `at` has -1.
+        """
 
     @abstractmethod
     def delete_before(self, offsets: Offsets) -> None: ...

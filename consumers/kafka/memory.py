@@ -28,6 +28,7 @@ _DEFAULTS = {
     "retention.ms": "604800000",
     "retention.bytes": "-1",
     "max.message.bytes": "1048588",
+    "min.insync.replicas": "1",
 }
 
 
@@ -79,10 +80,12 @@ class MemoryClient(Client):
     def topic(self, name: str) -> Topic | None:
         return self.topics.get(name)
 
-    def create_topic(self, name: str, size: int, settings: dict[str, str]) -> None:
+    def create_topic(
+        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
+    ) -> None:
         with self.changed:
             if name not in self.topics:
-                topic = Topic(name, uuid.uuid4().hex, size)
+                topic = Topic(name, uuid.uuid4().hex, size, replicas or 1)
                 for partition in topic.partitions:
                     self.logs[partition], self.starts[partition] = [], 0
                 self.topics[name], self.settings[name] = topic, _DEFAULTS | settings
@@ -90,7 +93,7 @@ class MemoryClient(Client):
     def topic_settings(self, name: str) -> dict[str, str]:
         return self.settings[name]
 
-    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         with self.changed:
             return {partition: self._offset(partition, at) for partition in partitions}
 

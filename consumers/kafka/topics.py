@@ -20,12 +20,21 @@ def find_topic(client: Client, name: str) -> Topic:
 
 
 def ensure_topic(
-    client: Client, name: str, size: int, settings: dict[str, str] | None = None
+    client: Client,
+    name: str,
+    size: int,
+    settings: dict[str, str] | None = None,
+    *,
+    like: Topic | None = None,
+    tuning: dict[str, str] | None = None,
 ) -> Topic:
-    """The topic as it is, or a new one with `size` partitions."""
+    """Return the topic as it is, or a new one with `size` partitions and these `settings`.
+
+    A new topic is replicated `like` another. It does without `tuning` if the cluster refuses that.
+    """
     if topic := client.topic(name):
         return topic
-    client.create_topic(name, size, settings or {})
+    client.create_topic(name, size, (settings or {}) | (tuning or {}), like and like.replicas)
     return find_topic(client, name)
 
 

@@ -132,7 +132,9 @@ class ConfluentClient(Client):
         topic_id = base64.urlsafe_b64decode(f"{found.topic_id}==")
         return Topic(name, topic_id.hex() if any(topic_id) else "", len(found.partitions))
 
-    def create_topic(self, name: str, size: int, settings: dict[str, str]) -> None:
+    def create_topic(
+        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
+    ) -> None:
         with self._translating(f"create topic {name}"):
             topic = NewTopic(name, size, config=settings)
             asked = self._admin.create_topics([topic], request_timeout=TIMEOUT)
@@ -156,22 +158,18 @@ class ConfluentClient(Client):
             asked = self._admin.describe_configs([resource], request_timeout=TIMEOUT)
             return {key: entry.value for key, entry in self._answers(asked)[resource].items()}
 
-    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
-        if not partitions:
-            return {}
+    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         if isinstance(at, str):
             spec = OffsetSpec.earliest() if at == "earliest" else OffsetSpec.latest()
         else:
             spec = OffsetSpec.for_timestamp(max(0, int(at * 1000)))
-        # Asked first, so that a record which arrives between the two questions is not passed over.
-        ends = {} if isinstance(at, str) else self.offsets(partitions, "latest")
         isolation = IsolationLevel["READ_UNCOMMITTED" if at == "written" else "READ_COMMITTED"]
         with self._translating("list offsets"):
             asked = {TopicPartition(*partition): spec for partition in partitions}
             found = self._answers(
                 self._admin.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT)
             )
-        return ends | {_partition(p): at.offset for p, at in found.items() if at.offset >= 0}
+        return {_partition(p): at.offset for p, at in found.items()}
 
     def delete_before(self, offsets: Offsets) -> None:
         with self._translating("delete old records"):

@@ -141,7 +141,9 @@ class KafkaPythonClient(Client):
         topic_id = str(found.get("topic_id") or "").replace("-", "")
         return Topic(name, topic_id, len(found["partitions"]))
 
-    def create_topic(self, name: str, size: int, settings: dict[str, str]) -> None:
+    def create_topic(
+        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
+    ) -> None:
         with self._translating(f"create topic {name}"):
             with suppress(errors.TopicAlreadyExistsError):
                 self._admin.create_topics({name: {"num_partitions": size, "configs": settings}})
@@ -152,18 +154,16 @@ class KafkaPythonClient(Client):
             found = self._admin.describe_configs([ConfigResource("topic", name)], False, "all")
         return {key: setting["value"] for key, setting in found["topic"][name].items()}
 
-    def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         if isinstance(at, str):
             spec = OffsetSpec.EARLIEST if at == "earliest" else OffsetSpec.LATEST
         else:
             spec = max(0, int(at * 1000))
-        # Asked first, so that a record which arrives between the two questions is not passed over.
-        ends = {} if isinstance(at, str) else self.offsets(partitions, "latest")
         isolation = "read_uncommitted" if at == "written" else "read_committed"
         with self._translating("list offsets"):
             asked = {TopicPartition(*partition): spec for partition in partitions}
             found = self._admin.list_partition_offsets(asked, isolation)
-        return ends | {Partition(*p): at.offset for p, at in found.items() if at.offset >= 0}
+        return {Partition(*p): at.offset for p, at in found.items()}
 
     def delete_before(self, offsets: Offsets) -> None:
         with self._translating("delete old records"):
