@@ -13,6 +13,7 @@ from pathlib import Path
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.daemon.bases import next_base, write_base
+from streamnb.consumers.daemon.changelog import read_changes, write_changes
 from streamnb.consumers.daemon.keys import KeyCheck
 from streamnb.consumers.daemon.model_log import (
     Base,
@@ -26,7 +27,6 @@ from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_
 from streamnb.consumers.daemon.state import lock_folder
 from streamnb.consumers.daemon.worker import Job, Worker
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Committed, Interrupted
-from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, reached, unnest
 from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.kafka.topics import parse_moment
@@ -213,10 +213,8 @@ class GroupWorker(Member):
         assert self.learner.waiting
         self.clock = 0.0
         mine = [Partition(self._changelog, number) for number in numbers]
-        start, stop = self.client.offsets(mine, "earliest"), self.client.offsets(mine, "written")
-        for _, runs in read_steps(self.client, start, stop):
-            for change in itertools.chain.from_iterable(run.values for run in runs):
-                self.learner.waiting.apply(change)
+        for change in read_changes(self.client, mine):
+            self.learner.waiting.apply(change)
             self.job.tracker.turn(self.learner, 0)
 
     def process(self, batch: Batch) -> Outcome:
@@ -226,9 +224,7 @@ class GroupWorker(Member):
 
     def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
         if self.learner.waiting:
-            changes = self.learner.waiting.take_changes()
-            numbers = [number for number, _ in changes]
-            self.writer.send(self._changelog, [change for _, change in changes], None, numbers)
+            write_changes(self.writer, self._changelog, self.learner.waiting.take_changes())
             self._waiting_at = dict(self.feed.positions)
         learned = self.learner.take_delta()
         if learned or step.ranges:

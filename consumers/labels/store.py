@@ -22,8 +22,6 @@ QUEUE, FATES, IDS, EARLY, LANES = TABLES = ("queue", "fates", "ids", "early", "l
 Changes = dict[str, dict[bytes, bytes | None]]
 """For each table, new values; None deletes."""
 
-_FRAGMENT_BYTES = 900_000
-_FIRST, _LAST = 1, 2
 _MEMORY = 32 * 2**20
 """For each write buffer, and twice over for the read cache. This keeps memory flat."""
 
@@ -61,7 +59,6 @@ class Store:
     def __init__(self, folder: Path, share: bool) -> None:
         self._folder, self._share = folder, share
         self._log: list[tuple[int, bytes]] = []
-        self._fragments: list[bytes] | None = None
         self.reloaded = True
         """Set when the tables change other than through `write`."""
         shutil.rmtree(folder, ignore_errors=True)
@@ -91,10 +88,7 @@ class Store:
         for partition, changes in by_partition.items():
             self._write(changes)
             if self._share:
-                data = msgspec.msgpack.encode(changes)
-                for at in range(0, len(data), _FRAGMENT_BYTES):
-                    flags = _FIRST * (at == 0) | _LAST * (at + _FRAGMENT_BYTES >= len(data))
-                    self._log.append((partition, bytes([flags]) + data[at : at + _FRAGMENT_BYTES]))
+                self._log.append((partition, msgspec.msgpack.encode(changes)))
 
     def _write(self, changes: Changes) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
@@ -109,19 +103,14 @@ class Store:
             self._db.write(batch, self._unlogged)
 
     def take_changes(self) -> list[tuple[int, bytes]]:
-        """Changelog records since the last call, each with its partition."""
+        """Return the encoded changes since the last call, each with its partition."""
         log, self._log = self._log, []
         return log
 
-    def apply(self, record: bytes) -> None:
-        """Replay the next record of a partition's changelog, which may have lost its start."""
-        if record[0] & _FIRST:
-            self._fragments = []
-        if self._fragments is not None:
-            self._fragments.append(record[1:])
-            if record[0] & _LAST:
-                self._write(msgspec.msgpack.decode(b"".join(self._fragments)))
-                self._fragments, self.reloaded = None, True
+    def apply(self, change: bytes) -> None:
+        """Repeat a change that `take_changes` returned, here or in another worker."""
+        self._write(msgspec.msgpack.decode(change))
+        self.reloaded = True
 
     def checkpoint(self, folder: Path) -> None:
         """Make `folder` a durable copy. It shares files with the store, so it costs little."""

@@ -175,7 +175,6 @@ def test_another_worker_takes_over_from_the_changelog(joining):
     events = [message(n, n, "p q") | {"label": y} for n, y in enumerate("ab")]
     feed(first, [*events, message(2, 2, big), message(3, 3, "r s"), label(3, 4, "b")], 2)
     delta, changes = first.take_delta(), first.waiting.take_changes()
-    assert max(len(record) for _, record in changes) < 1_000_000
 
     second = joining(trained(MixedNB(), [("z z", "b")]), share=True)
     apply_delta(second.model, delta)
