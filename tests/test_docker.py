@@ -46,13 +46,13 @@ def test_compose_accepts_the_file():
 def test_warming_up_reaches_every_kernel():
     uncompiled = python(
         "import gc, pkgutil, numba, streamnb, warm_up\n"
-        "from streamnb.kernels.compiler import _Cache\n"
+        "from streamnb.kernels.cache import DiskCache\n"
         "warm_up.warm_up()\n"
-        "for module in pkgutil.iter_modules(streamnb.kernels.__path__, 'streamnb.kernels.'):\n"
+        "for module in pkgutil.walk_packages(streamnb.kernels.__path__, 'streamnb.kernels.'):\n"
         "    __import__(module.name)\n"
         "for each in gc.get_objects():\n"
         "    if type(each) is numba.core.registry.CPUDispatcher and not each.signatures:\n"
-        "        print(each.py_func if isinstance(each._cache, _Cache) else '', end='')",
+        "        print(each.py_func if isinstance(each._cache, DiskCache) else '', end='')",
         cwd=DOCKER,
     )
     assert not uncompiled

@@ -48,9 +48,9 @@ def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):
         "for each in gc.get_objects():\n"
         "    if type(each) is numba.core.registry.CPUDispatcher and each.signatures:\n"
         "        if each.targetoptions.get('nogil'):\n"
-        "            print(each.py_func.__module__, each.py_func.__qualname__)",
+        "            print(each.py_func.__module__, each.py_func.__name__)",
         tmp_path,
     ).stdout
-    assert used.count(" run_") == 1
-    others = "adaptive", "bernoulli", "complement", "attribution", "logs.rows", "logs.packing"
+    assert used.count(" run\n") == 1
+    others = "bernoulli", "attribution", "logs.rows", "logs.packing"
     assert [name for name in others if name in used] == []

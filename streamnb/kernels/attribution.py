@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamnb.kernels.compiler import inline, variant_kernel
+from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.memo import ROWS
 from streamnb.kernels.message import Message
@@ -51,4 +51,4 @@ def compile_attribute(score_part: ScorePart) -> Attribute:
                     by_token[at] = share - by_part[index]
             part.first, part.middle, part.last = first, middle, last
 
-    return variant_kernel(attribute, score_part)
+    return kernel(attribute)
