@@ -14,6 +14,7 @@ from streamnb.kernels.values import KNOWN, number_items
 from streamnb.matrices import CutMatrix
 from streamnb.messages import pack
 from streamnb.reader import Reader
+from streamnb.statistics import field_limit
 from streamnb.workspace import as_bytes, padded
 
 Piece = Callable[[Reader], range]
@@ -90,23 +91,28 @@ class Rows:
             self._matrix = None
             self._messages = [dict(zip(self._names, row, strict=True)) for row in rows]
 
-    def pieces(self, reader: Reader, *, to_learn: bool) -> list[Piece]:
-        """For readers like `reader`. If they are `to_learn`, only the first can have a bad row."""
+    def pieces(self, reader: Reader, classes: int | None = None) -> list[Piece]:
+        """Cut the rows into pieces for readers like `reader`.
+
+        If a model with `classes` is to learn them, only the first piece can have a bad row.
+        """
+        to_learn = classes is not None
         if self._matrix is None:
             # A tokenizer of the user's may fail, and should not see any text twice.
             size = max(self.size, 1) if to_learn else _PIECE_ROWS
-            return [partial(self._read, first, size) for first in range(0, self.size, size)]
+            firsts = range(0, self.size, size)
+            return [partial(_read, partial(self._packed, size), first, classes) for first in firsts]
         cut = CutMatrix(self._matrix, self._names, reader, to_learn)
         firsts = range(0, self.size, cut.rows_each)
-        if cut.is_plain():
+        if cut.is_plain() and (classes is None or cut.most_fields <= field_limit(classes)):
             return [partial(cut.take, first) for first in firsts]
-        pieces: list[Piece] = [partial(_read_matrix, cut, first) for first in firsts]
+        pieces: list[Piece] = [partial(_read, cut.packed, first, classes) for first in firsts]
         for piece in pieces if to_learn and len(pieces) > 1 else ():
             piece(reader)
         return pieces
 
-    def _read(self, first: int, size: int, reader: Reader) -> range:
-        return _read(reader, first, pack(self._messages[first : first + size]))
+    def _packed(self, size: int, first: int) -> bytes:
+        return pack(self._messages[first : first + size])
 
     def answer_labels(self, labels: NDArray[Any]) -> Any:
         library = _library(self._source)
@@ -133,12 +139,11 @@ class Rows:
         return table
 
 
-def _read_matrix(cut: CutMatrix, first: int, reader: Reader) -> range:
-    return _read(reader, first, cut.packed(first))
-
-
-def _read(reader: Reader, first: int, data: bytes) -> range:
-    if problems := reader.read(data):
+def _read(packed: Callable[[int], bytes], first: int, classes: int | None, reader: Reader) -> range:
+    problems = reader.read(packed(first))
+    if classes is not None:
+        problems = reader.too_wide(classes) | problems
+    if problems:
         row = min(problems)
         raise ValueError(f"row {first + row}: {problems[row]}")
     return range(first, first + reader.size)

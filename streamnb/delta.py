@@ -1,5 +1,8 @@
 """What one worker learned since it last said, as statistics that the others add to theirs."""
 
+import logging
+from collections.abc import Hashable
+
 import numpy as np
 
 from streamnb import model_file
@@ -12,6 +15,9 @@ from streamnb.labels import first_spellings
 from streamnb.messages import pack, unpack
 from streamnb.models.base import NaiveBayes
 from streamnb.snapshot import Snapshot
+from streamnb.statistics import class_limit
+
+log = logging.getLogger("streamnb")
 
 
 class Delta:
@@ -31,8 +37,7 @@ class Delta:
             chosen = np.flatnonzero(learning & (sign * steps["weight"] > 0))
             if not len(chosen):
                 continue
-            for label in live.labels[len(engine.statistics.labels) :]:
-                engine.statistics.number_of(label)
+            engine.statistics.add_labels(live.labels[len(engine.statistics.labels) :])
             engine.statistics.state["classes"] = live.state["classes"]
             engine.statistics.state["age"] = live.state["age"] - len(chosen)
             repeated = self._job.plan(len(chosen))
@@ -65,12 +70,38 @@ class Delta:
 
 
 def apply_delta(model: NaiveBayes, data: bytes) -> None:
-    """Add another worker's delta. Its messages age this model, as if it had learned them itself."""
+    """Add another worker's delta. Its messages age this model, as if it had learned them itself.
+
+    Fields and classes that do not fit are left out, for the group could never get past an error.
+    """
     parts = [(sign, model_file.decode(part, "a delta").snapshot) for sign, part in unpack(data)]
     with model.lock:
         for sign, snapshot in parts:
             statistics = model.engine.statistics
+            labels = first_spellings(statistics.labels, snapshot.labels, model.notes)
+            snapshot, labels = _what_fits(model.engine, snapshot, labels)
             if sign > 0:
                 statistics.state["age"] += snapshot.messages.sum()
-            labels = first_spellings(statistics.labels, snapshot.labels, model.notes)
-            model.engine.merge(snapshot, sign, labels)
+            model.engine.merge(snapshot, labels, sign, whole=False)
+
+
+def _what_fits(
+    engine: Engine, snapshot: Snapshot, labels: list[Hashable]
+) -> tuple[Snapshot, list[Hashable]]:
+    """Return a delta and its labels without the new classes that the model has no room for."""
+    statistics = engine.statistics
+    limit = class_limit(statistics.named_fields)
+    room = max(limit - len(statistics.labels), 0)
+    new = np.array([label not in statistics.numbers for label in labels], bool)
+    if new.sum() <= room:
+        return snapshot, labels
+    learned = snapshot.messages > 0  # A delta also lists the classes that it says nothing of.
+    keep = ~new
+    keep[np.flatnonzero(new & learned)[:room]] = True
+    if (learned & ~keep).any() and not engine.reported_classes:
+        engine.reported_classes = True
+        log.warning(
+            f"With {statistics.named_fields:,} fields, the model has reached its limit of "
+            f"{limit:,} classes. What other workers learn of further classes is left out."
+        )
+    return snapshot.with_classes(keep), [labels[index] for index in np.flatnonzero(keep)]

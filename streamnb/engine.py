@@ -23,7 +23,7 @@ from streamnb.kernels.features import AHEAD
 from streamnb.kernels.message import Message
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
-from streamnb.kernels.tables import MAX_FIELDS, STRETCH
+from streamnb.kernels.tables import STRETCH
 from streamnb.kernels.tuning import LEAP, RISE
 from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import Snapshot
@@ -74,6 +74,8 @@ class Engine:
         self.drift = DriftDetector()
         self.standby: Standby | None = None
         self.evicted = 0
+        self.reported_classes = False
+        """Whether the log has said that other workers' classes are left out."""
         self._spare_job: Job | None = None
         self._kernel: Run | None = None
 
@@ -107,8 +109,7 @@ class Engine:
         """Have the standby learn what the statistics in charge have just learned."""
         if not (steps["action"] & LEARN).any():
             return
-        for label in self.statistics.labels[len(waiting.statistics.labels) :]:
-            waiting.statistics.number_of(label)
+        waiting.statistics.add_labels(self.statistics.labels[len(waiting.statistics.labels) :])
         job = self._spare()
         with self._standing_in(waiting):
             self.statistics.state["judged"] = 0
@@ -180,14 +181,21 @@ class Engine:
         elif outcome == status.OVER_CAP:
             self.evict()
         elif outcome == status.FIELDS_REFUSED:
-            state["reported_fields"] = True
-            log.warning(f"The model has {MAX_FIELDS:,} fields, its limit. New ones are ignored.")
+            self._report_fields()
         elif outcome == status.STALE:
             self._refresh()
         elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
             self._rebuild()  # Most entries are of terms since unlearned.
         else:
-            statistics.make_room(outcome)
+            statistics.make_room(outcome, int(state["needed"]))
+
+    def _report_fields(self) -> None:
+        statistics = self.statistics
+        statistics.state["reported_fields"] = True
+        log.warning(
+            f"With {len(statistics.labels):,} classes, the model has reached its limit of "
+            f"{statistics.field_limit:,} fields. New ones are ignored."
+        )
 
     def watch_for_drift(self) -> list[int]:
         """Pass each finished block to the detector. Returns the model's age at each drift."""
@@ -274,13 +282,16 @@ class Engine:
         self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
 
     def merge(
-        self, other: Snapshot, sign: int = 1, labels: Sequence[Hashable] | None = None
+        self, other: Snapshot, labels: Sequence[Hashable], sign: int = 1, whole: bool = True
     ) -> None:
-        self.statistics.absorb(other, sign, labels)
+        """Add a snapshot whose classes have these `labels`, or with a `sign` of -1 take it away."""
+        self.statistics.absorb(other, sign, labels, whole)
         if self.standby:
-            for label in self.statistics.labels:
-                self.standby.statistics.number_of(label)
+            self.standby.statistics.add_labels(self.statistics.labels)
             self.standby.statistics.state["age"] = self.statistics.state["age"]
-            self.standby.statistics.absorb(other, sign, labels)
+            self.standby.statistics.absorb(other, sign, labels, whole)
         self.evicted += other.progress["evicted"]
+        state = self.statistics.state
+        if state["fields"] >= state["max_fields"] and not state["reported_fields"]:
+            self._report_fields()
         self.evict()

@@ -43,6 +43,9 @@ class CutMatrix:
         rows = matrix.shape[0]
         values = matrix.nnz if self._is_sparse else rows * matrix.shape[1]
         self.rows_each: int = max(_PIECE_VALUES * rows // max(values, rows, 1), 1)
+        self.most_fields: int = 1 if self._kind == cells.COUNT else matrix.shape[1]
+        if hasattr(matrix, "indptr"):
+            self.most_fields = min(self.most_fields, np.diff(matrix.indptr).max(initial=0))
 
     def is_plain(self) -> bool:
         """Whether every value is good and of one kind, so that none need be read as a cell."""

@@ -14,13 +14,14 @@ from streamnb.kernels.extraction import extract_cells
 from streamnb.kernels.hashing import PADDING, Slots, hash_of, index_of
 from streamnb.kernels.msgpack import FLOAT, STRING
 from streamnb.messages import MAX_DEPTH, array_header, pack_strictly, unpack
+from streamnb.statistics import field_limit
 from streamnb.text.folding import CHARACTERS, describe
 from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
 from streamnb.workspace import Workspace, record
 
 _FIRST_ROW = np.zeros(1, np.int32)
 
-_ROWS, _ROW = map((cells.STATE.names or ()).index, ("rows", "row"))
+_ROWS, _ROW, CELLS = map((cells.STATE.names or ()).index, ("rows", "row", "cells"))
 _GROWS = {status.CELLS_FULL: "cells", status.NAMES_FULL: "names"}
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "none"}
 _PROBLEMS = {
@@ -122,7 +123,9 @@ class Reader(Workspace[Cells]):
         )
         self._read_cells = bind(cells.read_cells, self.box, b"", 0)
         self._extract = bind(extract_cells, features.box, self.box, b"", _FIRST_ROW, 0)
-        self.features, self._counters = features, state.view(np.int64).data
+        self.features = features
+        self.counters = state.view(np.int64).data
+        """The state, which is much faster to read this way than as a numpy record."""
         self._lone = b""
         self.data = PADDING
         """The batch just read, followed by any rewritten text."""
@@ -141,7 +144,7 @@ class Reader(Workspace[Cells]):
             if outcome == status.NEEDS_REVIEW:
                 problems = self._review()
                 break
-            row = self._counters[_ROW]
+            row = self.counters[_ROW]
             if outcome == status.NEW_CHARACTER:
                 start, end = self.arrays.rows[row].item()[:2]
                 describe(data[start:end].decode(errors="ignore"))
@@ -149,7 +152,7 @@ class Reader(Workspace[Cells]):
                 self.grow("rows", "picks", at_least=self.size, factor=2, keep=0)
             else:
                 self.grow(_GROWS[outcome], at_least=self.size)
-        self.features.take(self._counters[_ROWS], self._extract, self.box, self.data)
+        self.features.take(self.counters[_ROWS], self._extract, self.box, self.data)
         return problems
 
     def read_one(self, data: bytes) -> Extractor:
@@ -167,7 +170,32 @@ class Reader(Workspace[Cells]):
 
     @property
     def size(self) -> int:
-        return self._counters[_ROWS]
+        return self.counters[_ROWS]
+
+    def too_wide(self, classes: int) -> dict[int, str]:
+        """Say which rows of the batch have more fields than a model with `classes` takes."""
+        limit = field_limit(classes)
+        if self.counters[CELLS] <= limit:
+            return {}
+        rows, problems = self.arrays.rows[: self.size], {}
+        for row in np.flatnonzero(rows["last"] - rows["first"] > limit).tolist():
+            if (fields := self._count_fields(rows["first"][row], rows["last"][row])) > limit:
+                problems[row] = (
+                    f"the message has {fields:,} fields, and a model with {classes:,} "
+                    f"class{'es' * (classes != 1)} takes at most {limit:,}"
+                )
+        return problems
+
+    def distinct_fields(self) -> int:
+        """Return an upper bound on the number of distinct fields in the whole batch."""
+        has_bags = int(self.features.arrays.state["has_bags"][0])  # An empty bag is a field too.
+        return self._count_fields(0, self.counters[CELLS]) + has_bags
+
+    def _count_fields(self, first: int, last: int) -> int:
+        salt, seen = int(self.features.arrays.state["salt"][0]), np.zeros(1024, np.int64)
+        while (count := cells.count_fields(self.box, int(first), int(last), salt, seen)) < 0:
+            seen = np.zeros(8 * len(seen), np.int64)
+        return count
 
     def _name(self, entry: Any) -> str:
         if entry["name_start"] == cells.NAMELESS:

@@ -1,12 +1,13 @@
 """A model's statistics as flat columns: what is saved, merged and sent to other workers."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.kernels.tables import M2, MEAN, WEIGHT
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 
 KINDS = ("prior", "text", "category", "number")
@@ -37,3 +38,43 @@ class Snapshot:
 
     def term_of_pair(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(len(self.terms.fields)), self.terms.row_sizes)
+
+    def with_classes(self, keep: NDArray[np.bool_]) -> "Snapshot":
+        """Return the same statistics with only the marked classes, numbered afresh."""
+        terms, totals = self.terms, np.ascontiguousarray(self.fields.totals[:, :, keep])
+        pairs = keep[terms.labels]
+        sizes = np.bincount(self.term_of_pair()[pairs], minlength=len(terms.fields))
+        left = sizes > 0
+
+        def of(column: NDArray[Any], chosen: NDArray[np.bool_]) -> NDArray[Any]:
+            return column[chosen] if len(column) else column
+
+        pooled = self.fields.pooled.copy()
+        if self.fields.totals[:, WEIGHT::3, ~keep].any():
+            weights, means, m2s = (totals[:, row::3] for row in (WEIGHT, MEAN, M2))
+            pooled["weight"] = weights.sum(axis=2)
+            pooled["mean"] = (weights * means).sum(axis=2) / pooled["weight"].clip(1e-300)
+            pooled["m2"] = (m2s + weights * (means - pooled["mean"][..., None]) ** 2).sum(axis=2)
+        tuning = self.progress["tuning"] | {"held": 0, "held_floats": 0}
+        classes = int(keep[: self.progress["classes"]].sum())
+        return replace(
+            self,
+            labels=[label for label, kept in zip(self.labels, keep, strict=True) if kept],
+            messages=self.messages[keep],
+            progress=self.progress | {"classes": classes, "tuning": tuning},
+            held=self.held[:0],  # Held memos number the classes as they were.
+            fields=self.fields._replace(totals=totals, pooled=pooled),
+            terms=TermColumns(
+                fields=terms.fields[left],
+                text_sizes=terms.text_sizes[left],
+                text=terms.text[np.repeat(left, terms.text_sizes)],
+                documents=of(terms.documents, left),
+                missed=of(terms.missed, left),
+                stamps=terms.stamps[left],
+                row_sizes=sizes[left].astype(np.uint16),
+                labels=(np.cumsum(keep) - 1)[terms.labels[pairs]].astype(np.uint16),
+                counts=terms.counts[pairs],
+                extras=of(terms.extras, pairs),
+            ),
+            standby=self.standby and self.standby.with_classes(keep[: len(self.standby.labels)]),
+        )

@@ -1,15 +1,16 @@
 """A model's tables with the labels of their classes, moved in and out of snapshots."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status, tables, transfer
+from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.features import AHEAD
 from streamnb.kernels.hashing import PADDING
-from streamnb.kernels.tables import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT
+from streamnb.kernels.tables import CLASS_FIELD, FIELD_BUDGET, MAX_CLASSES, MAX_FIELDS, WEIGHT
 from streamnb.kernels.transfer import FieldColumns, Merge, TermColumns
 from streamnb.snapshot import Snapshot
 from streamnb.storage import Layout, Storage
@@ -23,6 +24,19 @@ _FULL_SAY = 2000
 """Messages after which a model's blend weights count no more in a merge."""
 
 
+def field_limit(classes: int) -> int:
+    """Return the most fields that a model with this many classes takes."""
+    return min(MAX_FIELDS, FIELD_BUDGET // max(classes, 1))
+
+
+def class_limit(fields: int) -> int:
+    """Return the most classes that a model with this many fields takes.
+
+    Classes get twice the budget of fields, so that junk field names do not lock new ones out.
+    """
+    return min(MAX_CLASSES, 2 * FIELD_BUDGET // max(fields, 1))
+
+
 def _key(label: Hashable) -> str:
     """A prior typed on a command line is text, in any case."""
     return str(label).casefold()
@@ -31,9 +45,9 @@ def _key(label: Hashable) -> str:
 class Statistics(Storage):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self.labels: list[Hashable] = []
-        """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self.numbers: dict[Hashable, int] = {}
+        self.field_limit = MAX_FIELDS
+        """The most fields that the model takes with the classes that it has."""
         self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
 
     @property
@@ -49,32 +63,62 @@ class Statistics(Storage):
             for number, (start, end, kind) in enumerate(fields.tolist())
         }
 
-    def check_labels(self, labels: Sequence[Hashable]) -> None:
-        """Raise unless all of these distinct labels can be classes."""
+    @property
+    def named_fields(self) -> int:
+        """The number of fields, not counting the one that holds the class weights."""
+        return max(int(self.state["fields"]) - 1, 0)
+
+    def check_labels(self, labels: Sequence[Hashable], new_fields: int = 0) -> int:
+        """Raise unless all of these distinct labels can be classes, beside any `new_fields`.
+
+        Returns how many classes the model would then have.
+        """
         new = [label for label in labels if label not in self.numbers]
         for label in new:
             if label is None or type(label).__name__ == "NAType" or label != label:
                 raise ValueError(f"a label cannot be {label}")
-        if len(self.labels) + len(new) > MAX_CLASSES:
+        classes, fields = len(self.labels) + len(new), self.named_fields + new_fields
+        if classes > MAX_CLASSES:
             raise ValueError(f"a model has at most {MAX_CLASSES:,} classes: is the label an id?")
+        if fields >= MAX_FIELDS:
+            raise ValueError(f"a model has at most {MAX_FIELDS:,} fields: are their names ids?")
+        if (new or new_fields) and classes > class_limit(fields):
+            raise ValueError(
+                f"a model with {fields:,} fields has at most {class_limit(fields):,} classes, "
+                f"not {classes:,}: are the fields' names ids?"
+            )
+        return classes
+
+    def check_merge(self, other: Snapshot, labels: Sequence[Hashable]) -> None:
+        """Raise if adding all of a snapshot would take the model past its limits."""
+        theirs = zip(other.field_names(), other.fields.kinds.tolist(), strict=True)
+        new_fields = set(theirs) - set(self.field_numbers()) - {("", PRIOR)}
+        self.check_labels(list(dict.fromkeys(labels)), len(new_fields))
 
     def number_of(self, label: Hashable) -> int:
         """A label's class number. A new class takes no part in predictions until it is learned."""
-        if label in self.numbers:
-            return self.numbers[label]
-        self.check_labels([label])
-        number = len(self.labels)
-        if number == len(self.arrays.classes):
-            self._widen(2 * number)
-        fixed = self.layout.fixed_priors
-        self.arrays.classes[number] = (
-            0,
-            fixed.get(label, self._fixed_by_key.get(_key(label), math.nan)),
-        )
-        self.labels.append(label)
+        if label not in self.numbers:
+            self.check_labels([label])
+            self.add_labels([label])
+        return self.numbers[label]
+
+    def add_labels(self, labels: Iterable[Hashable]) -> None:
+        """Give each new label the next class number, whatever the limits."""
+        new = [label for label in dict.fromkeys(labels) if label not in self.numbers]
+        if not new:
+            return
+        first, classes = len(self.labels), len(self.labels) + len(new)
+        if classes > len(self.arrays.classes):
+            self._reshape(int(self.state["fields"]), classes)
+        fixed, by_key = self.layout.fixed_priors, self._fixed_by_key
+        self.arrays.classes[first:classes] = [
+            (0, fixed.get(label, by_key.get(_key(label), math.nan))) for label in new
+        ]
         self.arrays.scores[self.state["classes"] :] = -1
-        self.numbers[label] = number
-        return number
+        self.field_limit = field_limit(classes)
+        self.state["max_fields"] = min(self.field_limit + 1, MAX_FIELDS)
+        self.labels.extend(new)
+        self.numbers.update(zip(new, range(first, classes), strict=True))
 
     def copy(self, spare: "Statistics | None" = None) -> "Statistics":
         """`spare` is an earlier copy to write over, which is much faster than new memory."""
@@ -99,6 +143,7 @@ class Statistics(Storage):
     def _with_labels(self) -> "Statistics":
         other = Statistics(self.layout)
         other.labels, other.numbers = self.labels.copy(), self.numbers.copy()
+        other.field_limit = self.field_limit
         return other
 
     def snapshot(self) -> Snapshot:
@@ -149,6 +194,7 @@ class Statistics(Storage):
         for name in _SAVED_STATE:
             self.state[name] = snapshot.progress[name]
         self.state["classes"] = 0
+        self.check_labels(list(dict.fromkeys(snapshot.labels if labels is None else labels)))
         self.arrays.mistakes[:] = snapshot.progress["mistakes"]
         self.absorb(snapshot, labels=labels)
         tuning, held = snapshot.progress["tuning"], snapshot.held
@@ -158,9 +204,16 @@ class Statistics(Storage):
         self.arrays.held[: len(held)] = held
 
     def absorb(
-        self, other: Snapshot, sign: int = 1, labels: Sequence[Hashable] | None = None
+        self,
+        other: Snapshot,
+        sign: int = 1,
+        labels: Sequence[Hashable] | None = None,
+        whole: bool = True,
     ) -> None:
-        """Add a snapshot's statistics, taking both models' latest messages to be equally recent."""
+        """Add a snapshot's statistics, taking both models' latest messages to be equally recent.
+
+        Unless it is taken `whole`, new fields past the model's limit are left out.
+        """
         labels = other.labels if labels is None else labels
         documents = len(other.terms.fields) * self.layout.counts_documents
         if (
@@ -168,10 +221,10 @@ class Statistics(Storage):
             or len(other.terms.documents) != documents
         ):
             raise ValueError("the statistics are of another kind of model")
-        self.check_labels(list(dict.fromkeys(labels)))
+        self.add_labels(labels)
         state, fields = self.state, other.fields._replace(names=padded(other.fields.names))
         terms = other.terms._replace(text=padded(other.terms.text))
-        numbers = np.array([self.number_of(label) for label in labels], np.int64)
+        numbers = np.array([self.numbers[label] for label in labels], np.int64)
         state["classes"] = max(
             state["classes"], numbers[: other.progress["classes"]].max(initial=-1) + 1
         )
@@ -182,13 +235,11 @@ class Statistics(Storage):
         state["learned"] = messages.clip(0, out=messages).sum()
         state["stale"] = self.layout.derived_width > 0
 
-        arrays = self.arrays
+        arrays, max_fields = self.arrays, int(state["max_fields"])
+        most = state["fields"] + transfer.count_new_fields(self.box, fields)
+        most = min(most, MAX_FIELDS if whole else max_fields)
         for full, array, needed in (
-            (
-                status.FIELDS_FULL,
-                arrays.fields,
-                min(state["fields"] + len(fields.kinds), MAX_FIELDS),
-            ),
+            (status.FIELDS_FULL, arrays.fields, int(most)),
             (status.FIELD_NAMES_FULL, arrays.field_names, state["field_names"] + len(fields.names)),
             (status.TERMS_FULL, arrays.term_slots[::2], len(terms.fields) + 1),
             (status.TERM_TEXT_FULL, arrays.term_text, 2 * len(terms.text)),
@@ -200,8 +251,10 @@ class Statistics(Storage):
         shift = float(state["age"] - other.progress["age"])
         places = np.empty(len(fields.kinds), np.int64)
         say, numbers = float(theirs / max(ours + theirs, 1)), numbers[: other.progress["classes"]]
+        state["max_fields"] = most
         transfer.absorb_fields(self.box, fields, numbers, shift, float(sign), say, places)
+        state["max_fields"] = max_fields
         keys = np.empty(len(terms.fields) + 3 * AHEAD, np.int64)
         merge = Merge(places, numbers, keys, np.zeros(AHEAD, np.int32), np.zeros(3, np.int64))
         while full := transfer.absorb_terms(self.box, terms, merge, shift, float(sign)):
-            self.make_room(full)
+            self.make_room(full, int(state["needed"]))

@@ -3,7 +3,7 @@
 import copy
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +14,15 @@ from streamnb.kernels.eviction import keep_terms
 from streamnb.kernels.hashing import Records, Slots, index_of, slots_for
 from streamnb.kernels.moments import MEMORIES
 from streamnb.kernels.pages import claim_pages
-from streamnb.kernels.tables import Tables
+from streamnb.kernels.tables import FIELD_BUDGET, MAX_FIELDS, Tables
 from streamnb.kernels.tuning import MAX_HELD, MAX_HELD_FLOATS
 from streamnb.kernels.vectors import WIDTH
 from streamnb.workspace import Workspace, as_bytes, enlarged, record, zeros
 
-_NAMING_STATE = ("salt", "learned", "fields", "field_names", "text_fields", "last_text_field")
+_NAMING_STATE = (
+    *("salt", "learned", "fields", "max_fields", "field_names"),
+    *("text_fields", "last_text_field"),
+)
 _NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes")
 _FIELD_SUMS = ("totals", "pooled", "derived", "blend")
 _PLAIN_ARRAYS = {
@@ -67,10 +70,13 @@ def _scratch(classes: int) -> dict[str, NDArray[Any]]:
 class Storage(Workspace[Tables]):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self.labels: list[Hashable] = []
+        """In order of first appearance. This only grows, so class numbers keep their meaning."""
         self._claimed: dict[str, int] = {}
         fields, terms, classes = 8, 1024, 2 * WIDTH
         state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
         state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
+        state["max_fields"] = MAX_FIELDS
         blends = bool(state["blends"][0])
         memories = MEMORIES if blends else 1
         self.state = state[0]
@@ -108,21 +114,30 @@ class Storage(Workspace[Tables]):
     def _held(self) -> NDArray[np.float64]:
         return self.arrays.held[: int(self.arrays.tuning["held_floats"][0])]
 
-    def _widen(self, classes: int) -> None:
-        arrays = self.arrays
+    def _reshape(self, fields: int, classes: int) -> None:
+        """Make room for this many fields and classes. Large tables keep little to spare."""
+        arrays, used = self.arrays, int(self.state["fields"])
+        had_fields, had_classes = len(arrays.fields), len(arrays.classes)
+        rows = had_fields if fields <= had_fields else max(2 * had_fields, fields)
+        width = had_classes if classes <= had_classes else max(2 * had_classes, classes)
+        if rows * width > FIELD_BUDGET // 2:
+            rows, width = min(rows, fields + fields // 8 + 1), min(width, classes + classes // 8)
+        width = max(-(-width // WIDTH), 2) * WIDTH
         self.replace(
-            classes=enlarged(arrays.classes, classes),
-            totals=enlarged(arrays.totals, *arrays.totals.shape[:2], classes),
-            derived=enlarged(arrays.derived, len(arrays.fields), classes),
-            **_scratch(classes),
+            classes=enlarged(arrays.classes[:width], width),
+            fields=enlarged(arrays.fields[:used], rows),
+            field_slots=_index(arrays.fields[:used], rows),
+            totals=enlarged(arrays.totals[:used, :, :width], rows, arrays.totals.shape[1], width),
+            derived=enlarged(arrays.derived[:used, :width], rows, width),
+            pooled=enlarged(arrays.pooled[:used], rows),
+            blend=enlarged(arrays.blend[:used], rows),
+            **(_scratch(width) if width != had_classes else {}),
         )
 
-    def make_room(self, full: int, at_least: int = 0) -> None:
+    def make_room(self, full: int, at_least: int) -> None:
         """Grow the array that a kernel's status names."""
         if full == status.FIELDS_FULL:
-            self.grow("fields", *_FIELD_SUMS, at_least=at_least, factor=2)
-            fields = self.arrays.fields
-            self.replace(field_slots=_index(fields[: self.state["fields"]], len(fields)))
+            self._reshape(at_least, len(self.labels))
         elif full == status.TERMS_FULL:
             used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
             size = slots_for(max(size * (4 if size < 2**20 else 2), at_least)) // 2
@@ -135,7 +150,7 @@ class Storage(Workspace[Tables]):
         elif full == status.TERM_TEXT_FULL:
             self._extend(at_least, self.arrays.term_ends[self.state["terms"]], "term_text")
         else:
-            self.grow(_PLAIN_ARRAYS[full], at_least=at_least)
+            self.grow(_PLAIN_ARRAYS[full], at_least=at_least, factor=2)
 
     def _extend(self, at_least: int, used: int, *names: str) -> None:
         """By far more than is needed yet: room costs nothing until it is used, and copying does."""

@@ -15,7 +15,7 @@ from streamnb.kernels.counting import count_message, count_tokens
 from streamnb.kernels.features import BINARY
 from streamnb.kernels.gaussian import pooled
 from streamnb.kernels.hashing import Record
-from streamnb.kernels.memo import CLASSES, ROWS, add_row
+from streamnb.kernels.memo import CLASSES, ROWS, add_row, has_room_for_views
 from streamnb.kernels.message import Message, tokens_of
 from streamnb.kernels.moments import MEMORIES, add_sample, age_short_memories, recalled
 from streamnb.kernels.steps import REPEAT
@@ -101,6 +101,8 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
     if part.kind == PRIOR:
         add_row(tables.memo, NOT_A_VIEW)  # The beliefs, filled in at the end.
         _score_prior(tables, part)
+        return
+    if not has_room_for_views(tables, tables.memo[ROWS]):
         return
     # Many fields mostly repeat each other.
     fields = message.state[0].own_parts - 1

@@ -21,7 +21,7 @@ from streamnb.kernels.characters import (
     write_integer,
 )
 from streamnb.kernels.compiler import inline, kernel
-from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, hash_bytes
+from streamnb.kernels.hashing import Bytes, Record, Records, Slots, find, hash_bytes, mix
 from streamnb.kernels.machine import bytes_between, copy_bytes, trailing_zeros
 from streamnb.kernels.msgpack import (
     ARRAY,
@@ -289,3 +289,23 @@ def read_cells(table: Cells, data: bytes, first: int) -> int:
             state.needs_review = True
         row.end, row.last = at, row.first if row.problem else state.cells
     return status.NEEDS_REVIEW if state.needs_review else status.DONE
+
+
+@kernel
+def count_fields(table: Cells, first: int, last: int, salt: int, seen: NDArray[np.int64]) -> int:
+    """Count the distinct fields of some cells, or return -1 if they would fill half of `seen`.
+
+    `seen` is all zeros, and its length is a power of two. All counts of terms are one field.
+    """
+    count, mask = 0, len(seen) - 1
+    for cell in table.cells[first:last]:
+        if cell.kind == IGNORED:
+            continue
+        key = mix(0 if cell.kind == COUNT else cell.name_hash, salt + cell.kind) | 1
+        at = key >> 1 & mask
+        while seen[at] and seen[at] != key:
+            at = at + 1 & mask
+        count, seen[at] = count + (seen[at] == 0), key
+        if 2 * count > mask:
+            return -1
+    return count

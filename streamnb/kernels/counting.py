@@ -43,6 +43,7 @@ def lacks_room_for(tables: Tables, message: Message, features: Features, row: in
     fields = 0
     for index in between(0, size.own_parts):
         fields += message.parts[index].field < 0
+    fields = min(fields, max(state.max_fields - state.fields, 0))
     # Runs of words share their bytes, until they become terms.
     text = signed(features.rows[unsigned(row)].spelling) * (ngrams * (ngrams + 1) >> 1)
     pairs = 2 * min((state.classes + 1) * size.tokens, MAX_FILLING * (state.pairs + size.tokens))

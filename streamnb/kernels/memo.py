@@ -6,10 +6,30 @@ AdaptiveNB adds a row for its probabilities before any fixed prior, and then one
 """
 
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.tables import Floats
+from streamnb.kernels.tables import FIELD_BUDGET, VIEWS, Floats, Tables
 
 CLASSES, ROWS, PROBABILITIES = range(3)
 BELIEFS, FIRST_VIEW = 1, 2
+
+
+@inline
+def has_room_for_views(tables: Tables, rows: float) -> bool:
+    """Whether a memo of this many rows may take another part's views.
+
+    Every field may have two parts. Only a huge array of values makes enough parts to be cut off.
+    """
+    state = tables.state[0]
+    return bool(rows <= 2 * VIEWS * state.fields or rows * state.classes <= VIEWS * FIELD_BUDGET)
+
+
+@inline
+def largest_memo(tables: Tables, parts: int) -> int:
+    """The most floats that the memo of a message with this many parts can take."""
+    state = tables.state[0]
+    rows = VIEWS * parts * state.blends
+    if not has_room_for_views(tables, rows):
+        rows = VIEWS + max(2 * VIEWS * state.fields, VIEWS * FIELD_BUDGET // state.classes)
+    return int(1 + (2 + rows) * (state.classes + 1))
 
 
 @inline

@@ -23,6 +23,7 @@ from streamnb.kernels.memo import (
     PROBABILITIES,
     ROWS,
     copy_floats,
+    largest_memo,
     memo_size,
 )
 from streamnb.kernels.message import Message, between
@@ -39,7 +40,7 @@ from streamnb.kernels.steps import (
     inherit,
     report,
 )
-from streamnb.kernels.tables import CLASS_FIELD, MAX_FIELDS, VIEWS, WEIGHT, Tables, remaining
+from streamnb.kernels.tables import CLASS_FIELD, WEIGHT, Tables, remaining
 from streamnb.kernels.vectors import WIDTH
 
 DRIFT_BLOCK = 50
@@ -80,7 +81,7 @@ def _needs_python(tables: Tables) -> int:
         return status.OVER_CAP
     if state.judged == DRIFT_BLOCK * len(tables.mistakes):
         return status.BLOCKS_ENDED
-    if state.fields >= MAX_FIELDS and not state.reported_fields:
+    if state.fields >= state.max_fields and not state.reported_fields:
         return status.FIELDS_REFUSED
     return status.PAUSED if state.alarm or state.age >= state.pause_at else status.DONE
 
@@ -90,7 +91,7 @@ def _lacks_room(
     tables: Tables, message: Message, features: Features, job: Job, step: Record
 ) -> int:
     size, progress = message.state[0], job.state[0]
-    memo = 1 + (2 + VIEWS * size.parts * tables.state[0].blends) * (tables.state[0].classes + 1)
+    memo = largest_memo(tables, size.parts)
     if progress.traces + progress.keeps_receipts * (size.parts + size.tokens) + memo * (
         progress.keeps_memos > 0
     ) > len(job.traces):
@@ -98,6 +99,7 @@ def _lacks_room(
     if step.action & RECALL:
         memo = max(memo, step.memo_end - step.memo_start)
     if memo + WIDTH > len(tables.memo):
+        tables.state[0].needed = memo + WIDTH
         return status.MEMO_FULL
     return (
         lacks_room_for(tables, message, features, step.row) if step.action & LEARN else status.DONE

@@ -19,6 +19,8 @@ Floats = NDArray[np.float64]
 
 MAX_FIELDS = 50_000
 MAX_CLASSES = 10_000
+FIELD_BUDGET = 1_000_000
+"""Totals are dense, so a model stops taking new fields when fields × classes reaches this."""
 LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
 CLASS_FIELD = 0
 """The field whose totals are the class weights."""
@@ -43,6 +45,7 @@ STATE = np.dtype(
         ("rate", "f8"),  # halvings per message or per second
         ("in_seconds", "i8"),
         ("max_terms", "i8"),
+        ("max_fields", "i8"),  # the class field included
         ("blends", "i8"),
         ("may_restart", "i8"),
         ("salt", "i8"),
@@ -69,6 +72,7 @@ STATE = np.dtype(
         ("terms", "i8"),
         ("live_terms", "i8"),
         ("pairs", "i8"),
+        ("needed", "i8"),  # items, in the array that was last found full
     ]
 )
 FIELD = np.dtype(
@@ -206,19 +210,26 @@ def find_term(tables: Tables, key: int) -> int:
 
 
 @inline
+def _full(tables: Tables, outcome: int, needed: int) -> int:
+    tables.state[0].needed = needed
+    return outcome
+
+
+@inline
 def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
     """Which array, if any, cannot take this much more."""
     state = tables.state[0]
-    if min(state.fields + fields, MAX_FIELDS) > len(tables.fields):
-        return status.FIELDS_FULL
+    if state.fields + fields > len(tables.fields):
+        return _full(tables, status.FIELDS_FULL, state.fields + fields)
     if state.field_names + names > len(tables.field_names):
-        return status.FIELD_NAMES_FULL
+        return _full(tables, status.FIELD_NAMES_FULL, state.field_names + names)
     if state.terms + terms > len(tables.term_slots) >> 1:
-        return status.TERMS_FULL
-    if tables.term_ends[state.terms] + text + 16 > len(tables.term_text):
-        return status.TERM_TEXT_FULL
+        return _full(tables, status.TERMS_FULL, state.terms + terms)
+    text += tables.term_ends[state.terms] + 16
+    if text > len(tables.term_text):
+        return _full(tables, status.TERM_TEXT_FULL, text)
     if state.pairs + pairs + _SPARE_PAIRS > len(tables.counts):
-        return status.PAIRS_FULL
+        return _full(tables, status.PAIRS_FULL, state.pairs + pairs + _SPARE_PAIRS)
     return status.DONE
 
 
@@ -227,7 +238,7 @@ def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end
     """The new field's number, or -1 if the model has all the fields it may."""
     state = tables.state[0]
     index: int = state.fields
-    if index == MAX_FIELDS:
+    if index >= state.max_fields:
         return -1
     field = tables.fields[index]
     field.hash, field.kind, field.terms, field.mass = key, kind, 0, 0.0

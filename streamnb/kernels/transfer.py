@@ -105,6 +105,17 @@ def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
 
 
 @kernel
+def count_new_fields(tables: Tables, other: FieldColumns) -> int:
+    """Count the fields of another model that this one lacks."""
+    count = end = 0
+    for source in range(len(other.kinds)):
+        start, end = end, end + other.name_sizes[source]
+        key = field_key(tables, hash_bytes(other.names, start, end), other.kinds[source])
+        count += find_field(tables, key) < 0
+    return count
+
+
+@kernel
 def absorb_fields(
     tables: Tables,
     other: FieldColumns,

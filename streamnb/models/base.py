@@ -21,7 +21,7 @@ from streamnb.kernels.cells import COUNT, MAX_COUNT
 from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
-from streamnb.reader import Reader
+from streamnb.reader import CELLS, Reader
 from streamnb.unlearning import check_unlearn
 
 X = str | Mapping[Any, Any]
@@ -93,7 +93,12 @@ class NaiveBayes(StoredModel, base.Classifier):
             features = self._reader.read_one(pack([x]))
             if w:
                 seconds = self._seconds(t) if self._in_seconds else 0.0
-                label = self.engine.statistics.number_of(y)
+                statistics = self.engine.statistics
+                label = statistics.numbers.get(y)
+                if label is None or self._reader.counters[CELLS] > statistics.field_limit:
+                    if problems := self._reader.too_wide(statistics.check_labels([y])):
+                        raise ValueError(problems[0])
+                    label = statistics.number_of(y)
                 _set_step(self._step, 0, self._learning, label, w, seconds, -1)
                 self.engine.run(features, self._one, 0, 1)
 
@@ -162,8 +167,8 @@ class NaiveBayes(StoredModel, base.Classifier):
         times = list(map(self._seconds, to_list(t))) if np.ndim(t) else self._seconds(t)
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
         with self._batch():
-            self.engine.statistics.check_labels(distinct)
-            pieces, job, numbers = rows.pieces(self._reader, to_learn=True), self._job, None
+            classes = self.engine.statistics.check_labels(distinct)
+            pieces, job, numbers = rows.pieces(self._reader, classes), self._job, None
             for piece, reader in read_in_order(pieces, self._reader, self._reader_for_threads):
                 for span, steps in planned(piece, job):
                     if numbers is None:  # Only now is every row known to be good.
@@ -176,7 +181,7 @@ class NaiveBayes(StoredModel, base.Classifier):
     def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
-        pieces = rows.pieces(self._reader, to_learn=False)
+        pieces = rows.pieces(self._reader)
         predict_pieces(
             pieces, answers, self.engine, self._reader, self._job, self._reader_for_threads
         )

@@ -166,13 +166,17 @@ class StoredModel(Settings):
         ]
 
     def merge(self, other: "StoredModel") -> Self:
-        """Add what `other` has learned to this model, in place."""
+        """Add what `other` has learned to this model, in place.
+
+        Raises ValueError, changing nothing, if they have too many fields or classes together.
+        """
         if differences := self.disagreements(other):
             raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
         snapshot = other.snapshot()
         with self.lock:
             labels = first_spellings(self.engine.statistics.labels, snapshot.labels, self.notes)
-            self.engine.merge(snapshot, labels=labels)
+            self.engine.statistics.check_merge(snapshot, labels)
+            self.engine.merge(snapshot, labels)
         return self
 
     def rename_classes(self, renames: Mapping[Any, Any]) -> None:

@@ -108,7 +108,8 @@ def test_the_room_of_evicted_terms_is_as_good_as_new(model_class, settings, clas
 
 
 def test_fields_past_the_limit_are_ignored_and_reported(caplog):
-    model = trained(MixedNB(), [({f"f{index}": 1 for index in range(50_100)}, "a")])
+    halves = [{f"{half}{index}": 1 for index in range(25_050)} for half in "fg"]
+    model = trained(MixedNB(), [(x, "a") for x in halves])
     assert len(model.fields) == 49_999
     assert "50,000 fields" in caplog.text
 
