@@ -1,5 +1,6 @@
 """Model files: data only, versioned and checksummed. docs/model-files.md gives the format."""
 
+import math
 import struct
 import zlib
 from collections.abc import Hashable
@@ -10,14 +11,15 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
+from streamnb import model_checks
 from streamnb.errors import ModelFileError
-from streamnb.kernels import tuning
 from streamnb.kernels.moments import MEMORIES
-from streamnb.kernels.stream import DRIFT_BLOCK
 from streamnb.kernels.tables import BLEND, MAX_CLASSES, MAX_FIELDS, MOMENTS, VIEWS
 from streamnb.kernels.transfer import FieldColumns, TermColumns
+from streamnb.kernels.tuning import MAX_HELD_FLOATS
 from streamnb.messages import pack
-from streamnb.snapshot import KINDS, Snapshot
+from streamnb.model_checks import require
+from streamnb.snapshot import Snapshot
 
 VERSION = 1
 _MAGIC = b"STREAMNB"
@@ -35,7 +37,12 @@ _COLUMN_TYPES: dict[str, Any] = {
     "terms.row_sizes": np.uint16,
     "terms.labels": np.uint16,
 }
-_RECORD_TYPES: dict[str, Any] = {"fields.pooled": MOMENTS, "fields.blend": BLEND}
+_LABEL_TYPES = str, int, float, bool, bytes
+_RECORDS = "fields.pooled", "fields.blend"
+_HEADER_BYTES, _HEADER_RATIO = 2**24, 100
+"""A header may expand to this size, and this many times its compressed size beyond that."""
+_TEXTS_PER_BYTE = 64
+"""Far more different texts than a compressed byte can tell apart."""
 
 
 class Contents(NamedTuple):
@@ -45,6 +52,17 @@ class Contents(NamedTuple):
     snapshot: Snapshot
 
 
+class _Header(msgspec.Struct):
+    model: str
+    settings: dict[str, Any]
+    notes: dict[Any, Any]
+    labels: list[Any]
+    progress: dict[str, Any]
+    blends: bool
+    columns: list[tuple[str, str, int]]
+    standby: bytes | None
+
+
 def encode(contents: Contents) -> list[bytes]:
     """The file, in pieces."""
     snapshot = contents.snapshot
@@ -52,7 +70,7 @@ def encode(contents: Contents) -> list[bytes]:
     columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
     columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
     columns |= {"held": snapshot.held, "fields.totals": snapshot.fields.totals.ravel()}
-    for name in _RECORD_TYPES:
+    for name in _RECORDS:
         records: Any = columns.pop(name)
         columns |= {f"{name}.{part}": records[part].ravel() for part in records.dtype.names}
     compress = zstandard.ZstdCompressor(level=1).compress
@@ -72,11 +90,18 @@ def encode(contents: Contents) -> list[bytes]:
         "standby": snapshot.standby and b"".join(encode(Contents("", {}, {}, snapshot.standby))),
     }
     packed = compress(pack([header]))
+    if _expands_too_far(packed):
+        raise ModelFileError("the model cannot be saved: its notes or labels are too large")
     pieces = [_PREAMBLE.pack(_MAGIC, VERSION, len(packed)), packed, *blocks]
     checksum = 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
     return [*pieces, _CHECKSUM.pack(checksum)]
+
+
+def _expands_too_far(header: bytes | memoryview) -> bool:
+    limit = _HEADER_BYTES + _HEADER_RATIO * len(header)
+    return not 0 <= zstandard.frame_content_size(header) <= limit
 
 
 def _narrowed(column: NDArray[Any]) -> NDArray[Any]:
@@ -92,7 +117,7 @@ def _storable(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     if type(label) is tuple:
         return [_storable(item) for item in label]
-    if type(label) not in (str, int, float, bool, bytes):
+    if type(label) not in _LABEL_TYPES:
         raise ModelFileError(
             f"the label {label!r} cannot be saved: labels must be text, numbers or tuples of them"
         )
@@ -100,94 +125,137 @@ def _storable(label: Any) -> Any:
 
 
 def _hashable(label: Any) -> Hashable:
-    return tuple(map(_hashable, label)) if isinstance(label, list) else label
+    if isinstance(label, list):
+        return tuple(map(_hashable, label))
+    require(isinstance(label, _LABEL_TYPES), "the type of a label")
+    return label  # type: ignore[no-any-return]
 
 
 def decode(data: bytes, source: str) -> Contents:
+    """Read a model file or a delta, which `source` names in any ModelFileError."""
+    body = _body(data, source)
+    try:
+        header, snapshot = _read(body)
+        if header.standby:
+            inner, snapshot.standby = _read(_body(header.standby, "its standby"))
+            require(not inner.standby, "the standby")
+        model_checks.check_engine(snapshot)
+        if not header.settings:
+            model_checks.check_delta(snapshot)
+    except (ValueError, TypeError, OverflowError, RecursionError, zstandard.ZstdError) as error:
+        raise ModelFileError(f"{source} is damaged: {error}") from error
+    return Contents(header.model, header.settings, header.notes, snapshot)
+
+
+def _body(data: bytes, source: str) -> memoryview:
+    """Return a file without its checksum, once that and its version are found to be right."""
     if not data.startswith(_MAGIC):
         raise ModelFileError(f"{source} is {'not a streamnb model' if data else 'empty'}")
     body, checksum = memoryview(data)[: -_CHECKSUM.size], data[-_CHECKSUM.size :]
     if len(body) < _PREAMBLE.size or _CHECKSUM.pack(zlib.crc32(body)) != checksum:
         raise ModelFileError(f"{source} is damaged or cut short: its checksum does not match")
-    _, version, header_size = _PREAMBLE.unpack_from(body)
+    _, version, _ = _PREAMBLE.unpack_from(body)
     if version > VERSION:
         raise ModelFileError(
             f"{source} has format {version}, and this release reads up to {VERSION}: "
             "upgrade streamnb"
         )
-    try:
-        return _read(body[_PREAMBLE.size :], header_size)
-    except (ValueError, LookupError, TypeError, OverflowError, zstandard.ZstdError) as error:
-        raise ModelFileError(f"{source} is damaged: {error}") from error
+    return body
 
 
-def _read(body: memoryview, at: int) -> Contents:
-    decompress = zstandard.ZstdDecompressor().decompress
-    (header,) = msgspec.msgpack.decode(decompress(body[:at]))
-    columns = {}
-    for name, stored_type, size in header["columns"]:
-        if stored_type not in _STORED_TYPES:
-            raise ValueError(f"{name} has an unknown type")
-        stored = np.frombuffer(decompress(body[at : at + size]), stored_type)
-        columns[name], at = stored.astype(_COLUMN_TYPES.get(name, np.float64)), at + size
-    fields, classes, blends = len(columns["fields.kinds"]), len(header["labels"]), header["blends"]
-    memories = MEMORIES if blends else 1
-    columns["fields.totals"] = columns["fields.totals"].reshape(fields, 1 + 3 * memories, classes)
-    shapes = (memories,), (VIEWS * blends,)
-    for (name, dtype), shape in zip(_RECORD_TYPES.items(), shapes, strict=True):
-        parts = {part: columns[f"{name}.{part}"].reshape(fields, *shape) for part in dtype.names}
-        columns[name] = np.zeros((fields, *shape), dtype)
-        for part, values in parts.items():
-            columns[name][part] = values
+def _read(body: memoryview) -> tuple[_Header, Snapshot]:
+    """Return a file's header and its checked statistics, without the standby's."""
+    end = _PREAMBLE.size + _PREAMBLE.unpack_from(body)[2]
+    packed = body[_PREAMBLE.size : end]
+    if _expands_too_far(packed):
+        raise ValueError("its header is too large")
+    (header,) = msgspec.msgpack.decode(zstandard.decompress(packed), type=tuple[_Header])
+    columns, classes = _Columns(header.columns, body[end:]), len(header.labels)
+    require(classes <= MAX_CLASSES, "the classes")
     snapshot = Snapshot(
-        labels=[_hashable(label) for label in header["labels"]],
-        messages=columns["messages"],
-        progress=header["progress"],
-        fields=FieldColumns(*(columns[f"fields.{name}"] for name in FieldColumns._fields)),
-        terms=TermColumns(*(columns[f"terms.{name}"] for name in TermColumns._fields)),
-        held=columns["held"],
-        standby=decode(header["standby"], "its standby").snapshot if header["standby"] else None,
+        labels=[_hashable(label) for label in header.labels],
+        messages=columns.read("messages", classes),
+        progress=header.progress,
+        fields=_read_fields(columns, classes, header.blends),
+        terms=_read_terms(columns, classes, header.blends),
+        held=columns.read("held", columns.length("held", at_most=MAX_HELD_FLOATS)),
     )
-    if not _is_consistent(snapshot):
-        raise ValueError("its tables disagree with each other")
-    return Contents(header["model"], header["settings"], header["notes"], snapshot)
+    model_checks.check_statistics(snapshot)
+    model_checks.clear_overflow(snapshot)
+    return header, snapshot
 
 
-def _is_consistent(snapshot: Snapshot) -> bool:
-    """Kernels check no bounds, so nothing that they index by may be out of range."""
-    fields, terms, classes = snapshot.fields, snapshot.terms, len(snapshot.labels)
-    blends = bool(fields.blend.shape[1])
-    per_field = (fields.name_sizes, fields.stamps, fields.recent_stamps)
-    per_term = (terms.text_sizes, terms.stamps, terms.row_sizes)
-    return bool(
-        len(snapshot.messages) == classes <= MAX_CLASSES
-        and len(fields.kinds) <= MAX_FIELDS
-        and all(len(column) == len(fields.kinds) for column in per_field)
-        and all(len(column) == len(terms.fields) for column in per_term)
-        and ((fields.kinds >= 0) & (fields.kinds < len(KINDS))).all()
-        and ((fields.name_sizes >= 0) & (fields.name_sizes <= len(fields.names))).all()
-        and fields.name_sizes.sum() == len(fields.names)
-        and terms.text_sizes.sum() == len(terms.text)
-        and terms.row_sizes.sum() == len(terms.labels) == len(terms.counts)
-        and (not len(terms.fields) or terms.fields.max() < len(fields.kinds))
-        and (not len(terms.labels) or terms.labels.max() < snapshot.progress["classes"])
-        and terms.row_sizes.max(initial=0) <= classes
-        and len(terms.missed) == len(terms.fields) * blends
-        and len(terms.extras) == len(terms.labels) * blends
-        and 0 <= snapshot.progress["classes"] <= classes
-        and 0 <= snapshot.progress["judged"] <= DRIFT_BLOCK * len(snapshot.progress["mistakes"])
-        and _holds_whole_memos(snapshot)
+class _Columns:
+    """A file's compressed columns. None is expanded unless it has the length that is expected."""
+
+    def __init__(self, layout: list[tuple[str, str, int]], frames: memoryview) -> None:
+        self._columns, at = {}, 0
+        for name, stored_type, size in layout:
+            if stored_type not in _STORED_TYPES:
+                raise ValueError(f"{name} has an unknown type")
+            self._columns[name], at = (frames[at : at + size], np.dtype(stored_type)), at + size
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def _find(self, name: str) -> tuple[memoryview, np.dtype[Any]]:
+        if name not in self._columns:
+            raise ValueError(f"{name} is missing")
+        return self._columns[name]
+
+    def compressed_size(self, name: str) -> int:
+        return len(self._find(name)[0])
+
+    def length(self, name: str, at_most: int) -> int:
+        frame, stored_type = self._find(name)
+        length = zstandard.frame_content_size(frame) // stored_type.itemsize
+        require(0 <= length <= at_most, f"the length of {name}")
+        return length
+
+    def read(self, name: str, *shape: int) -> NDArray[Any]:
+        length = math.prod(shape)
+        require(self.length(name, at_most=length) == length, f"the length of {name}")
+        frame, stored_type = self._find(name)
+        stored = np.frombuffer(self._decompress(frame), stored_type)
+        model_checks.check_column(name, stored)
+        return stored.astype(_COLUMN_TYPES.get(name, np.float64)).reshape(shape)
+
+    def read_records(self, name: str, dtype: np.dtype[Any], *shape: int) -> NDArray[Any]:
+        records = np.zeros(shape, dtype)
+        for part in dtype.names or ():
+            records[part] = self.read(f"{name}.{part}", *shape)
+        return records
+
+
+def _read_fields(columns: _Columns, classes: int, blends: bool) -> FieldColumns:
+    count, memories = columns.length("fields.kinds", at_most=MAX_FIELDS), MEMORIES if blends else 1
+    name_sizes = columns.read("fields.name_sizes", count)
+    return FieldColumns(
+        kinds=columns.read("fields.kinds", count),
+        name_sizes=name_sizes,
+        names=columns.read("fields.names", int(name_sizes.sum())),
+        stamps=columns.read("fields.stamps", count),
+        recent_stamps=columns.read("fields.recent_stamps", count),
+        totals=columns.read("fields.totals", count, 1 + 3 * memories, classes),
+        pooled=columns.read_records("fields.pooled", MOMENTS, count, memories),
+        blend=columns.read_records("fields.blend", BLEND, count, VIEWS * blends),
     )
 
 
-def _holds_whole_memos(snapshot: Snapshot) -> bool:
-    held, counts, at = snapshot.held, snapshot.progress["tuning"], 0
-    for _ in range(min(int(counts["held"]), tuning.MAX_HELD)):
-        classes, rows = map(int, held[at + tuning.MEMO :][:2])
-        start, label = at + tuning.MEMO + 1, held[at + tuning.LABEL]
-        at = start + (rows + 1) * (classes + 1)
-        if classes < 0 or rows < 1 or not 0 <= label < len(snapshot.labels):
-            return False
-        if not (held[start : at : classes + 1][1:] < VIEWS * len(snapshot.fields.kinds)).all():
-            return False
-    return bool(at == len(held) == counts["held_floats"] and counts["held"] <= tuning.MAX_HELD)
+def _read_terms(columns: _Columns, classes: int, blends: bool) -> TermColumns:
+    # The terms of one field all differ, which limits how many a small file can hold.
+    texts = _TEXTS_PER_BYTE * sum(map(columns.compressed_size, ("terms.text", "terms.text_sizes")))
+    count = columns.length("terms.fields", texts * columns.length("fields.kinds", MAX_FIELDS))
+    text_sizes, row_sizes = (columns.read(f"terms.{of}_sizes", count) for of in ("text", "row"))
+    require(row_sizes.max(initial=0) <= classes, "the classes of terms")
+    pairs, has_documents = int(row_sizes.sum()), columns.length("terms.documents", count) > 0
+    return TermColumns(
+        fields=columns.read("terms.fields", count),
+        text_sizes=text_sizes,
+        text=columns.read("terms.text", int(text_sizes.sum())),
+        documents=columns.read("terms.documents", count * has_documents),
+        missed=columns.read("terms.missed", count * blends),
+        stamps=columns.read("terms.stamps", count),
+        row_sizes=row_sizes,
+        labels=columns.read("terms.labels", pairs),
+        counts=columns.read("terms.counts", pairs),
+        extras=columns.read("terms.extras", pairs * blends),
+    )

@@ -1,9 +1,10 @@
 """Every model by name, and opening a saved one."""
 
+import copy
 import os
 from pathlib import Path
 
-from streamnb import model_file
+from streamnb import model_checks, model_file
 from streamnb.errors import ModelFileError, SettingsError
 from streamnb.models.adaptive import AdaptiveNB
 from streamnb.models.base import NaiveBayes
@@ -54,11 +55,12 @@ def loads(
     elif tokenizer is not None:
         raise SettingsError(f"{source} was not made with a tokenizer of your own")
     try:
-        if any(isinstance(settings.get(key), str) for key in ("user_dict", "stop_words")):
-            raise ValueError("a word list is a path")
+        model_checks.check_word_lists(settings)
         model = MODELS[name](**settings)
         model.engine.resume(snapshot)
-    except (ValueError, LookupError, TypeError) as error:
+        model.notes = copy.deepcopy(notes)  # As saving will, which fails on deep nesting.
+    except MemoryError:
+        raise
+    except Exception as error:  # A setting of the wrong type can raise anything.
         raise ModelFileError(f"{source} is damaged: {error}") from error
-    model.notes = notes
     return model
