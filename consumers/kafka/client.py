@@ -13,6 +13,9 @@ TIMEOUT = 10.0
 """Seconds that any one call may wait for the cluster."""
 MAX_RECORD_BYTES = 1_000_000
 """Key and value together: what a request and a topic take by default, less the framing."""
+MAX_REQUEST_BYTES = 1_024_000
+"""Room for the largest record, within the 1,046,528 bytes that Azure Event Hubs takes."""
+MIN_IN_SYNC = "min.insync.replicas"
 
 Moment = Literal["earliest", "latest", "written"] | float
 """A place in a partition. "latest" stops at the first open transaction and "written" does not;
@@ -26,6 +29,14 @@ class Interrupted(StreamnbError):
     """An outage, an abort or a fenced worker: start again from what was committed."""
 
 
+class Forbidden(StreamnbError):
+    """The cluster's ACLs do not allow what was asked."""
+
+
+class SettingsRefused(StreamnbError):
+    """The cluster will not create a topic with the settings that were asked for."""
+
+
 class Rebalanced(Exception):
     """The group is sharing out its partitions again: call `Reader.join`."""
 
@@ -36,6 +47,7 @@ class Topic(NamedTuple):
     """Differs if the topic is deleted and made again. Empty on brokers that have no ids."""
     size: int
     replicas: int = 1
+    """The replication factor of its least replicated partition."""
 
     @property
     def partitions(self) -> list[Partition]:
@@ -114,7 +126,12 @@ class Client(ABC):
     """The clock on which callers measure their waits for this cluster."""
 
     @abstractmethod
-    def topic(self, name: str) -> Topic | None: ...
+    def topic(self, name: str) -> Topic | None:
+        """Return the topic, or None. One that another client has only just made may be missed."""
+
+    def await_topic(self, name: str) -> Topic | None:
+        """Return the topic, or None once every broker has had time to learn of a new one."""
+        return self.topic(name)
 
     @abstractmethod
     def create_topic(

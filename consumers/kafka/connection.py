@@ -23,9 +23,16 @@ KAFKA_PYTHON_NAMES = {
     "ssl.key.location": "ssl.keyfile",
     "ssl.key.password": "ssl.password",
     "ssl.crl.location": "ssl.crlfile",
+    "message.max.bytes": "max.request.size",
 }
 _ALIASES = {theirs: ours for ours, theirs in KAFKA_PYTHON_NAMES.items()} | {
     "sasl.mechanisms": "sasl.mechanism"
+}
+_ENDPOINT_ALGORITHM = "ssl.endpoint.identification.algorithm"
+# Each client's way to say whether a certificate must name its broker. Java's "off" is empty.
+_HOSTNAME_CHECKS = {
+    _ENDPOINT_ALGORITHM: {"https": "https", "none": "none", "": "none"},
+    "ssl.check.hostname": {"true": "https", "false": "none"},
 }
 _RESERVED = re.compile(
     r"(request\.required\.)?acks|auto\.offset\.reset|bootstrap\.servers|enable\.auto\.commit"
@@ -90,7 +97,10 @@ class ClientSettings:
             key = _ALIASES.get(key, key)
             if _RESERVED.fullmatch(key):
                 raise SettingsError(f"-X {key} cannot be set: streamnb's guarantees rest on it")
-            self.values[key] = value = _resolve(key, given)
+            value = _resolve(key, given)
+            if key in _HOSTNAME_CHECKS:
+                key, value = _ENDPOINT_ALGORITHM, _hostname_check(key, value)
+            self.values[key] = value
             if key.endswith(".location") and value != "probe" and not os.access(value, os.R_OK):
                 raise SettingsError(f"-X {key}: cannot read {value}")
             if value and _SECRET.search(key):
@@ -102,6 +112,13 @@ class ClientSettings:
         for secret in sorted(self._secrets, key=len, reverse=True):
             line = line.replace(secret, "***")
         return " ".join(line.split())
+
+
+def _hostname_check(key: str, value: str) -> str:
+    choices = _HOSTNAME_CHECKS[key]
+    if value.lower() not in choices:
+        raise SettingsError(f"-X {key} must be {' or '.join(filter(None, choices))}")
+    return choices[value.lower()]
 
 
 def _resolve(key: str, value: str) -> str:

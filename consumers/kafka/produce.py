@@ -20,6 +20,8 @@ log = logging.getLogger("streamnb")
 
 _UNPACED_RECORDS = 20_000
 _PACE_SECONDS = 0.02
+_DELIVERY_SECONDS = 60.0
+"""Long enough to outlast a failover, since nothing would send the records again."""
 
 
 def field_of(message: Any, name: str) -> Any:
@@ -49,7 +51,7 @@ def produce_batches(
     """Send each row as JSON, keyed by its id. Bad rows go as they are, for the daemon to keep."""
     sent, oversize, started = 0, 0, time.monotonic()
     at_once = max(1, int(rate * _PACE_SECONDS)) if rate else _UNPACED_RECORDS
-    with closing(client.writer()) as writer:
+    with closing(client.writer(timeout=_DELIVERY_SECONDS)) as writer:
         for batch in batches:
             records = []
             for row, message in enumerate(unpack(batch.messages)):

@@ -1,23 +1,78 @@
 """What the writers of both client libraries share."""
 
-from typing import Any
+import time
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import Any, Protocol
 
-from streamnb.consumers.kafka.client import Translate, Writer
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted, Translate, Writer
+
+STARTING = "start transactions, which needs their coordinator and the last one's topics in sync"
+"""What a new transactional producer is doing, for its errors."""
+
+_CHECK_SECONDS = 1.0
+
+
+class CheckTopics(Protocol):
+    """Raises if a topic is gone or, with `replicas`, has too few in sync to be written."""
+
+    def __call__(self, names: Collection[str], *, replicas: bool = False) -> None: ...
 
 
 class ProducerWriter(Writer):
     """Begins a transaction only when there is something to put in it, so none times out idle."""
 
     def __init__(
-        self, translating: Translate, producer: Any, transactional: bool, timeout: float
+        self,
+        translating: Translate,
+        check_topics: CheckTopics,
+        producer: Any,
+        transactional: bool,
+        timeout: float,
     ) -> None:
         self._translating = translating
+        self._check_topics = check_topics
         self._producer = producer
         self._transactional = transactional
         self._timeout = timeout
         self._open = False
+        self._known: set[str] = set()
+        self._written: set[str] = set()
+        """The topics written to since the last commit."""
+
+    @abstractmethod
+    def _fetch_metadata(self, topic: str) -> None: ...
+
+    @abstractmethod
+    def _delivered(self, timeout: float) -> bool:
+        """Wait until every record has been taken or refused. Return whether that was in time."""
 
     def _begin(self) -> None:
         if self._transactional and not self._open:
             self._producer.begin_transaction()
             self._open = True
+
+    def _begin_writing(self, topic: str) -> None:
+        if topic not in self._known:
+            self._check_topics([topic])
+            self._fetch_metadata(topic)
+            self._known.add(topic)
+        self._written.add(topic)
+        self._begin()
+
+    def _doing(self, action: str) -> str:
+        """Name an action with the topics written, since a refused record can fail any later one."""
+        topics = " and ".join(sorted(self._written))
+        return f"{action} (writing to {topics})" if topics else action
+
+    def _await_delivery(self) -> None:
+        """Both libraries retry in silence, so ask the cluster why a write is slow."""
+        deadline = time.monotonic() + self._timeout
+        while not self._delivered(_CHECK_SECONDS):
+            late = time.monotonic() > deadline
+            self._check_topics(self._written, replicas=late)
+            if late:
+                raise Interrupted(
+                    f"cannot {self._doing('deliver records')}: no answer in {self._timeout:g} s; "
+                    f"a broker is away, or fewer replicas are in sync than {MIN_IN_SYNC}"
+                )

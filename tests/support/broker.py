@@ -1,10 +1,11 @@
-"""Single-node Apache Kafka on loopback, from its Maven artifacts.
+"""Apache Kafka on loopback, from its Maven artifacts: a single node, or a cluster of three.
 
-`python -m tests.support.broker` runs one on 127.0.0.1:9092 until it is interrupted.
+`python -m tests.support.broker` runs a single node on 127.0.0.1:9092 until it is interrupted.
 """
 
 import base64
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -13,29 +14,26 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 KAFKA_VERSION = "4.3.1"
 LOG4J_VERSION = "2.25.4"  # That of the log4j-core which this Kafka depends on.
+LOGGER = ("org.apache.logging.log4j", "log4j-slf4j-impl", LOG4J_VERSION)
 
-POM = f"""<project>
+POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>streamnb</groupId><artifactId>broker</artifactId><version>1</version>
   <dependencies>
     <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
-      <version>{KAFKA_VERSION}</version></dependency>
-    <dependency><groupId>org.apache.logging.log4j</groupId><artifactId>log4j-slf4j-impl</artifactId>
-      <version>{LOG4J_VERSION}</version></dependency>
+      <version>{}</version></dependency>
+    <dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>
   </dependencies>
 </project>
 """
 
 SINGLE_NODE = {
-    "process.roles": "broker,controller",
-    "node.id": 1,
-    "inter.broker.listener.name": "PLAINTEXT",
-    "controller.listener.names": "CONTROLLER",
     "offsets.topic.replication.factor": 1,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.replication.factor": 1,
@@ -50,6 +48,7 @@ SINGLE_NODE = {
     "broker.session.timeout.ms": 4000,
     "broker.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 * 2**20,
+    "log.cleaner.backoff.ms": 500,
 }
 
 
@@ -60,18 +59,18 @@ def missing_tools():
     return f"Kafka needs Java 17 and Maven; not found: {', '.join(missing)}" if missing else None
 
 
-def _jar_folder():
+def _jar_folder(version=KAFKA_VERSION):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "streamnb" / f"kafka-{KAFKA_VERSION}"
+    return cache / "streamnb" / f"kafka-{version}"
 
 
-def jars():
+def jars(version=KAFKA_VERSION, logger=LOGGER):
     """The folder of Kafka's jars, fetched on first use."""
-    folder = _jar_folder()
+    folder = _jar_folder(version)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            Path(scratch, "pom.xml").write_text(POM)
+            Path(scratch, "pom.xml").write_text(POM.format(version, *logger))
             fetch = "mvn -q -B dependency:copy-dependencies -DoutputDirectory=libs"
             subprocess.run([*fetch.split(), "-DincludeScope=runtime"], cwd=scratch, check=True)
             if not folder.exists():  # Another test process may have been quicker.
@@ -80,60 +79,52 @@ def jars():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a port below those of outgoing connections, which could take a killed server's."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", 12_000 + secrets.randbelow(20_000)))
+            return probe.getsockname()[1]
 
 
-class Broker:
-    """A broker that keeps its data in `folder`. As a context manager, it starts and is killed.
+class Server:
+    """A Java server with its settings, data and log in `folder`.
 
-    `listeners` adds listeners by name and protocol, such as {"TLS": "SSL"}; `properties` adds to
-    server.properties; `format_arguments` go to Kafka's storage tool, as `--add-scram` does.
+    As a context manager, it starts and is killed.
     """
 
-    def __init__(self, folder, *, port=None, listeners=None, properties=None, format_arguments=()):
-        self.folder = Path(folder)
-        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
-        self.ports = {name: free_port() for name in protocols}
-        self.ports["PLAINTEXT"] = port or self.ports["PLAINTEXT"]
-        self.bootstrap = self.address("PLAINTEXT")
+    main_class = "kafka.Kafka"
+    ready_line = b"Kafka Server started"
+
+    def __init__(self, folder, libraries, settings):
+        self.folder, self._libraries = Path(folder), libraries
         self.process = None
-        addresses = ",".join(f"{name}://{self.address(name)}" for name in protocols)
-        settings = {
-            **SINGLE_NODE,
-            "controller.quorum.bootstrap.servers": self.address("CONTROLLER"),
-            "listeners": addresses,
-            "advertised.listeners": addresses,
-            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
-            "log.dirs": self.folder / "data",
-            **(properties or {}),
-        }
         self.folder.mkdir(parents=True, exist_ok=True)
         self._settings = self.folder / "server.properties"
         self._settings.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        cluster = base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
-        arguments = ["format", "--standalone", "-t", cluster, "-c", self._settings]
-        if self._java("kafka.tools.StorageTool", *arguments, *format_arguments).wait():
-            raise RuntimeError(f"Kafka could not format its storage:\n{self._log_tail()}")
+        self._log = self.folder / "kafka.log"
+        self._log.touch()
 
-    def address(self, listener):
-        return f"127.0.0.1:{self.ports[listener]}"
-
-    def start(self, timeout=120):
-        logged = len(self._log.read_bytes())
-        self.process = self._java("kafka.Kafka", self._settings)
-        deadline = time.monotonic() + timeout
-        while b"Kafka Server started" not in self._log.read_bytes()[logged:]:
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.kill()
-                raise RuntimeError(f"Kafka did not start:\n{self._log_tail()}")
-            time.sleep(0.1)
+    def start(self, timeout=180):
+        with self._log.open("rb") as log:
+            log.seek(0, os.SEEK_END)
+            self.process = self._java(self.main_class, self._settings)
+            deadline, logged = time.monotonic() + timeout, b""
+            while self.ready_line not in (logged := logged[-100:] + log.read()):
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    self.kill()
+                    raise RuntimeError(f"{self.main_class} did not start:\n{self._log_tail()}")
+                time.sleep(0.1)
         return self
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def stop(self):
+        """Shut down as an operator would, so that a broker first hands over what it leads."""
+        self.process.terminate()
+        self.process.wait(180)
 
     def restart(self):
         """`kill -9`, then start again on the same ports and data."""
@@ -146,19 +137,105 @@ class Broker:
     def __exit__(self, *exception):
         self.kill()
 
-    @property
-    def _log(self):
-        return self.folder / "kafka.log"
-
     def _log_tail(self):
         return self._log.read_text(errors="replace")[-3000:]
 
     def _java(self, *arguments):
         # The quick compiler alone and the simplest collector leave more of a small machine free.
         flags = ["-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dlog4j2.level=INFO"]
-        command = ["java", *flags, "-cp", jars() / "*", *arguments]
+        command = ["java", *flags, "-cp", self._libraries / "*", *arguments]
         with self._log.open("ab") as log:
             return subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
+
+
+class Node(Server):
+    """A broker that is also a controller. `listeners` gives each one's protocol and port."""
+
+    def __init__(self, folder, listeners, properties, format_arguments):
+        self.ports = {name: port for name, (_, port) in listeners.items()}
+        self.bootstrap = self.address("PLAINTEXT")
+        addresses = ",".join(f"{name}://{self.address(name)}" for name in listeners)
+        protocols = ",".join(f"{name}:{protocol}" for name, (protocol, _) in listeners.items())
+        settings = {
+            "process.roles": "broker,controller",
+            "inter.broker.listener.name": "PLAINTEXT",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": addresses,
+            "advertised.listeners": addresses,
+            "listener.security.protocol.map": protocols,
+            "log.dirs": Path(folder, "data"),
+        }
+        super().__init__(folder, jars(), settings | properties)
+        arguments = ["format", "-c", self._settings, *format_arguments]
+        if self._java("kafka.tools.StorageTool", *arguments).wait():
+            raise RuntimeError(f"Kafka could not format its storage:\n{self._log_tail()}")
+
+    def address(self, listener):
+        return f"127.0.0.1:{self.ports[listener]}"
+
+
+class Broker(Node):
+    """A single node, with timeouts shortened for tests.
+
+    `listeners` adds listeners by name and protocol, such as {"TLS": "SSL"}; `properties` adds to
+    server.properties; `format_arguments` go to Kafka's storage tool, as `--add-scram` does.
+    """
+
+    def __init__(self, folder, *, port=None, listeners=None, properties=None, format_arguments=()):
+        controller = free_port()
+        added = {name: (protocol, free_port()) for name, protocol in (listeners or {}).items()}
+        own = {"node.id": 1, "controller.quorum.bootstrap.servers": f"127.0.0.1:{controller}"}
+        super().__init__(
+            folder,
+            _plain_listeners(port or free_port(), controller) | added,
+            SINGLE_NODE | own | (properties or {}),
+            ["--standalone", "-t", _new_cluster_id(), *format_arguments],
+        )
+
+
+class Cluster:
+    """Three nodes with Kafka's stock settings. As a context manager, they start and are killed."""
+
+    def __init__(self, folder):
+        controllers, cluster_id = [free_port() for _ in range(3)], _new_cluster_id()
+        voters = ",".join(f"{number}@127.0.0.1:{port}" for number, port in enumerate(controllers))
+
+        def new_node(number):
+            return Node(
+                Path(folder, f"node-{number}"),
+                _plain_listeners(free_port(), controllers[number]),
+                {"node.id": number, "controller.quorum.voters": voters},
+                ["-t", cluster_id],
+            )
+
+        jars()  # Fetched once, and not by each thread.
+        self.nodes = _at_once(new_node, range(3))
+        self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+
+    def __enter__(self):
+        try:
+            _at_once(Node.start, self.nodes)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        for node in self.nodes:
+            node.kill()
+
+
+def _plain_listeners(port, controller_port):
+    return {"PLAINTEXT": ("PLAINTEXT", port), "CONTROLLER": ("PLAINTEXT", controller_port)}
+
+
+def _new_cluster_id():
+    return base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
+
+
+def _at_once(function, items):
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(function, items))
 
 
 def main():

@@ -5,14 +5,26 @@ import uuid
 
 import pytest
 
-from tests.support.broker import Broker, missing_tools
+from tests.support.broker import Broker, Cluster, missing_tools
+
+
+def _require_tools():
+    if reason := missing_tools():
+        (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Three brokers with stock settings, for one test, which may kill them."""
+    _require_tools()
+    with Cluster(tmp_path / "kafka") as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
 def new_broker(tmp_path_factory):
     """Makes a `Broker` that has not started, for tests that restart or reconfigure one."""
-    if reason := missing_tools():
-        (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
+    _require_tools()
     return lambda **settings: Broker(tmp_path_factory.mktemp("kafka"), **settings)
 
 

@@ -2,9 +2,10 @@
 
 import base64
 import logging
-import time
+import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -20,20 +21,23 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from streamnb.consumers.kafka.client import (
+    MAX_REQUEST_BYTES,
     TIMEOUT,
-    Client,
     Committed,
     Interrupted,
     Moment,
     Reader,
-    Topic,
     Writer,
 )
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
 from streamnb.consumers.kafka.connection import ClientSettings
+from streamnb.consumers.kafka.error_codes import Code, error_for
+from streamnb.consumers.kafka.producer_writer import STARTING
 from streamnb.consumers.kafka.records import Offsets, Partition
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
+from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.errors import SettingsError
 
 CONSUMER = {
     "enable.auto.commit": False,
@@ -52,25 +56,16 @@ CONSUMER = {
 PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
-    "message.max.bytes": 2**20,
+    "message.max.bytes": MAX_REQUEST_BYTES,
     "queue.buffering.max.messages": 0,  # The caller bounds what one commit holds.
     "retry.backoff.ms": 5,
 }
-_LASTING = {
-    KafkaError._AUTHENTICATION,
-    KafkaError._UNSUPPORTED_FEATURE,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    KafkaError.INVALID_RECORD,
-    KafkaError.INVALID_REPLICATION_FACTOR,
-    KafkaError.INVALID_SESSION_TIMEOUT,
-    KafkaError.INVALID_TIMESTAMP,
-    KafkaError.INVALID_TRANSACTION_TIMEOUT,
-    KafkaError.MSG_SIZE_TOO_LARGE,
-    KafkaError.POLICY_VIOLATION,
-    KafkaError.TOPIC_EXCEPTION,
+_ATTEMPT_SECONDS = 3.0
+"""Short, since a request waits all this time for a dead broker, even once it has been replaced."""
+# librdkafka's own errors that mean the same as one of the protocol's.
+_EQUIVALENTS = {
+    KafkaError._AUTHENTICATION: Code.SASL_AUTHENTICATION_FAILED,
+    KafkaError._UNSUPPORTED_FEATURE: Code.UNSUPPORTED_VERSION,
 }
 
 # Without a logger, librdkafka writes to standard error.
@@ -78,24 +73,53 @@ _client_log = logging.getLogger("confluent_kafka")
 _client_log.addHandler(logging.NullHandler())
 
 
-class ConfluentClient(Client):
+class _VersionLog:
+    """A logger for librdkafka, which tells a broker's API versions only in its debug lines."""
+
+    def __init__(self) -> None:
+        self.newest: dict[int, int] = {}
+
+    def log(self, level: int, template: str, *parts: object) -> None:
+        if found := re.search(r"ApiKey .*\((\d+)\) Versions \d+\.\.(\d+)", str(parts[-1])):
+            key, version = map(int, found.groups())
+            self.newest[key] = min(version, self.newest.get(key, version))
+        else:
+            _client_log.log(level, template, *parts)
+
+
+class ConfluentClient(RemoteClient):
     def __init__(self, bootstrap: str, settings: ClientSettings) -> None:
         self._bootstrap = bootstrap
-        self._settings = settings
+        self._given = settings
         failures: deque[Any] = deque(maxlen=20)
-        self._admin = self._open(AdminClient, {"error_cb": failures.append})
-        answer, refused = self._admin.describe_cluster(request_timeout=6), False
-        while not answer.done() and not refused:
-            self._admin.poll(0.005)
-            refused = any(
-                f.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) for f in failures
-            )
-        if refused or answer.exception():
+        versions = _VersionLog()
+        debug = ",".join(filter(None, ["feature", settings.values.get("debug")]))
+        own = {"error_cb": failures.append, "logger": versions}
+        self._admin = self._open(AdminClient, own, {"debug": debug})
+        if not self._connect(failures):
             causes = [f for f in failures if f.code() != KafkaError._ALL_BROKERS_DOWN]
             cause = settings.redact(causes[-1].str() if causes else "timed out")
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}")
+        while self._admin.poll(0):
+            pass
+        super().__init__(bootstrap, ApiVersions(dict(versions.newest)))
 
-    def _open(self, kind: Any, defaults: dict[str, Any]) -> Any:
+    def _connect(self, failures: Collection[Any]) -> bool:
+        """Return whether a broker answers, as soon as one has answered or refused."""
+        answer = self._admin.describe_cluster(request_timeout=CONNECT_SECONDS)
+        while not answer.done():
+            self._admin.poll(0.005)
+            if any(f.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) for f in failures):
+                return False
+            # That request goes to one broker, which may be dead. Any broker tells the cluster's id.
+            with suppress(KafkaException):
+                if self._admin.cluster_id(timeout=0.001):
+                    return True
+        return not answer.exception()
+
+    def _open(
+        self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any] | None = None
+    ) -> Any:
         common = {
             "bootstrap.servers": self._bootstrap,
             "client.id": "streamnb",
@@ -105,9 +129,9 @@ class ConfluentClient(Client):
             "logger": _client_log,
         }
         try:
-            return kind(common | defaults | self._settings.values)
+            return kind(common | defaults | self._given.values | (fixed or {}))
         except KafkaException as error:
-            cause = self._settings.redact(error.args[0].str())
+            cause = self._given.redact(error.args[0].str())
             raise SettingsError(f"wrong Kafka settings: {cause}") from None
 
     @contextmanager
@@ -116,47 +140,56 @@ class ConfluentClient(Client):
             yield
         except KafkaException as error:
             cause = error.args[0]
-            kind = StreamnbError if cause.code() in _LASTING else Interrupted
-            raise kind(f"cannot {doing}: {self._settings.redact(cause.str())}") from None
+            code = _EQUIVALENTS.get(cause.code(), cause.code())
+            raise error_for(code, doing, self._given.redact(cause.str())) from None
 
-    def _answers(self, futures: dict[Any, Any]) -> dict[Any, Any]:
+    def _answers(self, futures: dict[Any, Any], topic: str | None = None) -> dict[Any, Any]:
+        """Wait for the admin client's answers. `topic` is one that the question is about."""
+        # It waits for the broker that it last heard was the controller until it hears otherwise.
+        while topic and wait(futures.values(), 0.5).not_done:
+            with suppress(KafkaException):
+                self._admin.list_topics(topic, 1)
         self._admin.poll(0)  # Its log and error events pile up unless they are served.
-        return {key: future.result() for key, future in futures.items()}
+        try:
+            return {key: future.result() for key, future in futures.items()}
+        except RuntimeError as error:  # The answer has fewer items than the question.
+            raise KafkaException(KafkaError(KafkaError._PARTIAL, str(error))) from None
 
-    def topic(self, name: str) -> Topic | None:
+    def _describe(self, name: str) -> Description:
         with self._translating(f"look up topic {name}"):
+            cluster = self._admin.list_topics(name, _ATTEMPT_SECONDS)
+            if name not in cluster.topics:
+                raise KafkaException(KafkaError(KafkaError._PARTIAL))
+            if (error := cluster.topics[name].error) is not None:
+                if error.code() == Code.UNKNOWN_TOPIC_OR_PARTITION:
+                    return Description(len(cluster.brokers), None, {})
+                raise KafkaException(error)
+            # Only this request tells the topic's id.
             asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
-            if _failed_with(asked[name], KafkaError.UNKNOWN_TOPIC_OR_PART):
-                return None
-            found = self._answers(asked)[name]
-        topic_id = base64.urlsafe_b64decode(f"{found.topic_id}==")
-        return Topic(name, topic_id.hex() if any(topic_id) else "", len(found.partitions))
+            topic_id = base64.urlsafe_b64decode(f"{self._answers(asked, name)[name].topic_id}==")
+        partitions = cluster.topics[name].partitions.values()
+        return Description.of(
+            len(cluster.brokers),
+            name,
+            topic_id.hex() if any(topic_id) else "",
+            [(p.id, len(p.replicas), len(p.isrs)) for p in partitions],
+        )
 
-    def create_topic(
-        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
-    ) -> None:
-        with self._translating(f"create topic {name}"):
-            topic = NewTopic(name, size, config=settings)
-            asked = self._admin.create_topics([topic], request_timeout=TIMEOUT)
-            if not _failed_with(asked[name], KafkaError.TOPIC_ALREADY_EXISTS):
-                self._answers(asked)
-        deadline = time.monotonic() + TIMEOUT
-        while not self._has_leaders(name):
-            if time.monotonic() > deadline:
-                raise Interrupted(f"topic {name} was created, but is not ready")
-            time.sleep(0.05)
+    def _create(
+        self, name: str, size: int, settings: dict[str, str], replicas: int
+    ) -> tuple[int, str]:
+        topic = NewTopic(name, size, replicas, config=settings)
+        try:
+            self._answers(self._admin.create_topics([topic], request_timeout=TIMEOUT), name)
+        except KafkaException as error:
+            return error.args[0].code(), self._given.redact(error.args[0].str())
+        return 0, ""
 
-    def _has_leaders(self, name: str) -> bool:
-        with suppress(Interrupted):
-            topic = self.topic(name)
-            return bool(topic and self.offsets(topic.partitions, "latest"))
-        return False
-
-    def topic_settings(self, name: str) -> dict[str, str]:
+    def _settings(self, name: str) -> dict[str, str]:
         with self._translating(f"read the settings of topic {name}"):
             resource = ConfigResource("topic", name)
             asked = self._admin.describe_configs([resource], request_timeout=TIMEOUT)
-            return {key: entry.value for key, entry in self._answers(asked)[resource].items()}
+            return {key: entry.value for key, entry in self._answers(asked, name)[resource].items()}
 
     def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         if isinstance(at, str):
@@ -166,35 +199,37 @@ class ConfluentClient(Client):
         isolation = IsolationLevel["READ_UNCOMMITTED" if at == "written" else "READ_COMMITTED"]
         with self._translating("list offsets"):
             asked = {TopicPartition(*partition): spec for partition in partitions}
-            found = self._answers(
-                self._admin.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT)
+            answers = self._admin.list_offsets(
+                asked, isolation_level=isolation, request_timeout=_ATTEMPT_SECONDS
             )
+            found = self._answers(answers)
         return {_partition(p): at.offset for p, at in found.items()}
 
-    def delete_before(self, offsets: Offsets) -> None:
+    def _delete_before(self, offsets: Offsets) -> Collection[Partition]:
         with self._translating("delete old records"):
-            self._answers(self._admin.delete_records(listed(offsets), request_timeout=TIMEOUT))
+            asked = self._admin.delete_records(listed(offsets), request_timeout=TIMEOUT)
+            return [
+                _partition(p) for p, at in self._answers(asked).items() if at.low_watermark >= 0
+            ]
 
-    def committed(
-        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+    def _committed(
+        self, group: str, partitions: Collection[Partition], settled: bool
     ) -> dict[Partition, Committed]:
-        if not partitions:
-            return {}
         isolation = "read_committed" if settled else "read_uncommitted"
         settings = CONSUMER | {"group.id": group, "isolation.level": isolation}
         with (
             closing(self._open(Consumer, settings)) as consumer,
             self._translating(f"read the offsets of group {group}"),
         ):
-            found = consumer.committed([TopicPartition(*p) for p in partitions], 2 * TIMEOUT)
+            found = consumer.committed([TopicPartition(*p) for p in partitions], TIMEOUT)
             for failed in (at for at in found if at.error):
                 raise KafkaException(failed.error)
-        return {_partition(at): Committed(at.offset, _mark(at)) for at in found if at.offset >= 0}
+        return {_partition(at): Committed(at.offset, _mark(at)) for at in found}
 
-    def has_members(self, group: str) -> bool:
+    def _has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):
-            asked = self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT)
-            if _failed_with(asked[group], KafkaError.GROUP_ID_NOT_FOUND):
+            asked = self._admin.describe_consumer_groups([group], request_timeout=_ATTEMPT_SECONDS)
+            if _failed_with(asked[group], Code.GROUP_ID_NOT_FOUND):
                 return False
             return bool(self._answers(asked)[group].members)
 
@@ -203,7 +238,7 @@ class ConfluentClient(Client):
         consumer = self._open(Consumer, CONSUMER | {"group.id": group or "streamnb"})
         return ConfluentReader(self._translating, consumer, subscribe)
 
-    def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
+    def _writer(self, transactional_id: str | None, timeout: float) -> Writer:
         failures: list[Any] = []
         if transactional_id:
             own = {
@@ -217,10 +252,15 @@ class ConfluentClient(Client):
             }
         producer = self._open(Producer, PRODUCER | own)
         if transactional_id:
-            with self._translating("start transactions (--at-least-once needs none)"):
+            with self._translating(STARTING):
                 producer.init_transactions(TIMEOUT)
         return ConfluentWriter(
-            self._translating, producer, bool(transactional_id), timeout, failures
+            self._translating,
+            self._check_topics,
+            producer,
+            bool(transactional_id),
+            timeout,
+            failures,
         )
 
     def close(self) -> None:

@@ -19,11 +19,13 @@ from streamnb.consumers.kafka.client import (
     Rebalanced,
     Translate,
 )
+from streamnb.consumers.kafka.error_codes import Code, error_for
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 
 _POLL_RECORDS = 50_000
 _AT_ONCE = 1000
 """Messages that stay in the processor's cache while each of their columns is read."""
+_UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
 
 def listed(offsets: Offsets, mark: str = "") -> list[Any]:
@@ -101,6 +103,10 @@ class ConfluentReader(Reader):
         code = event.error().code()
         if code == KafkaError._PARTITION_EOF:
             self._advance(Partition(event.topic(), event.partition()), event.offset())
+        elif code in _UNREADABLE:
+            partition = Partition(event.topic(), event.partition())
+            place = f"read {partition} at offset {event.offset()}"
+            raise error_for(Code.CORRUPT_MESSAGE, place, event.error().str())
         elif self._member or code != KafkaError.GROUP_AUTHORIZATION_FAILED:
             raise KafkaException(event.error())
 

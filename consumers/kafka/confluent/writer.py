@@ -6,14 +6,11 @@ from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-)
+from confluent_kafka import KafkaException
 
 from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
-from streamnb.consumers.kafka.producer_writer import ProducerWriter
+from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
 
 
@@ -21,14 +18,20 @@ class ConfluentWriter(ProducerWriter):
     def __init__(
         self,
         translating: Translate,
+        check_topics: CheckTopics,
         producer: Any,
         transactional: bool,
         timeout: float,
         failures: list[Any],
     ) -> None:
-        super().__init__(translating, producer, transactional, timeout)
+        super().__init__(translating, check_topics, producer, transactional, timeout)
         self._failures = failures
-        self._topics: set[str] = set()
+
+    def _fetch_metadata(self, topic: str) -> None:
+        self._producer.list_topics(topic, TIMEOUT)  # Or it is looked up on a timer, a second later.
+
+    def _delivered(self, timeout: float) -> bool:
+        return not self._producer.flush(timeout)
 
     def send(
         self,
@@ -39,10 +42,7 @@ class ConfluentWriter(ProducerWriter):
         times: Sequence[int] | None = None,
     ) -> None:
         with self._translating(f"write to topic {topic}"):
-            if topic not in self._topics:  # Or it is looked up on a timer, a second later.
-                self._producer.list_topics(topic, TIMEOUT)
-                self._topics.add(topic)
-            self._begin()
+            self._begin_writing(topic)
             produce = self._producer.produce
             columns = repeat(topic), values, keys or repeat(None), partitions or repeat(-1)
             if times:
@@ -52,16 +52,15 @@ class ConfluentWriter(ProducerWriter):
                 deque(map(produce, *columns), maxlen=0)
 
     def flush(self) -> None:
-        with self._translating("write"):
-            if self._producer.flush(self._timeout):
-                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        with self._translating(self._doing("deliver records")):
+            self._await_delivery()
             if self._failures:
                 raise KafkaException(self._failures[0])
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         assert isinstance(reader, ConfluentReader)
         marked = listed(offsets, mark)
-        with self._translating("commit offsets"):
+        with self._translating(self._doing("commit offsets")):
             if self._transactional:
                 self._begin()
                 self._producer.send_offsets_to_transaction(marked, reader.identity, self._timeout)
@@ -70,12 +69,12 @@ class ConfluentWriter(ProducerWriter):
                 reader.consumer.commit(offsets=marked, asynchronous=False)
 
     def commit(self) -> None:
+        self.flush()
         if self._open:
-            with self._translating("commit"):
+            with self._translating(self._doing("commit")):
                 self._producer.commit_transaction(self._timeout)
             self._open = False
-        else:
-            self.flush()
+        self._written.clear()
 
     def close(self) -> None:
         with suppress(KafkaException):

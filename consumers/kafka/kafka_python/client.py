@@ -2,42 +2,46 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from kafka import (
     KafkaAdminClient,
     KafkaConsumer,
     KafkaProducer,
-    TopicPartition,
     errors,
 )
-from kafka.admin import ConfigResource, OffsetSpec
+from kafka.admin import OffsetSpec
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from streamnb.consumers.kafka.client import (
+    MAX_REQUEST_BYTES,
     TIMEOUT,
-    Client,
     Committed,
     Interrupted,
     Moment,
     Reader,
-    Topic,
     Writer,
 )
-from streamnb.consumers.kafka.connection import KAFKA_PYTHON_NAMES, ClientSettings
+from streamnb.consumers.kafka.connection import ClientSettings
+from streamnb.consumers.kafka.error_codes import error_for
+from streamnb.consumers.kafka.kafka_python.bootstrap import Bootstrap
+from streamnb.consumers.kafka.kafka_python.failures import ConnectionFailures, code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
+from streamnb.consumers.kafka.kafka_python.requests import Requests
+from streamnb.consumers.kafka.kafka_python.settings import keywords
 from streamnb.consumers.kafka.kafka_python.writer import KafkaPythonWriter
 from streamnb.consumers.kafka.records import Offsets, Partition
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
+from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.errors import SettingsError
 
 _MILLISECONDS = int(TIMEOUT * 1000)
 COMMON = {
     "client_id": "streamnb",
-    "bootstrap_timeout_ms": 6000,
+    "bootstrap_timeout_ms": int(CONNECT_SECONDS * 1000),
     "request_timeout_ms": _MILLISECONDS,
     "reconnect_backoff_max_ms": 1000,
-    "allow_auto_create_topics": False,
     "metrics_enabled": False,
 }
 CONSUMER = {
@@ -55,46 +59,20 @@ CONSUMER = {
 }
 PRODUCER = {
     "batch_size": 2**18,
+    "max_request_size": MAX_REQUEST_BYTES,
     "linger_ms": 1000,  # Every commit flushes.
     "max_block_ms": _MILLISECONDS,
     # A transaction that follows another closely is told to retry, after this long.
     "retry_backoff_ms": 5,
 }
-_LASTING = (
-    errors.AuthorizationError,
-    errors.SaslAuthenticationFailedError,
-    errors.IncompatibleBrokerVersion,
-    errors.InvalidReplicationFactorError,
-    errors.InvalidSessionTimeoutError,
-    errors.InvalidTopicError,
-    errors.InvalidTimestampError,
-    errors.InvalidRecordError,
-    errors.InvalidTransactionTimeoutError,
-    errors.MessageSizeTooLargeError,
-    errors.PolicyViolationError,
-    errors.UnsupportedVersionError,
-)
 
 
-class _ConnectionFailures(logging.Handler):
-    """kafka-python only logs why it could not connect, and raises a bare timeout."""
-
-    cause = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
-            error = record.args[1]
-            # The first, because the last attempt is usually cut short by the deadline.
-            if not self.cause or isinstance(error, errors.SaslAuthenticationFailedError):
-                self.cause = str(error)
-
-
-class KafkaPythonClient(Client):
+class KafkaPythonClient(RemoteClient):
     def __init__(self, bootstrap: str, settings: ClientSettings) -> None:
-        self._bootstrap = bootstrap
+        self._bootstrap = Bootstrap(bootstrap)
         self._redact = settings.redact
-        self._given = dict(_typed(key, value) for key, value in settings.values.items())
-        logger, failures = logging.getLogger("kafka"), _ConnectionFailures()
+        self._given = keywords(settings)
+        logger, failures = logging.getLogger("kafka"), ConnectionFailures()
         # At DEBUG it logs whole requests, with passwords and messages in them.
         logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
         logger.addHandler(failures)
@@ -107,13 +85,15 @@ class KafkaPythonClient(Client):
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}") from None
         finally:
             logger.removeHandler(failures)
+        self._requests = Requests(self._admin._manager)
+        super().__init__(bootstrap, ApiVersions(self._requests.newest_versions()))
 
     def _open(self, kind: Any, defaults: dict[str, Any]) -> Any:
-        settings = {**COMMON, "bootstrap_servers": self._bootstrap.replace(" ", "").split(",")}
-        settings |= defaults | self._given
+        settings = COMMON | defaults | self._given
+        known = {key: value for key, value in settings.items() if key in kind.DEFAULT_CONFIG}
         try:
             with self._translating("connect"):
-                return kind(**{k: v for k, v in settings.items() if k in kind.DEFAULT_CONFIG})
+                return self._bootstrap.open(kind, known)
         except (ValueError, TypeError, OSError) as error:
             raise SettingsError(f"wrong Kafka settings: {self._redact(error)}") from None
 
@@ -124,107 +104,55 @@ class KafkaPythonClient(Client):
         except errors.KafkaConfigurationError as error:
             raise SettingsError(f"wrong Kafka settings: {self._redact(error)}") from None
         except (errors.KafkaError, TimeoutError) as error:
-            # A producer that has failed once reports the cause only as text.
-            lasting = isinstance(error, _LASTING) or any(
-                name in str(error) for name in ("AuthorizationFailed", "MessageSizeTooLarge")
-            )
-            kind = StreamnbError if lasting else Interrupted
-            raise kind(f"cannot {doing}: {self._redact(error)[:300]}") from None
+            raise error_for(code_of(error), doing, self._redact(error)[:300]) from None
 
-    def topic(self, name: str) -> Topic | None:
+    def _forget_brokers(self) -> None:
+        self._requests.refresh_brokers()
+
+    def _describe(self, name: str) -> Description:
         with self._translating(f"look up topic {name}"):
-            (found,) = self._admin.describe_topics([name])
-            if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
-                return None
-            if found["error_code"]:
-                raise errors.for_code(found["error_code"])()
-        topic_id = str(found.get("topic_id") or "").replace("-", "")
-        return Topic(name, topic_id, len(found["partitions"]))
+            return self._requests.describe_topic(name)
 
-    def create_topic(
-        self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
-    ) -> None:
+    def _create(
+        self, name: str, size: int, settings: dict[str, str], replicas: int
+    ) -> tuple[int, str]:
         with self._translating(f"create topic {name}"):
-            with suppress(errors.TopicAlreadyExistsError):
-                self._admin.create_topics({name: {"num_partitions": size, "configs": settings}})
-            self._admin.wait_for_topics([name])
+            return self._requests.create_topic(name, size, settings, replicas)
 
-    def topic_settings(self, name: str) -> dict[str, str]:
+    def _settings(self, name: str) -> dict[str, str]:
         with self._translating(f"read the settings of topic {name}"):
-            found = self._admin.describe_configs([ConfigResource("topic", name)], False, "all")
-        return {key: setting["value"] for key, setting in found["topic"][name].items()}
+            return self._requests.topic_settings(name)
 
     def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         if isinstance(at, str):
-            spec = OffsetSpec.EARLIEST if at == "earliest" else OffsetSpec.LATEST
+            moment = OffsetSpec.EARLIEST if at == "earliest" else OffsetSpec.LATEST
         else:
-            spec = max(0, int(at * 1000))
-        isolation = "read_uncommitted" if at == "written" else "read_committed"
+            moment = max(0, int(at * 1000))
         with self._translating("list offsets"):
-            asked = {TopicPartition(*partition): spec for partition in partitions}
-            found = self._admin.list_partition_offsets(asked, isolation)
-        return {Partition(*p): at.offset for p, at in found.items()}
+            return self._requests.list_offsets(partitions, moment, committed_only=at != "written")
 
-    def delete_before(self, offsets: Offsets) -> None:
+    def _delete_before(self, offsets: Offsets) -> Collection[Partition]:
         with self._translating("delete old records"):
-            self._admin.delete_records({TopicPartition(*p): o for p, o in offsets.items()})
+            return self._requests.delete_before(offsets)
 
-    def committed(
-        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+    def _committed(
+        self, group: str, partitions: Collection[Partition], settled: bool
     ) -> dict[Partition, Committed]:
-        # Only a consumer can ask for settled offsets, and only its coordinator for many at once.
-        isolation = "read_committed" if settled else "read_uncommitted"
-        settings = CONSUMER | {"group_id": group, "isolation_level": isolation}
-        with (
-            closing(self._open(KafkaConsumer, settings)) as consumer,
-            self._translating(f"read the offsets of group {group}"),
-        ):
-            asked = [TopicPartition(*partition) for partition in partitions]
-            found = consumer._coordinator.fetch_committed_offsets(asked, 2 * _MILLISECONDS)
-            if found is None:
-                raise TimeoutError("timed out")
-        return {
-            Partition(*p): Committed(at.offset, (at.metadata or "").rstrip("\0"))
-            for p, at in found.items()
-        }
+        with self._translating(f"read the offsets of group {group}"):
+            return self._requests.committed(group, partitions, settled)
 
-    def has_members(self, group: str) -> bool:
+    def _has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):
-            return bool(self._admin.describe_groups([group])[group]["members"])
+            return self._requests.has_members(group)
 
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
         consumer = self._open(KafkaConsumer, CONSUMER | {"group_id": group})
         return KafkaPythonReader(self._translating, consumer, subscribe)
 
-    def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
+    def _writer(self, transactional_id: str | None, timeout: float) -> Writer:
         own = {"transactional_id": transactional_id, "transaction_timeout_ms": int(timeout * 1000)}
-        return KafkaPythonWriter(
-            self._translating, self._open(KafkaProducer, PRODUCER | own), timeout
-        )
+        producer = self._open(KafkaProducer, PRODUCER | own)
+        return KafkaPythonWriter(self._translating, self._check_topics, producer, timeout)
 
     def close(self) -> None:
         self._admin.close()
-
-
-def _typed(key: str, value: str) -> tuple[str, Any]:
-    """A -X setting as kafka-python's keyword, with the type of that keyword's default."""
-    name = KAFKA_PYTHON_NAMES.get(key, key).replace(".", "_")
-    defaults = KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG
-    if name not in defaults:
-        raise SettingsError(f"-X {key} is not a setting of kafka-python")
-    try:
-        if isinstance(defaults[name], bool):
-            return name, {"true": True, "false": False}[value.lower()]
-        if isinstance(defaults[name], int | float) or name.endswith("_bytes"):
-            return name, int(value)
-    except (KeyError, ValueError):
-        kind = "true or false" if isinstance(defaults[name], bool) else "a whole number"
-        raise SettingsError(f"-X {key} must be {kind}") from None
-    if name == "sasl_oauth_token_provider":
-        from pkgutil import resolve_name
-
-        try:
-            return name, resolve_name(value)()
-        except (ImportError, AttributeError, ValueError) as error:
-            raise SettingsError(f"-X {key} must name a class as module:Class: {error}") from None
-    return name, value.upper() if name in ("security_protocol", "sasl_mechanism") else value

@@ -16,6 +16,7 @@ from streamnb.consumers.kafka.client import (
     Rebalanced,
     Translate,
 )
+from streamnb.consumers.kafka.kafka_python.batches import PartitionRecords
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
 
 
@@ -37,6 +38,7 @@ class KafkaPythonReader(Reader):
     def __init__(self, translating: Translate, consumer: Any, subscribe: Sequence[str]) -> None:
         self._translating = translating
         self.consumer = consumer
+        consumer._fetcher.PartitionRecords = PartitionRecords
         self._membership = _Membership(consumer) if subscribe else None
         # Kept from the join: an expelled consumer reports no generation, which fences nothing.
         self.identity = consumer.group_metadata()

@@ -15,8 +15,10 @@ from kafka import (
 )
 
 from streamnb.consumers.kafka.client import Reader, Translate
+from streamnb.consumers.kafka.error_codes import is_lasting
+from streamnb.consumers.kafka.kafka_python.failures import code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
-from streamnb.consumers.kafka.producer_writer import ProducerWriter
+from streamnb.consumers.kafka.producer_writer import STARTING, CheckTopics, ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
 from streamnb.errors import StreamnbError
 from streamnb.threads import Helpers
@@ -25,17 +27,22 @@ _Record = tuple[int, bytes | None, bytes | None]
 
 
 class KafkaPythonWriter(ProducerWriter):
-    def __init__(self, translating: Translate, producer: Any, timeout: float) -> None:
+    def __init__(
+        self, translating: Translate, check_topics: CheckTopics, producer: Any, timeout: float
+    ) -> None:
         transactional = producer.config["transactional_id"] is not None
-        super().__init__(translating, producer, transactional, timeout)
+        super().__init__(translating, check_topics, producer, transactional, timeout)
         self._sent: list[Any] = []
         if self._transactional:
             try:
-                with translating("start transactions (--at-least-once needs none)"):
+                with translating(STARTING):
                     producer.init_transactions()
             except StreamnbError:
                 self.close()
                 raise
+
+    def _fetch_metadata(self, topic: str) -> None:
+        self._producer.partitions_for(topic)
 
     def send(
         self,
@@ -46,8 +53,7 @@ class KafkaPythonWriter(ProducerWriter):
         times: Sequence[int] | None = None,
     ) -> None:
         with self._translating(f"write to topic {topic}"):
-            self._begin()
-            self._producer.partitions_for(topic)
+            self._begin_writing(topic)
             records = zip(
                 times or repeat(int(time.time() * 1000)), keys or repeat(None), values, strict=False
             )
@@ -86,27 +92,30 @@ class KafkaPythonWriter(ProducerWriter):
     def flush(self) -> None:
         sent, self._sent = self._sent, []
         if sent:
-            with self._translating("write"):
-                deadline = time.monotonic() + self._timeout
-                while not self._flushed():
-                    if time.monotonic() > deadline:
-                        raise TimeoutError(f"no answer in {self._timeout:g} s")
-                for error in filter(None, map(attrgetter("exception"), sent)):
-                    raise error
+            with self._translating(self._doing("deliver records")):
+                self._await_delivery()
+                if failures := list(filter(None, map(attrgetter("exception"), sent))):
+                    # The sound records of a refused batch fail too, but do not say why.
+                    manager = self._producer._transaction_manager
+                    failures += filter(None, [manager and manager.last_error])
+                    raise next((e for e in failures if is_lasting(code_of(e))), failures[0])
 
-    def _flushed(self) -> bool:
-        try:
-            self._producer.flush(0.25)
-        except (errors.KafkaTimeoutError, errors.UnknownError):
-            return False  # Also when a batch that it waits for is split, being too large.
-        return not self._producer._accumulator.has_incomplete
+    def _delivered(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            # The second error comes when a batch that it waits for is split, being too large.
+            with suppress(errors.KafkaTimeoutError, errors.UnknownError):
+                self._producer.flush(0.25)
+                if not self._producer._accumulator.has_incomplete:
+                    return True
+        return False
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         assert isinstance(reader, KafkaPythonReader)
         self.flush()
         ended = f"{mark}\0"  # As confluent-kafka writes it, which reads past the end of any other.
         marked = {TopicPartition(*p): OffsetAndMetadata(at, ended, -1) for p, at in offsets.items()}
-        with self._translating("commit offsets"):
+        with self._translating(self._doing("commit offsets")):
             if self._transactional:
                 self._begin()
                 send = self._producer.send_offsets_to_transaction
@@ -118,8 +127,9 @@ class KafkaPythonWriter(ProducerWriter):
         self.flush()
         if self._open:
             self._open = False
-            with self._translating("commit"):
+            with self._translating(self._doing("commit")):
                 _within(self._timeout, self._producer.commit_transaction)
+        self._written.clear()
 
     def close(self) -> None:
         if self._open:
