@@ -11,18 +11,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.consumers import limits
 from streamnb.consumers.ahead import Readers
 from streamnb.consumers.batch import Batch
+from streamnb.consumers.books import Books
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.delay import Delay
-from streamnb.consumers.labels.timing import Arrivals, AtOnce, Timing
+from streamnb.consumers.labels.timing import Arrivals, AtOnce, Cut, Plan, Timing
+from streamnb.consumers.limits import Admission, memo_bytes
 from streamnb.consumers.options import RETRACT, StreamOptions
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.predictions import RESERVED_NAMES
 from streamnb.consumers.setup_check import TRIAL_MESSAGES, SetupCheck
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.times import FUTURE_SECONDS, parse_time
 from streamnb.delta import Delta
-from streamnb.errors import SettingsError
+from streamnb.errors import SettingsError, StreamnbError
 from streamnb.explanation import explain
 from streamnb.job import Job
 from streamnb.kernels.cells import IGNORED, MAX_COUNT
@@ -46,8 +49,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streamnb")
 
-_FUTURE = 86400
-"""Seconds ahead of the wall clock beyond which a time field is a mistake."""
 _FIELDS_LOGGED = 30
 _RESERVED_ROWS, _RESERVED_TERMS = 2**11, 2**15
 """Any stream soon has this many, and growing up to it would stall the first batches."""
@@ -97,6 +98,8 @@ class Learner:
         picks = [*own, *options.passthrough]
         self._readers = Readers(*(model.stream_reader(picks, ignore=own) for _ in range(2)))
         self.classes = Classes(model, options)
+        self.memory = limits.BATCH_MEMORY
+        """The bytes of memos, and of recalled messages, past which a batch is split."""
         self._setup = SetupCheck(model.name)
         self._delta = Delta(model) if share else None
         self._job = Job(
@@ -125,7 +128,7 @@ class Learner:
         """So that the first batch is no slower than the rest."""
         self._reader.read(pack([]))
         self._reader.messages().packed()
-        self.classes.read(self._reader.messages(), {})
+        self.classes.read(self._reader.messages(), {}, lambda _: False)
         with self.model.lock:
             self.model.engine.run(self._reader.features, self._job, 0, 0)
             if self._learns:
@@ -145,21 +148,32 @@ class Learner:
         """Messages that wait for a label, and labels that wait for their message."""
         return self._join.counts if self._join else (0, 0)
 
+    @property
+    def watermark(self) -> float:
+        """The time by which the waits for late labels have been ended."""
+        return self._join.watermark if self._join else -math.inf
+
     def process(self, batch: Batch, follow: Follow | None = None) -> Outcome:
+        """Predict and learn as much of a batch as memory allows. The outcome holds the rest."""
         problems = self._readers.read(batch) | batch.problems
         reader, job, options = self._reader, self._job, self.options
         weights, times = self._weights(problems), self._times(batch, problems)
         with self.model.lock:
-            labels = self.classes.read(
-                reader.picked(options.label), problems if self._learns else dict(problems)
-            )
-            arrivals = Arrivals(batch, problems, labels, weights, times)
-            self._observe_setup(arrivals)
+            arrivals = self._admit(batch, problems, weights, times)
+            unreadable = {} if self._setup.is_over else dict(problems)
             job.start()
             plan = self._timing.plan(arrivals, reader, job)
+            taken, rest = batch, None
+            if plan.cut or arrivals.size < batch.size:
+                cut = plan.cut or Cut(arrivals.size)
+                taken, rest = batch.split(cut.row, reader.messages(), cut.last_wait)
+            self._observe_setup(taken, unreadable)
+            rejects = {row: problems[row] for row in sorted(problems) if row < taken.size}
             outcome = Outcome(
-                size=batch.size,
-                rejects=dict(sorted(problems.items())),
+                batch=taken,
+                rest=rest,
+                books=_balanced_books(plan, len(rejects), taken.size),
+                rejects=rejects,
                 classes=self.classes.names,
                 steps=plan.steps,
                 top=job.arrays.top[: len(plan.steps) * self._ranked],
@@ -179,6 +193,28 @@ class Learner:
         outcome.steps, outcome.top = copied(outcome.steps), copied(outcome.top)
         outcome.expired = self._join.take_unmatched() if self._join else []
         return outcome
+
+    def _admit(
+        self,
+        batch: Batch,
+        problems: dict[int, str],
+        weights: NDArray[np.float64],
+        times: NDArray[np.float64],
+    ) -> Arrivals:
+        """Give each row its class, and find how many rows can be learned at once."""
+        reader, statistics = self._reader, self.model.engine.statistics
+        admission = Admission(reader, statistics, problems)
+        labels = self.classes.read(
+            reader.picked(self.options.label),
+            problems if self._learns else dict(problems),
+            admission.admits_class,
+        )
+        size, mean_memo = admission.size, 0.0
+        if size and (keeps_memos := self._job.state["keeps_memos"]):
+            totals = memo_bytes(reader, statistics, keeps_memos)[:size].cumsum()
+            size = max(int(totals.searchsorted(self.memory, "right")), 1)
+            mean_memo = totals[size - 1] / size
+        return Arrivals(batch, size, problems, labels, weights, times, self.memory, mean_memo)
 
     def _run(self, batch: Batch, outcome: Outcome, follow: Follow | None) -> None:
         job, steps, positive = self._job, outcome.steps, self.options.positive
@@ -258,16 +294,18 @@ class Learner:
                         raise ValueError("it is missing; name it with --time")
                 except ValueError as error:
                     problems.setdefault(row, f"the time field {self.options.time!r}: {error}")
-            times[times > time.time() + _FUTURE] = math.nan
+            times[times > time.time() + FUTURE_SECONDS] = math.nan
         return times
 
-    def _observe_setup(self, arrivals: Arrivals) -> None:
+    def _observe_setup(self, batch: Batch, problems: dict[int, str]) -> None:
         if not self._setup.is_over:
-            rows = self._reader.arrays.rows[: arrivals.batch.size]
+            rows = self._reader.arrays.rows[: batch.size]
             has_fields = rows["last"] > rows["first"]
-            if arrivals.batch.from_labels is not None:
-                has_fields |= arrivals.batch.from_labels
-            self._setup.observe(arrivals.problems, has_fields)
+            if batch.from_labels is not None:
+                has_fields |= batch.from_labels
+            self._setup.observe(
+                {r: why for r, why in problems.items() if r < batch.size}, has_fields
+            )
 
     def _log_fields(self) -> None:
         count = self.model.engine.statistics.state["fields"]
@@ -292,14 +330,6 @@ class Learner:
         """Whether enough messages have come for `check_setup` to have had its say."""
         return self._setup.is_over
 
-    def finish(self) -> Outcome:
-        """End a log: learn the labels still held back, and give up on those with no message."""
-        if self._join:
-            self._join.give_up()
-        return self.process(
-            Batch(pack([]), 0, _Nowhere(), read_until=None if self._join else math.inf)
-        )
-
     def take_delta(self) -> bytes | None:
         return self._delta.take() if self._delta else None
 
@@ -308,9 +338,12 @@ class Learner:
             self._join.store.close()
 
 
-class _Nowhere:
-    def position(self, row: int) -> dict[str, Any]:
-        raise IndexError(row)
-
-    def raw(self, row: int) -> bytes:
-        raise IndexError(row)
+def _balanced_books(plan: Plan, rejected: int, records: int) -> Books:
+    """Return a batch's outcomes. Raise, before anything is committed, if a record has none."""
+    books = replace(plan.labels or Books(), predicted=len(plan.published), rejected=rejected)
+    if books.total != records:
+        raise StreamnbError(
+            f"the books do not balance: {records:,} records were read, but their outcomes are "
+            f"{books}. This is a fault in streamnb; the batch was not committed"
+        )
+    return books

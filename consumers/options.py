@@ -119,11 +119,19 @@ class DecisionOptions:
     """How probabilities become a prediction, and what is written with it."""
 
     id: str = option("id", "The field that names a message.", metavar="FIELD")
-    positive: str | None = option(None, "The class being looked for.", metavar="CLASS")
-    threshold: float | None = option(None, "Predict --positive from this probability.", metavar="P")
-    min_confidence: float = option(0.0, "Mark predictions below this as unsure.", metavar="P")
-    explain: bool = option(False, "Add the reasons to each prediction.")
-    passthrough: list[str] = option([], "Copy this field into predictions.", metavar="FIELD")
+    positive: str | None = option(
+        None, "The class being looked for.", metavar="CLASS", output_only=True
+    )
+    threshold: float | None = option(
+        None, "Predict --positive from this probability.", metavar="P", output_only=True
+    )
+    min_confidence: float = option(
+        0.0, "Mark predictions below this as unsure.", metavar="P", output_only=True
+    )
+    explain: bool = option(False, "Add the reasons to each prediction.", output_only=True)
+    passthrough: list[str] = option(
+        [], "Copy this field into predictions.", metavar="FIELD", output_only=True
+    )
 
     def __post_init__(self) -> None:
         if self.threshold is not None and self.positive is None:

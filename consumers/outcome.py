@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.consumers.batch import Batch
+from streamnb.consumers.books import Books
 from streamnb.explanation import Explanation
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import SCORED, take_stock
@@ -32,7 +34,13 @@ class Scored(NamedTuple):
 
 @dataclass
 class Outcome:
-    size: int
+    """What came of a batch, or of as much of one as could be learned at once."""
+
+    batch: Batch
+    """The rows that this is the outcome of."""
+    rest: Batch | None
+    """What is left of the batch that was given, and must be processed next."""
+    books: Books
     rejects: dict[int, str]
     classes: list[str]
     steps: Records

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 
 SERIAL_EPOCH = 25569
 """The first day of 1970, as a spreadsheet counts days."""
+FUTURE_SECONDS = 86400
+"""How far ahead of the wall clock a time in a log may be before it is taken for a mistake."""
 
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")

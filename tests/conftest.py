@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from streamnb.consumers.daemon.status import Tracker
+from streamnb.consumers.replay.trial import Trial
+
 pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.browser"]
 
 settings.register_profile(
@@ -36,6 +39,27 @@ def data_set(shared_data):
             return [json.loads(line) for line, _ in zip(lines, range(limit or 10**9), strict=False)]
 
     return read
+
+
+@pytest.fixture(autouse=True)
+def books_balance(monkeypatch):
+    """In every test, the outcomes that a daemon or a replay reports add up to the records read."""
+    record, summary, reports = Tracker.record, Trial.summary, []
+
+    def recording(tracker, batch, outcome):
+        record(tracker, batch, outcome)
+        status = tracker.status()
+        reports.append((sum(status.outcomes.values()), status.messages))
+
+    def summarising(*arguments):
+        result = summary(*arguments)
+        reports.append((sum(result.outcomes.values()), result.records))
+        return result
+
+    monkeypatch.setattr(Tracker, "record", recording)
+    monkeypatch.setattr(Trial, "summary", summarising)
+    yield
+    assert [(counted, read) for counted, read in reports if counted != read] == []
 
 
 @pytest.fixture

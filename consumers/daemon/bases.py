@@ -1,7 +1,6 @@
 """Writing base snapshots, and keeping copies of them by age for rollbacks."""
 
 import secrets
-import time
 from contextlib import closing
 
 import msgspec
@@ -34,7 +33,7 @@ def next_base(log: ModelLog) -> Base:
         log.require_base(),
         offsets=nest(log.offsets),
         model=memoryview(log.model.to_bytes()),
-        time=time.time(),
+        time=log.clock.time(),
         until=log.position,
         keep_from=log.keep_from,
         rollback=False,

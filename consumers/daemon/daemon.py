@@ -10,12 +10,13 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.clock import SYSTEM_CLOCK
+from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
+from streamnb.consumers.daemon.job import Job
 from streamnb.consumers.daemon.lone import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.state import State
 from streamnb.consumers.daemon.status import Status, Tracker
-from streamnb.consumers.daemon.worker import Job, Worker
+from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.decode import decode_json
 from streamnb.consumers.garbage import collecting_rarely
 from streamnb.consumers.kafka.client import Client, Interrupted
@@ -24,7 +25,7 @@ from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import consume
+from streamnb.consumers.loop import Sink, consume
 from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.options import ModelOptions, StreamOptions
 from streamnb.consumers.outcome import Outcome
@@ -37,7 +38,6 @@ AnyOptions = (
     ConnectionOptions | RunOptions | ModelOptions | StreamOptions | MonitorOptions | RegistryOptions
 )
 Options = TypeVar("Options", bound=AnyOptions)
-Observer = Callable[[Batch, Outcome], None]
 
 _PATIENCE_AT_START = 90.0
 """Seconds for which a cluster that has answered may keep a daemon from starting."""
@@ -52,14 +52,15 @@ class Daemon:
     Keywords are the options of `streamnb run`, with underscores; the option dataclasses may be
     passed instead. `decode` turns a record's value into a message. It raises ValueError for a bad
     one, and Interrupted for an outage that should be ridden out. `observers` are called with each
-    batch and its outcome after they are committed.
+    batch and its outcome after they are committed. `clock` lets a simulation supply the time.
     """
 
     def __init__(
         self,
         *options: AnyOptions,
         decode: Decode = decode_json,
-        observers: Sequence[Observer] = (),
+        observers: Sequence[Sink] = (),
+        clock: Clock = SYSTEM_CLOCK,
         **settings: Any,
     ) -> None:
         self.connection = _gather(ConnectionOptions, options, settings)
@@ -76,8 +77,8 @@ class Daemon:
         self.url: str | None = None
         """Where `http` is served, once `run` has begun."""
         self._worker: Worker | None = None
-        self._tracker = Tracker(parse_duration(self.options.status_every))
-        self._job = Job(self.options, model, stream, decode, self._tracker)
+        self._tracker = Tracker(parse_duration(self.options.status_every), clock)
+        self._job = Job(self.options, model, stream, decode, self._tracker, clock)
 
     @property
     def learner(self) -> Learner | None:
@@ -97,6 +98,7 @@ class Daemon:
 
         A broker that cannot be reached at the start is an error; later outages are ridden out.
         """
+        clock = self._job.clock
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
             stack.enter_context(collecting_rarely())
@@ -107,7 +109,7 @@ class Daemon:
 
                 self.url = stack.enter_context(closing(Server(self, self._monitor))).url
             client: Client | None = self.connection.connect()
-            failures, deadline = 0, SYSTEM_CLOCK.monotonic() + _PATIENCE_AT_START
+            failures, deadline = 0, clock.monotonic() + _PATIENCE_AT_START
             while True:
                 committed = self.status().messages
                 try:
@@ -115,13 +117,14 @@ class Daemon:
                         self._session(new_worker(connected))
                     break
                 except Interrupted as error:
-                    if self.learner is None and SYSTEM_CLOCK.monotonic() > deadline:
+                    if self.learner is None and clock.monotonic() > deadline:
                         raise
                     self._tracker.interrupted()
                     log.warning("Going back to the last commit: %s", error)
                 client = None
                 failures = 0 if self.status().messages > committed else failures + 1
-                if self._job.stopping.wait(min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 10))):
+                pause = min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 10))
+                if clock.wait(self._job.stopping, pause):
                     break
         self._tracker.log("Stopped after ")
         return self.status()
@@ -129,18 +132,23 @@ class Daemon:
     def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
         job = self._job
         if self.options.model_topic:
-            from streamnb.consumers.daemon.group import Follower, GroupWorker, scratch_folder
+            from streamnb.consumers.daemon.follower import Follower
+            from streamnb.consumers.daemon.group import GroupWorker
+            from streamnb.consumers.daemon.member import scratch_folder
 
             scratch = stack.enter_context(scratch_folder(self.options.state))
             kind = Follower if self.options.no_learn else GroupWorker
             return lambda client: kind(job, client, scratch)
         assert self.options.state
-        state = stack.enter_context(closing(State(self.options.state)))
+        state = stack.enter_context(closing(State(self.options.state, job.clock)))
         return lambda client: LoneWorker(job, client, state)
 
     def _session(self, worker: Worker) -> None:
         with closing(worker):
             worker.open()
+            if (attempt := self._job.in_doubt) and worker.was_committed(attempt.mark):
+                self._report(attempt.outcome.batch, attempt.outcome)
+            self._job.in_doubt = attempt = None
             replaces_another, self._worker = self._worker is not None, worker
             if replaces_another:
                 gc.collect()  # The last session's model may be held by a cycle.
@@ -152,9 +160,12 @@ class Daemon:
                 model.name,
                 f"{model.learned:,}",
             )
-            sinks = worker.commit, self._tracker.record, *self.observers
-            consume(worker.batches(), worker.process, *sinks)
+            consume(worker.batches(), worker.process, worker.commit, self._report)
             worker.save()
+
+    def _report(self, batch: Batch, outcome: Outcome) -> None:
+        for sink in self._tracker.record, *self.observers:
+            sink(batch, outcome)
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

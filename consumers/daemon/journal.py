@@ -13,7 +13,7 @@ import msgspec
 
 from streamnb.consumers.kafka.step import Step
 from streamnb.errors import StreamnbError
-from streamnb.files import replacing
+from streamnb.files import replacing, sync_folder
 
 _COMMITTED = b'"committed"\n'
 
@@ -101,10 +101,20 @@ class Journal:
 def append_to(path: Path, data: bytes, *, durably: bool = True) -> None:
     """The file is opened each time, so it may be moved away between two calls."""
     with _naming(path), path.open("ab") as file:
+        is_new = not file.tell()
         file.write(data)
         if durably:
             file.flush()
             os.fsync(file.fileno())
+            if is_new:
+                sync_folder(path.parent)
+
+
+def cut_back(path: Path, size: int) -> None:
+    """Durably drop whatever a file holds beyond `size` bytes."""
+    with _naming(path), path.open("ab") as file:
+        file.truncate(min(size, file.tell()))
+        os.fsync(file.fileno())
 
 
 @contextmanager

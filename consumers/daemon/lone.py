@@ -1,23 +1,23 @@
 """One worker with a state folder. The input topics are its write-ahead log."""
 
 import logging
-import os
 import secrets
-import time
 from contextlib import closing
 
 import msgspec
 
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.daemon.journal import Entry, append_to
+from streamnb.consumers.daemon.job import Job
+from streamnb.consumers.daemon.journal import Entry, append_to, cut_back
 from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_start, note_offsets
 from streamnb.consumers.daemon.state import Checkpoint, Progress, State
-from streamnb.consumers.daemon.worker import Job, Worker
+from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
 from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.learner import Learner
+from streamnb.consumers.loop import consume
 from streamnb.consumers.outcome import Outcome
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes
@@ -41,7 +41,7 @@ class LoneWorker(Worker):
         self._way_on = f"start a new --state with --load {state.model_path} --start-at earliest"
         self._unsaved = False
         self._spare: Statistics | None = None
-        self._saved_at = time.monotonic()
+        self._saved_at = self.clock.monotonic()
 
     def restore(self) -> None:
         saved = self.state.load()
@@ -62,7 +62,7 @@ class LoneWorker(Worker):
             offsets[span.partition] = span.first  # A partition may be newer than the checkpoint.
         check_offsets(self.client, offsets, self._way_on)
 
-        self.clock = model.notes.get("clock", 0.0)
+        self.latest_time = model.notes.get("clock", 0.0)
         self.publish_from = unnest(self.progress.publish_from)
         self._open_learner(model, restored=bool(saved))
         self.reader = self.own(self.client.reader(group))
@@ -108,7 +108,7 @@ class LoneWorker(Worker):
         count = self._count_committed(committed, entries, confirmed)
         sizes = [e.rejected_size for e in entries[count:] if e.rejected_size is not None]
         if sizes and self.state.rejected.exists():
-            os.truncate(self.state.rejected, min(sizes[0], self.state.rejected.stat().st_size))
+            cut_back(self.state.rejected, sizes[0])
         journal.keep(self.progress.checkpoint, count)
         if changed := self.job.first_change(self.progress.reading):
             if count:
@@ -155,7 +155,7 @@ class LoneWorker(Worker):
             return offsets
         ends = offsets | {p: end for entry in entries for p, end in entry.step.ends.items()}
         with closing(self.client.reader(self.progress.group)) as reader:
-            feed = Feed(reader, offsets, ends)
+            feed = Feed(reader, self.clock, offsets, ends)
             for entry in entries:
                 runs = feed.retake(entry.step)
                 for span, run in zip(entry.step.ranges, runs, strict=True):
@@ -166,7 +166,7 @@ class LoneWorker(Worker):
                             f"--load {self.state.model_path} and --group {self.progress.group}"
                         )
                 if not entry.rolled_back:
-                    self.process(self.batch_of(entry.step, runs))
+                    consume([self.batch_of(entry.step, runs)], self.process)
                 self.job.tracker.turn(self.learner, feed.lag)
         count = sum(span.records for entry in entries for span in entry.step.ranges)
         log.info("Went over the %s messages since the last checkpoint again.", f"{count:,}")
@@ -187,8 +187,11 @@ class LoneWorker(Worker):
         self.state.journal.confirm()
         self._unsaved = True
 
+    def was_committed(self, mark: str) -> bool:
+        return mark in self.progress.marks
+
     def attend(self) -> bool:
-        due = time.monotonic() > self._saved_at + self.options.checkpoint_seconds
+        due = self.clock.monotonic() > self._saved_at + self.options.checkpoint_seconds
         if not self.is_saving() and due and self._unsaved:
             if self._spare:
                 self._checkpoint()
@@ -215,11 +218,11 @@ class LoneWorker(Worker):
         """Copy the model as of the last commit. The copy is written while the stream goes on."""
         checkpoint = self.state.begin_checkpoint()
         model, self._spare = self.learner.model.copy(self._spare), None
-        note_offsets(model, self.feed.positions, self._topic_ids())
-        model.notes["clock"] = self.clock
+        note_offsets(model, self.positions, self._topic_ids())
+        model.notes["clock"] = self.latest_time
         if self.learner.waiting:
             self.learner.waiting.checkpoint(checkpoint.waiting)
-        self._unsaved, self._saved_at = False, time.monotonic()
+        self._unsaved, self._saved_at = False, self.clock.monotonic()
         self.save_in_background(
             self._write, checkpoint, model, msgspec.structs.replace(self.progress)
         )

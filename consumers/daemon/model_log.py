@@ -6,7 +6,6 @@ interleave, and one takes effect at its last record.
 
 import math
 import secrets
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +24,7 @@ from streamnb.consumers.kafka.records import (
     unnest,
 )
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.consumers.labels.mapping import apply_label_map
 from streamnb.consumers.labels.rollbacks import extend_rollback, latest_rollback
 from streamnb.delta import apply_delta
 from streamnb.errors import StreamnbError
@@ -70,6 +70,8 @@ class Base(msgspec.Struct, kw_only=True):
     history: list[Kept] = []
     rollback: bool = False
     """This model replaces whatever was learned before it in the log."""
+    changelog_id: str = ""
+    """The id of the topic of waiting messages, by which its deletion is noticed."""
 
 
 _Entry = TypeVar("_Entry", Delta, Base)
@@ -126,7 +128,7 @@ class Assembler:
                     yield Entry(kind, entry_id, data, offset, milliseconds / 1000)
 
 
-def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> None:
+def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> Topic:
     """Create a topic whose records stay until streamnb deletes them, or refuse an unfit one."""
     topic = ensure_topic(client, name, size, _FOR_EVER, like=like, tuning=_SEGMENTS)
     if topic.size != size:
@@ -143,6 +145,7 @@ def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> N
                 f"topic {name} has {key}={settings[key]}, so its retention would lose the model: "
                 f"set {key}={needed}"
             )
+    return topic
 
 
 class ModelLog:
@@ -159,9 +162,13 @@ class ModelLog:
         self.offsets: Offsets = {}
         self.own_prefix = secrets.token_hex(8)
         """Deltas whose ids start with this are in the model already."""
+        self.latest_ids: dict[str, str] = {}
+        """The id of the latest delta that was read, for each session's prefix."""
+        self.moved_by_others: set[Partition] = set()
+        """The input partitions that other sessions have worked on. The caller may clear it."""
         self.live = False
         """Whether the model is in use, and so cannot be replaced by a rollback's."""
-        self._client = client
+        self._client, self.clock = client, client.clock
         self._as_of = as_of
         self._partition = Partition(topic, 0)
         self._assembler = Assembler(topic)
@@ -180,6 +187,7 @@ class ModelLog:
     def poll(self, timeout: float = 0) -> None:
         for records in self._reader.poll(timeout).values():
             for entry in self._assembler.entries(records):
+                self.latest_ids[entry.id.partition("-")[0]] = entry.id
                 if entry.time <= self._as_of:
                     (self._read_base if entry.kind == "base" else self._read_delta)(entry)
         self.position = self._reader.positions()[self._partition]
@@ -187,12 +195,12 @@ class ModelLog:
     def catch_up(self) -> None:
         """Read all that is written now, which means waiting for open transactions to end."""
         end = self._client.offsets([self._partition], "written")[self._partition]
-        progressed = time.monotonic()
+        progressed = self.clock.monotonic()
         while (before := self.position) < end:
             self.poll(0.05)
             if self.position > before:
-                progressed = time.monotonic()
-            elif time.monotonic() > progressed + 6 * TIMEOUT:
+                progressed = self.clock.monotonic()
+            elif self.clock.monotonic() > progressed + 6 * TIMEOUT:
                 raise Interrupted(f"cannot read topic {self.topic}: a transaction is stuck")
 
     def _read_delta(self, entry: Entry, *, learn: bool = True) -> None:
@@ -200,13 +208,16 @@ class ModelLog:
             self._early.append(entry)
             return
         delta = self._decode(entry, Delta)
-        self.offsets |= unnest(delta.offsets)
+        moved, prefix = unnest(delta.offsets), entry.id.partition("-")[0]
+        self.offsets |= moved
+        if prefix != self.own_prefix:
+            self.moved_by_others.update(moved)
         self.model.notes["clock"] = max(delta.clock, self.model.notes.get("clock", 0.0))
         self.delta_bytes += len(entry.data) + _ENTRY_OVERHEAD
         if learn and delta.after_rollback not in (None, latest_rollback(self.model.notes)):
             # Its step was under way at the rollback, and may correct labels that are now gone.
             extend_rollback(self.model.notes, delta.offsets)
-        elif learn and delta.learned and not entry.id.startswith(self.own_prefix):
+        elif learn and delta.learned and prefix != self.own_prefix:
             apply_delta(self.model, bytes(delta.learned))
 
     def _read_base(self, entry: Entry) -> None:
@@ -220,6 +231,8 @@ class ModelLog:
             raise Interrupted("the shared model was rolled back")
         if previous is None or base.rollback:
             self.model = loads(bytes(base.model))
+            renames, reading = base.reading.get("label_map") or {}, base.reading
+            apply_label_map(self.model, renames, reading["case_sensitive_labels"])
         elif base.until <= previous.until:
             return  # Workers that start together each write a first base, and the first one counts.
         self.base = msgspec.structs.replace(base, model=memoryview(b""))

@@ -1,7 +1,5 @@
 """Going back to an earlier model, while the offsets stay where they are."""
 
-import shutil
-import time
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamnb import load, loads
+from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.daemon.bases import next_base, read_kept, write_base
 from streamnb.consumers.daemon.history import latest_until
 from streamnb.consumers.daemon.model_log import read_model_log
@@ -17,6 +16,7 @@ from streamnb.consumers.daemon.state import State
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.records import nest
 from streamnb.consumers.labels.rollbacks import note_rollback
+from streamnb.consumers.labels.store import copy_store
 from streamnb.errors import StreamnbError
 
 
@@ -25,11 +25,11 @@ class Restored(NamedTuple):
     learned: int
 
 
-def roll_back_state(folder: Path, to: float) -> Restored:
+def roll_back_state(folder: Path, to: float, clock: Clock = SYSTEM_CLOCK) -> Restored:
     """Make the last checkpoint from before `to` a stopped worker's model."""
     if not (folder / "id").exists():
         raise StreamnbError(f"{folder} is not the --state of a lone worker")
-    with closing(State(folder)) as state:
+    with closing(State(folder, clock)) as state:
         saved = state.load()
         if saved is None:
             raise StreamnbError(f"{folder} has no checkpoints")
@@ -48,7 +48,7 @@ def roll_back_state(folder: Path, to: float) -> Restored:
         model.notes = note_rollback(model.notes, current.notes)
         checkpoint = state.begin_checkpoint()
         if waiting:
-            shutil.copytree(waiting, checkpoint.waiting)
+            copy_store(waiting, checkpoint.waiting)
         # Steps since the last checkpoint still move the offsets, but teach nothing.
         skipped = [msgspec.structs.replace(entry, rolled_back=True) for entry in entries]
         state.journal.begin(checkpoint.number, skipped, confirmed)
@@ -63,7 +63,7 @@ def roll_back_group(client: Client, topic: str, to: float) -> Restored:
     history = {kept.time: kept for kept in now.require_base().history}
     then = read_model_log(client, topic, as_of=to)
     if then.base:
-        model, offsets, at = then.model, nest(then.offsets), min(to, time.time())
+        model, offsets, at = then.model, nest(then.offsets), min(to, client.clock.time())
     else:
         at = latest_until(history, to)
         copy = read_kept(client, topic, history[at])

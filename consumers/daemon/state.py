@@ -11,7 +11,6 @@ waiting/            scratch for the late-label join
 import fcntl
 import os
 import shutil
-import time
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamnb import load
+from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.daemon.history import worth_keeping
 from streamnb.consumers.daemon.journal import Journal
 from streamnb.consumers.kafka.records import NestedOffsets
@@ -62,8 +62,8 @@ class Checkpoint(NamedTuple):
 class State:
     """Holds the folder's lock until it is closed."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.folder, self._clock = folder, clock
         self.model_path = folder / "model.snb"
         self.rejected = folder / "rejected.jsonl"
         self.scratch = folder / "waiting"
@@ -75,6 +75,7 @@ class State:
         if not (folder / "id").exists():
             with replacing(folder / "id") as file:
                 file.write(uuid.uuid4().hex[:16].encode())
+            sync_folder(folder.absolute().parent)
         self.id = (folder / "id").read_text().strip()
         self.journal = Journal(folder / "journal")
 
@@ -127,7 +128,7 @@ class State:
     def begin_checkpoint(self) -> Checkpoint:
         """Later journal entries follow this checkpoint, whether or not it is ever saved."""
         used = [*self.journal.segments(), *(found.number for found in self.checkpoints())]
-        number, milliseconds = max(used, default=-1) + 1, int(time.time() * 1000)
+        number, milliseconds = max(used, default=-1) + 1, int(self._clock.time() * 1000)
         folder = self._checkpoints / f"{number:08d}-{milliseconds}"
         self.journal.begin(number, [])
         folder.mkdir()
@@ -148,7 +149,7 @@ class State:
         """Call this only when no checkpoint is being saved."""
         saved = [found for found in self.checkpoints() if found.model.exists()]
         resumable = saved[-_RESUMABLE:]
-        kept = worth_keeping((found.time for found in saved), time.time(), reach)
+        kept = worth_keeping((found.time for found in saved), self._clock.time(), reach)
         for checkpoint in self.checkpoints():
             if checkpoint not in resumable:
                 keep = checkpoint in saved and checkpoint.time in kept

@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from streamnb.consumers.batch import TOMBSTONE, Batch
+from streamnb.consumers.books import Books
+from streamnb.consumers.clock import Clock
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.outcome import Outcome
 
@@ -30,10 +32,14 @@ class Status:
     last_turn: float = field(default_factory=time.time)
     """When the loop last came round, which it does several times a second even when idle."""
     messages: int = 0
+    """Records read, labels included."""
+    outcomes: dict[str, int] = field(default_factory=lambda: vars(Books()))
+    """How many of them ended in each way. The counts add up to `messages`."""
     predicted: int = 0
     learned: int = 0
     scored: int = 0
     rejected: int = 0
+    """Dead letters: the rejected records and the unmatched labels."""
     drifts: int = 0
     interruptions: int = 0
     rate: float = 0.0
@@ -61,27 +67,27 @@ class Status:
     def __str__(self) -> str:
         accuracy = "" if self.accuracy is None else f"accuracy {self.accuracy:.1%}, "
         return (
-            f"{self.messages:,} messages ({self.rate:,.0f}/s), {self.learned:,} learned, "
-            f"{self.rejected:,} rejected, {accuracy}lag {self.lag:,}, {self.model_terms:,} terms"
+            f"{self.messages:,} messages ({self.rate:,.0f}/s): {Books(**self.outcomes)}; "
+            f"{self.learned:,} learned, {accuracy}lag {self.lag:,}, {self.model_terms:,} terms"
         )
 
 
 class Tracker:
-    def __init__(self, log_every: float) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, log_every: float, clock: Clock) -> None:
+        self._lock, self._clock = threading.Lock(), clock
         self._status = Status()
         self._right = self._bad = np.zeros(0, np.bool_)
         self._predictions: Counter[str] = Counter()
-        self._counts = deque([(time.monotonic(), 0)])
+        self._counts = deque([(self._clock.monotonic(), 0)])
         self._log_every = log_every
-        self._logged = time.monotonic()
+        self._logged = self._clock.monotonic()
 
     def status(self) -> Status:
         with self._lock:
             return replace(self._status, predictions=dict(self._predictions))
 
     def set_ready(self, ready: bool) -> None:
-        self._status.ready, self._status.last_turn = ready, time.time()
+        self._status.ready, self._status.last_turn = ready, self._clock.time()
 
     def interrupted(self) -> None:
         self.set_ready(False)
@@ -92,9 +98,9 @@ class Tracker:
             self._status.checkpoint_time, self._status.model_bytes = at, size
 
     def turn(self, learner: Learner, lag: int) -> None:
-        now, status = time.monotonic(), self._status
+        now, status = self._clock.monotonic(), self._status
         with self._lock:
-            status.last_turn, status.lag = time.time(), lag
+            status.last_turn, status.lag = self._clock.time(), lag
             status.model_learned, status.model_terms = learner.model.learned, learner.model.n_terms
             status.waiting, status.early_labels = learner.waiting_counts
             if now > self._counts[-1][0] + 1:
@@ -123,6 +129,7 @@ class Tracker:
         best = np.bincount(outcome.best[outcome.best >= 0])
         with self._lock:
             status.messages += batch.size
+            status.outcomes = vars(Books(**status.outcomes) + outcome.books)
             status.predicted += len(outcome.predicted)
             status.learned += outcome.learned
             status.scored += len(scored.truth)

@@ -3,34 +3,38 @@
 import logging
 import math
 import threading
-import time
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
+from streamnb.consumers import limits
 from streamnb.consumers.batch import Batch
-from streamnb.consumers.daemon.options import RunOptions
+from streamnb.consumers.daemon.job import Attempt, Ends, Job
 from streamnb.consumers.daemon.publish import Publisher, dead_letters
-from streamnb.consumers.daemon.status import Tracker
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Reader, Rebalanced, Writer
+from streamnb.consumers.kafka.client import (
+    TIMEOUT,
+    Client,
+    Interrupted,
+    Reader,
+    Rebalanced,
+    Topic,
+    Writer,
+)
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
-from streamnb.consumers.kafka.step import Decode, KafkaOrigin, Step, make_batch
+from streamnb.consumers.kafka.step import KafkaOrigin, Step, make_batch
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
 from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import ModelOptions, StreamOptions, flag
+from streamnb.consumers.loop import consume
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.setup_check import TRIAL_MESSAGES
 from streamnb.errors import StreamnbError
-from streamnb.spans import parse_duration
-from streamnb.threads import Helpers
 
 log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)
@@ -41,51 +45,6 @@ _WATCH_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 1.0
 """How much older than its arrival a record's timestamp is expected to be, at most."""
-_READING = (
-    "label",
-    "id",
-    "time",
-    "weight",
-    "case_sensitive_labels",
-    "label_wait",
-    "default_label",
-    "confirm_predictions",
-)
-
-
-@dataclass
-class Job:
-    """What lasts from one session to the next."""
-
-    run: RunOptions
-    model: ModelOptions
-    stream: StreamOptions
-    decode: Decode
-    tracker: Tracker
-    stopping: threading.Event = field(default_factory=threading.Event)
-    name: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    stop_at: Offsets | None = None
-    stop_seen: float = 0.0
-    """When the offsets in `stop_at` were the ends of their partitions."""
-
-    halvings: int = 0
-    """Of the largest step, so that a slow link still commits before transactions time out."""
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The options, other than the model's own, that decide what is learned."""
-        stream = {name: getattr(self.stream, name) for name in _READING}
-        return stream | {"no_learn": self.run.no_learn, "labels_topic": self.run.labels_topic}
-
-    def first_change(self, reading: dict[str, Any]) -> str | None:
-        """The flag of an option that is not as it is in `reading`."""
-        if parse_duration(reading.get("label_wait", "0s")) == self.label_wait:
-            reading = reading | {"label_wait": self.stream.label_wait}  # However it was spelled.
-        return next((flag(k) for k, value in self.reading.items() if reading.get(k) != value), None)
-
-    @property
-    def label_wait(self) -> float:
-        return parse_duration(self.stream.label_wait)
 
 
 class Worker(ABC):
@@ -96,28 +55,33 @@ class Worker(ABC):
     writer: Writer
     feed: Feed
     publish_from: Offsets
+    positions: Offsets
+    """How far each partition is committed. While a split batch is under way, the feed is ahead."""
 
     def __init__(self, job: Job, client: Client) -> None:
         self.job, self.options, self.client = job, job.run, client
+        self.clock = job.clock
         self.topics = [find_topic(client, name) for name in self.options.inputs]
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
-        self.clock = 0.0
+        self.latest_time = 0.0
         """The latest time that the stream has shown."""
         self.on_trial = False
         """Whether the state is new, and must see sound messages before it commits any."""
         self.closing = threading.Event()
         self._resources = ExitStack()
-        self._background = Helpers("checkpoint")
+        self._background = self.clock.background("checkpoint")
         self._saving: Future[None] | None = None
         self._publisher: Publisher | None = None
         """Not until the model is restored, which is done in silence."""
         self._watched = self._ticked = self._read_until = -math.inf
-        self._topics_checked = time.monotonic()
+        self._topics_checked = self.clock.monotonic()
         self._tried = 0
-        if self.options.until_end and job.stop_at is None:
-            job.stop_seen, job.stop_at = time.time(), client.offsets(self.partitions, "latest")
-        self._ends_seen = job.stop_seen
+        if self.options.until_end and job.stop is None:
+            job.stop = job.look_up_ends(client, self.partitions)
+        self._ends = job.stop or Ends({}, -math.inf, [])
+        self.watched_topics = list(self.topics)
+        """The topics whose deletion or growth ends the session."""
 
     @abstractmethod
     def restore(self) -> None:
@@ -132,6 +96,10 @@ class Worker(ABC):
         """Put what the step did where a later session will find it. Returns the commit's mark."""
 
     @abstractmethod
+    def was_committed(self, mark: str) -> bool:
+        """Once restored, return whether an earlier session's last commit went through."""
+
+    @abstractmethod
     def finished(self) -> bool:
         """Whether --until-end has reached its end."""
 
@@ -142,15 +110,23 @@ class Worker(ABC):
     def open(self) -> None:
         self.restore()
         if self.options.output:
-            output = ensure_topic(
-                self.client, self.options.output, self.topics[0].size, like=self.topics[0]
-            )
+            output = self._ensure_output(self.options.output, self.topics[0].size)
             publisher = Publisher(self.writer, output, self.topics, self.publish_from)
             self._publisher = self.own(publisher)
         if self.dead_letter:
-            ensure_topic(
-                self.client, self.dead_letter, 1, {"retention.ms": "-1"}, like=self.topics[0]
+            self._ensure_output(self.dead_letter, 1, {"retention.ms": "-1"})
+
+    def _ensure_output(self, name: str, size: int, settings: dict[str, str] | None = None) -> Topic:
+        topic = ensure_topic(self.client, name, size, settings, like=self.topics[0])
+        if self.job.written_topics.get(name, topic.id) != topic.id:
+            log.error(
+                "Topic %s was deleted while this daemon wrote to it, and has been created again. "
+                "What it held is lost, and is not published a second time.",
+                name,
             )
+        self.job.written_topics[name] = topic.id
+        self.watched_topics.append(topic)
+        return topic
 
     def own(self, resource: Closable) -> Closable:
         return self._resources.enter_context(closing(resource))
@@ -166,7 +142,9 @@ class Worker(ABC):
     def start_feed(self, offsets: Offsets) -> None:
         start = {p: offsets[p] for p in self.partitions if p in offsets}
         ordered = bool(self.options.labels_topic)
-        self.feed = Feed(self.reader, start, self.job.stop_at, ordered=ordered)
+        stop = self.job.stop and self.job.stop.offsets
+        self.feed = Feed(self.reader, self.clock, start, stop, ordered=ordered)
+        self.positions = dict(start)
         self._watched = self._read_until = -math.inf
         self._tried = 0
 
@@ -202,24 +180,33 @@ class Worker(ABC):
 
     def process(self, batch: Batch) -> Outcome:
         assert batch.times is not None
-        self.clock = max(self.clock, batch.read_until or 0, float(batch.times.max(initial=0)))
+        latest = float(batch.times.max(initial=0))
+        self.latest_time = max(self.latest_time, batch.read_until or 0, latest)
+        self.learner.memory = limits.BATCH_MEMORY >> self.job.halvings
         follow = partial(self._publisher.prepare, batch) if self._publisher else None
         return self.learner.process(batch, follow)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
         """Predictions, dead letters and offsets in one transaction, after the step is recorded."""
         assert isinstance(batch.origin, KafkaOrigin)
-        started, halvings = time.monotonic(), self.job.halvings
+        started, halvings = self.clock.monotonic(), self.job.halvings
         self.job.halvings = min(halvings + 1, _MOST_HALVINGS)  # Unless this commit proves quick.
         if self._publisher:
             self._publisher.send(batch, outcome)
         rejects = dead_letters(batch, outcome)
         if rejects and self.dead_letter:
             self.writer.send(self.dead_letter, rejects)
+        self.positions |= batch.origin.step.ends
         mark = self.record(batch.origin.step, outcome, [] if self.dead_letter else rejects)
-        self.writer.stage(self.reader, self.feed.positions, mark)
+        self.job.in_doubt = Attempt(outcome, mark)
+        self.writer.stage(self.reader, self.positions, mark)
         self.writer.commit()
-        if (share := (time.monotonic() - started) / TIMEOUT) < 0.3:
+        self.job.in_doubt = None
+        if outcome.rest:
+            self.job.tracker.turn(self.learner, self.feed.lag + outcome.rest.size)
+            if self.job.stopping.is_set():
+                outcome.rest = None  # The next run reads those rows again.
+        if (share := (self.clock.monotonic() - started) / TIMEOUT) < 0.3:
             self.job.halvings = max(0, halvings - (share < 0.1))
 
     def save_in_background(self, *call: Any) -> None:
@@ -233,46 +220,61 @@ class Worker(ABC):
         return self._saving is not None
 
     def _watch(self) -> None:
-        now = time.monotonic()
-        if self.job.stop_at is None and now > self._watched + _WATCH_SECONDS:
-            self._watched, self._ends_seen = now, time.time()
-            self.feed.ends = self.client.offsets(self.feed.positions, "latest")
+        now = self.clock.monotonic()
+        if self.job.stop is None and now > self._watched + _WATCH_SECONDS:
+            self._watched, self._ends = now, self.job.look_up_ends(self.client, self.positions)
+            self.feed.ends = self._ends.offsets
         if now > self._topics_checked + _TOPIC_CHECK_SECONDS:
             self._topics_checked = now
-            for topic in self.topics:
+            for topic in self.watched_topics:
                 found = self.client.topic(topic.name)
-                if found is None or (found.id, found.size) != (topic.id, topic.size):
-                    raise Interrupted(f"topic {topic.name} has changed")
+                if found is None or found.id != topic.id:
+                    raise Interrupted(f"topic {topic.name} was deleted")
+                if found.size != topic.size:
+                    raise Interrupted(f"topic {topic.name} has gained partitions")
 
     def _has_last_step(self) -> bool:
-        return self.job.stop_at is not None and not self.feed.behind() and self.finished()
+        return self.job.stop is not None and not self.feed.behind() and self.finished()
 
     def _take(self) -> tuple[Step, list[Records]] | None:
-        """Records if there are any; else, now and then, a step past markers or through time."""
-        if taken := self.feed.take():
-            return taken
-        if self.job.stop_at is None and time.monotonic() < self._ticked + _WATCH_SECONDS:
-            return None
-        self._ticked = time.monotonic()
-        step, runs = self.feed.take(even_empty=True) or (Step([], 0), [])
-        if self.options.labels_topic and self.feed.positions and not self.feed.lag:
-            read_until = self._ends_seen - _IN_FLIGHT_SECONDS
-            if read_until > self._read_until + min(self.job.label_wait / 100, 60):
-                self._read_until = read_until
-                return msgspec.structs.replace(step, read_until=read_until), runs
-        return (step, runs) if step.ranges else None
+        """Return the next step and its records, if there is one.
+
+        While the topics are idle, there is an empty step now and then, so that offsets move past
+        transaction markers and waits for labels can end.
+        """
+        taken = self.feed.take()
+        if not taken:
+            if self.job.stop is None and self.clock.monotonic() < self._ticked + _WATCH_SECONDS:
+                return None
+            self._ticked = self.clock.monotonic()
+            taken = self.feed.take(even_empty=True)
+            assert taken
+        step = self._with_watermarks(taken[0]) if self.options.labels_topic else taken[0]
+        return (step, taken[1]) if step.ranges or step.read_until is not None else None
+
+    def _with_watermarks(self, step: Step) -> Step:
+        """Add to a step how far time is known to have gone in all of this worker's partitions."""
+        feed, ends = self.feed, self._ends
+        held_up = [feed.watermarks[p] for p in ends.blocked if p in feed.watermarks]
+        # The journal is JSON, which has no infinity.
+        until = max(min([ends.seen_at - _IN_FLIGHT_SECONDS, *held_up]), 0.0)
+        is_due = until > self._read_until + min(self.job.label_wait / 100, 60)
+        if feed.positions and not feed.lag and is_due:
+            self._read_until = until
+            step = msgspec.structs.replace(step, read_until=until)
+        return msgspec.structs.replace(step, complete_until=until)
 
     def _passes_trial(self) -> bool:
         """Try the first messages on a blank model, so that a wrong set-up commits nothing."""
         feed, labels = self.feed, self.options.labels_topic
         behind = [partition for partition in feed.behind() if partition.topic != labels]
-        feed.fetch(0 if self.job.stop_at is not None and not behind else POLL_SECONDS, behind)
+        feed.fetch(0 if self.job.stop is not None and not behind else POLL_SECONDS, behind)
         behind = [partition for partition in feed.behind() if partition in behind]
         step, runs = feed.peek(TRIAL_MESSAGES, skip=labels)
         count = sum(map(len, runs))
         if behind and count < TRIAL_MESSAGES:
             return False
-        complete = count >= TRIAL_MESSAGES or self.job.stop_at is not None
+        complete = count >= TRIAL_MESSAGES or self.job.stop is not None
         if not count:  # Labels alone are not tried.
             self.on_trial = not complete and not any(map(len, feed.buffers.values()))
             return not self.on_trial
@@ -301,7 +303,7 @@ class Worker(ABC):
         log.addFilter(from_elsewhere)  # Whatever it has to say, the real learner will say.
         try:
             trial = Learner(self.learner.model.clone(), options, learn=not self.options.no_learn)
-            trial.process(batch)
+            consume([batch], trial.process)
         finally:
             log.removeFilter(from_elsewhere)
         try:

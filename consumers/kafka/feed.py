@@ -1,13 +1,15 @@
 """Partitions read ahead into buffers, and cut into steps."""
 
-import time
+import math
 from collections.abc import Collection
 
 import numpy as np
 
+from streamnb.consumers.clock import Clock
 from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
-from streamnb.consumers.kafka.step import Range, Step, merge_times
+from streamnb.consumers.kafka.step import Range, Step, judge_run, merge_order
+from streamnb.consumers.watermarks import LOOK_AHEAD
 
 STEP_BYTES = 16 * 2**20
 _SMALLEST_STEP_BYTES = 2**18
@@ -19,11 +21,18 @@ class Feed:
     """Reads from `start`, up to `stop` if it is given.
 
     If `ordered`, a record is held back until no partition that is short of `ends` can still have
-    an earlier one. Records of the same time come in the order of `start`.
+    an earlier one, and until enough records have come after it to judge its timestamp.
+    Records of the same time come in the order of `start`.
     """
 
     def __init__(
-        self, reader: Reader, start: Offsets, stop: Offsets | None = None, *, ordered: bool = False
+        self,
+        reader: Reader,
+        clock: Clock,
+        start: Offsets,
+        stop: Offsets | None = None,
+        *,
+        ordered: bool = False,
     ) -> None:
         self.positions = dict(start)
         """The next offsets to be taken."""
@@ -31,7 +40,10 @@ class Feed:
         """How far the partitions are known to go. Without `stop`, the caller keeps this fresh."""
         self.buffers = dict.fromkeys(start, NO_RECORDS)
         self.step_bytes = STEP_BYTES
-        self._reader = reader
+        self.watermarks = dict.fromkeys(start, -math.inf)
+        """If `ordered`, the time that each partition's records have proved it to have reached."""
+        self._reader, self._clock = reader, clock
+        self._last_times = dict.fromkeys(start, -1)
         self._stop = stop
         self._ordered = ordered
         self._fetched = dict(start)
@@ -62,14 +74,14 @@ class Feed:
 
         A commit and a delta cost much the same whatever their size, so a backlog gets full steps.
         """
-        deadline = time.monotonic() + _FILL_SECONDS
+        deadline = self._clock.monotonic() + _FILL_SECONDS
         while True:
             behind, held = self.behind(), self._held()
-            awaited = [p for p in behind if self._ordered and not len(self.buffers[p])]
+            awaited = [p for p in behind if self._ordered and len(self.buffers[p]) <= LOOK_AHEAD]
             if held >= self.step_bytes and not awaited:
                 return
             self.fetch(timeout if behind or not held else 0, awaited)
-            if not self.behind() or self._held() == held or time.monotonic() > deadline:
+            if not self.behind() or self._held() == held or self._clock.monotonic() > deadline:
                 return
 
     def _held(self) -> int:
@@ -101,34 +113,45 @@ class Feed:
 
     def take(self, *, even_empty: bool = False) -> tuple[Step, list[Records]] | None:
         """The next step and the records of each of its ranges. An empty one passes markers."""
-        now = time.time()
+        now = self._clock.time()
         counts = self._ready(now)
         if not even_empty and not any(counts.values()):
             return None
         ranges, runs = [], []
         for partition, buffer in self.buffers.items():
             first, count = self.positions[partition], counts.get(partition, 0)
-            end = int(buffer.offsets[count]) if count < len(buffer) else self._fetched[partition]
-            if end > first:
-                ranges.append(Range(partition, first, end, count))
-                runs.append(self._cut(partition, end))
+            held = Range(
+                partition, first, self._fetched[partition], len(buffer), self._last_times[partition]
+            )
+            span = held.split(buffer, count)[0]
+            if span.end > first:
+                ranges.append(span)
+                runs.append(self._cut(partition, span.end))
+                if self._ordered:
+                    judged = judge_run(runs[-1], now, after=span.times_after)
+                    self.watermarks[partition] = judged.watermarks.max(
+                        initial=self.watermarks[partition]
+                    )
         return Step(ranges, now), runs
 
     def _ready(self, now: float) -> dict[Partition, int]:
         """How many records of each buffer go into the next step."""
         filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
         behind = self.behind() if self._ordered else []
-        if not filled or any(partition not in filled for partition in behind):
+        if not filled or any(len(self.buffers[partition]) <= LOOK_AHEAD for partition in behind):
             return {}
         sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
         if not behind and sizes.sum() <= self.step_bytes:
             return {partition: len(buffer) for partition, buffer in filled.items()}
-        times = np.concatenate([merge_times(buffer, now) for buffer in filled.values()])
         lengths = [len(buffer) for buffer in filled.values()]
-        order = times.argsort(kind="stable")
+        order = merge_order([judge_run(buffer, now) for buffer in filled.values()])
         count = int(sizes[order].cumsum().searchsorted(self.step_bytes)) + 1
-        if behind:  # What comes after such a partition's last buffered record must wait for more.
-            last_rows = np.cumsum(lengths)[[partition in behind for partition in filled]] - 1
+        if (
+            behind
+        ):  # What comes after such a partition's last record that can be judged must wait for more.
+            last_rows = (
+                np.cumsum(lengths)[[partition in behind for partition in filled]] - 1 - LOOK_AHEAD
+            )
             count = min(count, int(np.isin(order, last_rows).argmax()) + 1)
         sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
         return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
@@ -142,13 +165,13 @@ class Feed:
             count -= len(run)
             ranges.append(Range(partition, self.positions[partition], 0, len(run)))
             runs.append(run)
-        return Step(ranges, time.time()), runs
+        return Step(ranges, self._clock.time()), runs
 
     def retake(self, step: Step) -> list[Records]:
         """The records of a step that was taken before, by a feed that had the same positions."""
-        deadline = time.monotonic() + 3 * TIMEOUT
+        deadline = self._clock.monotonic() + 3 * TIMEOUT
         while awaited := [p for p, end in step.ends.items() if self._fetched[p] < end]:
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 raise Interrupted(f"cannot read {awaited[0]}: timed out")
             self.fetch(0.1, awaited)
         return [self._cut(span.partition, span.end) for span in step.ranges]
@@ -158,4 +181,6 @@ class Feed:
         count = buffer.count_before(end)
         self.buffers[partition] = buffer[count:] if count < len(buffer) else NO_RECORDS
         self.positions[partition] = end
+        if count:
+            self._last_times[partition] = int(buffer.times[count - 1])
         return buffer[:count]

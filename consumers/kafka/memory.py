@@ -1,7 +1,6 @@
 """The client interface inside one process, with Kafka's transactions, markers and groups."""
 
 import threading
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -97,6 +96,10 @@ class MemoryClient(Client):
         with self.changed:
             return {partition: self._offset(partition, at) for partition in partitions}
 
+    def fetch_ends(self, positions: Offsets) -> Offsets:
+        """Return how far one fetch from these positions gets."""
+        return self.list_offsets(positions, "latest")
+
     def _offset(self, partition: Partition, at: Moment) -> int:
         log = self.logs[partition]
         if at == "earliest":
@@ -171,6 +174,9 @@ class _Reader(Reader):
     def join(self, timeout: float) -> list[Partition] | None:
         group, cluster = self._group, self._cluster
         with cluster.changed:
+            if self not in group.members:  # It was expelled.
+                group.members.append(self)
+                group.unsettle()
             group.joined.add(self)
             if not group.stable and group.joined == set(group.members):
                 group.stable = True
@@ -193,8 +199,8 @@ class _Reader(Reader):
         if self.fenced or (self._topics and not self._group.stable):
             raise Rebalanced
         polled = {}
-        ends = self._cluster.offsets(self._positions.keys() - self._paused, "latest")
-        for partition, end in ends.items():
+        wanted = {p: offset for p, offset in self._positions.items() if p not in self._paused}
+        for partition, end in self._cluster.fetch_ends(wanted).items():
             log, start = self._cluster.logs[partition], self._positions[partition]
             if not self._cluster.starts[partition] <= start <= len(log):
                 raise Interrupted(f"cannot read: {partition} has no offset {start}")
@@ -236,7 +242,7 @@ class _Writer(Writer):
         partitions: Sequence[int] | None = None,
         times: Sequence[int] | None = None,
     ) -> None:
-        size, now = self._cluster.topics[topic].size, int(time.time() * 1000)
+        size, now = self._cluster.topics[topic].size, int(self._cluster.clock.time() * 1000)
         largest = int(self._cluster.settings[topic]["max.message.bytes"])
         with self._cluster.changed:
             self.flush()

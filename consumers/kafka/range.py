@@ -1,6 +1,5 @@
 """A stretch of a topic, read without a consumer group."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
@@ -54,12 +53,12 @@ def read_steps(
 ) -> Iterator[tuple[Step, list[Records]]]:
     """Everything between two sets of offsets. Raises Interrupted if the broker goes quiet."""
     with closing(client.reader()) as reader:
-        feed = Feed(reader, start, stop, ordered=ordered)
-        progressed = time.monotonic()
+        feed = Feed(reader, client.clock, start, stop, ordered=ordered)
+        progressed = client.clock.monotonic()
         while not feed.finished:
             feed.fill(0.1)
             if (taken := feed.take(even_empty=True)) and taken[0].ranges:
                 yield taken
-                progressed = time.monotonic()
-            elif time.monotonic() > progressed + 3 * TIMEOUT:
+                progressed = client.clock.monotonic()
+            elif client.clock.monotonic() > progressed + 3 * TIMEOUT:
                 raise Interrupted(f"cannot read {feed.behind()[0]}: timed out")

@@ -62,12 +62,14 @@ class Records:
         values: Sequence[bytes | None],
     ) -> "Records":
         count = len(values)
+        key_column = np.fromiter(keys, object, count)
+        sizes = np.fromiter(map(length_hint, values), np.int64, count) + _RECORD_OVERHEAD
         return cls(
             np.fromiter(offsets, np.int64, count),
             np.fromiter(times, np.int64, count),
-            np.fromiter(keys, object, count),
+            key_column,
             np.fromiter(values, object, count),
-            np.fromiter(map(length_hint, values), np.int64, count) + _RECORD_OVERHEAD,
+            sizes + np.fromiter(map(length_hint, key_column.tolist()), np.int64, count),
         )
 
     @classmethod

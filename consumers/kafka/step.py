@@ -1,6 +1,7 @@
 """A step of a stream: which records make one batch, and all else that the batch depends on."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,18 +9,33 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch
+from streamnb.consumers.batch import Batch, WaitRank
 from streamnb.consumers.decode import decode_values
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.watermarks import LOOK_AHEAD, JudgedTimes, Seconds, judge_times
 
 Decode = Callable[[bytes], Any]
 
 
 class Range(NamedTuple):
+    """Consecutive records of one partition, with the timestamps around them that judge theirs."""
+
     partition: Partition
     first: int
     end: int
     records: int
+    time_before: int = -1
+    times_after: tuple[int, ...] = ()
+
+    def split(self, run: Records, count: int) -> tuple["Range", "Range"]:
+        """Return the ranges of the first `count` records of this one's `run`, and of the rest."""
+        end = int(run.offsets[count]) if count < len(run) else self.end
+        after = (*run.times[count : count + LOOK_AHEAD].tolist(), *self.times_after)[:LOOK_AHEAD]
+        before = int(run.times[count - 1]) if count else self.time_before
+        return (
+            self._replace(end=end, records=count, times_after=after),
+            self._replace(first=end, records=self.records - count, time_before=before),
+        )
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -29,6 +45,9 @@ class Step(msgspec.Struct, frozen=True):
     now: float
     """The time of processing, at which timestamps are capped."""
     read_until: float | None = None
+    complete_until: float | None = None
+    """Records from after this time may yet turn up in some partition, so no watermark passes it."""
+    last_wait: WaitRank | None = None
 
     @property
     def ends(self) -> Offsets:
@@ -56,13 +75,37 @@ class KafkaOrigin:
         values = np.array([value(span.partition) for span in self.step.ranges], dtype)
         return np.asarray(values[self.sources[rows]])
 
+    def split(self, row: int, last_wait: WaitRank | None) -> tuple["KafkaOrigin", "KafkaOrigin"]:
+        """Return origins for the rows before `row` and for the rest, each a step of its own."""
+        counts = np.bincount(self.sources[:row], minlength=len(self.step.ranges)).tolist()
+        halves = [
+            span.split(self.records[np.flatnonzero(self.sources == index)], counts[index])
+            for index, span in enumerate(self.step.ranges)
+        ]
+        first = msgspec.structs.replace(
+            self.step, ranges=[half for half, _ in halves], read_until=None, last_wait=last_wait
+        )
+        rest = msgspec.structs.replace(self.step, ranges=[half for _, half in halves])
+        return (
+            KafkaOrigin(first, self.records[:row], self.sources[:row]),
+            KafkaOrigin(rest, self.records[row:], self.sources[row:]),
+        )
 
-def merge_times(records: Records, now: float) -> NDArray[np.int64]:
-    """Times that never fall along a partition, so that sorting by them keeps its order.
 
-    A time in the future says nothing, or one such record would hold up all behind it.
+def judge_run(run: Records, now: float, before: int = -1, after: Sequence[int] = ()) -> JudgedTimes:
+    """Judge consecutive records' timestamps. One that is -1 or ahead of `now` is missing."""
+    seconds = np.concatenate([[before], run.times, after]) / 1000
+    seconds[(seconds < 0) | (seconds > now)] = math.nan
+    return judge_times(seconds[1 : 1 + len(run)], seconds[0], seconds[1 + len(run) :], now)
+
+
+def merge_order(judged: Sequence[JudgedTimes]) -> NDArray[np.intp]:
+    """Return the order in which to take several runs' records, given end to end.
+
+    Each run keeps its own order. A record with a doubtful time follows the one before it at once.
     """
-    return np.maximum.accumulate(np.where(records.times > now * 1000, -1, records.times))
+    turns = [np.maximum.accumulate(run.watermarks) for run in judged]
+    return np.concatenate(turns).argsort(kind="stable")
 
 
 def make_batch(
@@ -71,9 +114,20 @@ def make_batch(
     """The records of each of the step's ranges, merged in timestamp order."""
     records = Records.join(runs)
     sources = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
-    if len(runs) > 1:
-        order = np.concatenate([merge_times(run, step.now) for run in runs]).argsort(kind="stable")
+    watermarks: Seconds | None = None
+    wait_starts: Seconds | None = None
+    if len(runs) > 1 or (runs and labels_topic):
+        judged = [
+            judge_run(run, step.now, span.time_before, span.times_after)
+            for span, run in zip(step.ranges, runs, strict=True)
+        ]
+        order = merge_order(judged)
         records, sources = records[order], sources[order]
+        if labels_topic:
+            watermarks = np.concatenate([run.watermarks for run in judged])[order]
+            if step.complete_until is not None:
+                watermarks = np.minimum(watermarks, step.complete_until)
+            wait_starts = np.concatenate([run.wait_starts for run in judged])[order]
     origin = KafkaOrigin(step, records, sources)
     messages, problems = decode_values(records.values.tolist(), decode)
     return Batch(
@@ -82,9 +136,12 @@ def make_batch(
         origin,
         problems,
         times=np.where(records.times < 0, step.now, np.minimum(records.times / 1000, step.now)),
+        watermarks=watermarks,
+        wait_starts=wait_starts,
         from_labels=(
             origin.column(lambda p: p.topic == labels_topic, np.bool_) if labels_topic else None
         ),
         partitions=origin.column(lambda p: p.number, np.int32),
         read_until=step.read_until,
+        last_wait=step.last_wait,
     )

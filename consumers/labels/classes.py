@@ -1,12 +1,13 @@
 """Gives each label in a stream its class number in the model."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.labels.mapping import read_label_map
+from streamnb.consumers.labels.mapping import apply_label_map, read_label_map
 from streamnb.consumers.options import StreamOptions
 from streamnb.kernels.hashing import index_of
 from streamnb.kernels.values import KNOWN
@@ -31,9 +32,7 @@ class Classes:
         self._exact: dict[str, int] = {}
         self._noticed_case = False
         self._forget_spellings()
-        if self._renames:
-            labels = model.engine.statistics.labels
-            model.rename_classes({old: self._renamed(old, labels) for old in labels})
+        apply_label_map(model, self._renames, self._case_sensitive)
 
     def _forget_spellings(self) -> None:
         self._spellings = np.zeros(0, KNOWN)
@@ -41,12 +40,6 @@ class Classes:
 
     def _key(self, label: Any) -> str:
         return label_key(label, self._case_sensitive)
-
-    def _renamed(self, old: Any, labels: list[Any]) -> Any:
-        if (new := self._renames.get(self._key(old))) is None:
-            return old
-        same = (label for label in labels if self._key(label) == self._key(new) != self._key(old))
-        return next(same, new)
 
     @property
     def names(self) -> list[str]:
@@ -84,8 +77,19 @@ class Classes:
             )
         return number
 
-    def read(self, labels: Values, problems: dict[int, str]) -> NDArray[np.int32]:
-        """Each row's class. A row with a bad label is added to `problems`."""
+    def _is_new(self, value: Any) -> bool:
+        try:
+            return bool(text := label_text(value)) and self.find(text) == NO_LABEL
+        except ValueError:
+            return False
+
+    def read(
+        self, labels: Values, problems: dict[int, str], admits: Callable[[int], bool]
+    ) -> NDArray[np.int32]:
+        """Return each row's class. A row with a bad label is added to `problems`.
+
+        Reading stops at the first row that would add a class and that `admits` turns down.
+        """
         if problems:
             labels.starts[list(problems)] = -1
         numbers, new = labels.numbered(self._spellings, self._slots)
@@ -97,13 +101,15 @@ class Classes:
         spellings, found, reasons = sorted(firsts, key=firsts.__getitem__), [], {}
         for key, value in zip(spellings, labels.decoded(sorted(firsts.values())), strict=True):
             try:
+                if self._is_new(value) and not admits(firsts[key]):
+                    break
                 found.append((key, self.number(value)))
             except ValueError as error:
                 reasons[key] = str(error)
         self._spellings = np.append(self._spellings, np.array(found, KNOWN))
         self._slots = index_of(self._spellings)
         numbers, bad = labels.numbered(self._spellings, self._slots)
-        problems.update((row, reasons[key]) for key, row in bad.tolist())
+        problems.update((row, reasons[key]) for key, row in bad.tolist() if key in reasons)
         if len(self._spellings) > _MAX_SPELLINGS:
             self._forget_spellings()
         return numbers

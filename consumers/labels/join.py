@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamnb.consumers.batch import WaitRank
+from streamnb.consumers.books import Books
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.rollbacks import was_rolled_back
 from streamnb.consumers.labels.room import Entry, Fate, Place, Room
 from streamnb.consumers.labels.steps import Steps, pieces
 from streamnb.consumers.labels.store import EARLY, IDS, Store
-from streamnb.consumers.labels.timing import Arrivals, Plan
+from streamnb.consumers.labels.timing import Arrivals, Cut, Plan
 from streamnb.consumers.options import RETRACT, StreamOptions
 from streamnb.consumers.outcome import Unmatched
+from streamnb.consumers.watermarks import Seconds
 from streamnb.errors import SettingsError
 from streamnb.job import Job
 from streamnb.kernels.steps import AS_PREDICTED
@@ -59,9 +63,14 @@ class Join:
         self._room = Room(self.store)
         self._options, self._classes, self._notes, self._share = options, classes, notes, share
         self._wait = parse_duration(options.label_wait)
-        self._clock, self._position = -math.inf, 0
+        self.watermark = -math.inf
+        """The time up to which every input has been read, and the waits that were due have ended.
+
+        It is never restored: another worker's partitions may have been further on than ours.
+        """
+        self._position = 0
         self._unmatched: list[Unmatched] = []
-        self._giving_up = False
+        self._to_give_up: list[bytes] | None = None
         self._silence_teaches = options.default_label is not None or options.confirm_predictions
         self._latest_message: tuple[int, int] | None = None
         self._silent_label()  # Numbered now, so that its number owes nothing to batching.
@@ -72,75 +81,131 @@ class Join:
         lanes = list(self._room.lanes.values())
         return sum(lane.messages for lane in lanes), sum(lane.early_labels for lane in lanes)
 
-    def give_up(self) -> None:
-        """At the end of a log: the next batch sets aside every label that is still waiting."""
-        self._giving_up = True
-
     def take_unmatched(self) -> list[Unmatched]:
         unmatched, self._unmatched = self._unmatched, []
         return unmatched
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
         room, batch, rows = self._room, arrivals.batch, arrivals.good_rows()
-        room.refresh()
-        self._arrivals, self._rows = arrivals, rows
+        room.open(arrivals.memo_bytes + len(batch.messages) / max(batch.size, 1))
+        self._arrivals, self._rows, self._books = arrivals, rows, Books()
         self._retracts, self._messages = reader.picked(RETRACT), reader.messages()
         spans = reader.arrays.rows[: reader.size]
         self._has_fields = spans["last"] > spans["first"]
         ids = _id_keys(reader.picked(self._options.id).decoded(rows))
-        entries = self._make_entries(
-            ids, pieces(reader.data, spans["start"][rows], spans["end"][rows])
-        )
-        self._steps = Steps(reader, job, self._classes, rows, entries)
         are_labels = (
             np.zeros(len(rows), bool) if batch.from_labels is None else batch.from_labels[rows]
         )
         shared = self._share and batch.partitions is not None
         partitions = batch.partitions[rows] if shared else np.zeros(len(rows), np.int32)  # type: ignore[index]
+        marks = (arrivals.times if batch.watermarks is None else batch.watermarks)[rows]
+        watermarks = np.fmax.accumulate(np.append(self.watermark, marks))[1:]
+        self._watermarks: list[float] = watermarks.tolist()
+        messages = pieces(reader.data, spans["start"][rows], spans["end"][rows])
+        entries = self._make_entries(ids, messages, partitions, watermarks)
+        self._steps = Steps(reader, job, self._classes, rows, entries)
         labels = arrivals.labels[rows]
 
         named = list(itertools.compress(ids, are_labels.tolist()))
         room.fetch(IDS, named)
         room.fetch(EARLY, ids if self.counts[1] else [])
         # Most arrivals are messages with nothing to do but wait, and those are queued in runs.
+        # A run spans less than one wait, so that none of its own waits can end within it.
         unusual = room.with_early() | set(named) | (set() if self._silence_teaches else {b""})
+        periods = np.floor(watermarks / max(self._wait, 1e-3))
         events = are_labels | (labels != NO_LABEL) | (partitions != np.roll(partitions, 1))
         events |= np.fromiter(map(unusual.__contains__, ids), bool, len(ids))
-        done, self._latest_message = 0, None
-        for at in [*np.flatnonzero(events).tolist(), len(rows)]:
+        events |= periods != np.roll(periods, 1)
+        self._latest_message = None
+        self._last_wait: WaitRank | None = None
+        done = self._take_arrivals(
+            entries, np.flatnonzero(events).tolist(), are_labels, labels, partitions
+        )
+
+        self._position += done
+        self.watermark = self._watermarks[done - 1] if done else self.watermark
+        cut = None
+        if done < len(rows):
+            cut = Cut(int(rows[done]), self._last_wait)
+        elif arrivals.size == batch.size and not self._finish_batch():
+            cut = Cut(batch.size, self._last_wait)
+        self._note_field_names()
+        plan = self._steps.plan(arrivals.times[rows[:done]], ~are_labels[:done])
+        return plan._replace(labels=self._books, cut=cut)
+
+    def _make_entries(
+        self,
+        ids: list[bytes],
+        messages: Iterable[bytes],
+        partitions: NDArray[np.int32],
+        watermarks: Seconds,
+    ) -> list[Entry]:
+        """A record that is behind its partition's time still gets a whole wait from then."""
+        arrivals, lanes, rows = self._arrivals, self._room.lanes, self._rows
+        starts = (
+            arrivals.times if arrivals.batch.wait_starts is None else arrivals.batch.wait_starts
+        )
+        numbers = range(partitions.max(initial=0) + 1)
+        clocks = np.array([lanes[n].clock if n in lanes else -math.inf for n in numbers])
+        since = np.fmax(starts[rows], np.maximum(watermarks, clocks[partitions])).tolist()
+        self._position = max([self._position, *(lane.position for lane in lanes.values())])
+        positions = itertools.count(self._position + 1)
+        times, weights = arrivals.times[rows].tolist(), arrivals.weights[rows].tolist()
+        return list(map(Entry, ids, since, positions, weights, times, messages))
+
+    def _take_arrivals(
+        self,
+        entries: list[Entry],
+        events: list[int],
+        are_labels: NDArray[np.bool_],
+        labels: NDArray[np.int32],
+        partitions: NDArray[np.int32],
+    ) -> int:
+        """Take arrivals in order until memory runs short. Return how many were taken."""
+        done = 0
+        for at in [*events, len(entries)]:
             if at > done:
-                room.add(entries[done:at], int(partitions[done]))
-                self._latest_message = at - 1, int(partitions[done])
-            if at < len(rows):
-                self._expire(entries[at].since)
+                due = self._end_waits(self._watermarks[at - 1])
+                end = at if due is None else max(self._first_arrival_past(due[0]), done)
+                if end > done:
+                    self._room.add(entries[done:end], int(partitions[done]))
+                    self._latest_message = end - 1, int(partitions[done])
+                if end < at:
+                    return end
+            if at < len(entries):
+                if self._end_waits(self._watermarks[at]) or (at and self._is_full()):
+                    return at
                 take = self._take_label if are_labels[at] else self._take_message
                 take(at, entries[at], int(labels[at]), int(partitions[at]))
             done = at + 1
+        return len(entries)
 
-        self._clock = max(self._clock, -math.inf if batch.read_until is None else batch.read_until)
-        self._expire(self._clock)
-        if self._giving_up and self.counts[1]:
-            for place in room.early_places():
+    def _finish_batch(self) -> bool:
+        """End the waits that end after the last row. Return False if memory ran short first."""
+        batch = self._arrivals.batch
+        if batch.last_wait and self._end_waits_through(batch.last_wait):
+            return False
+        if batch.read_until is not None:
+            if self._end_waits(batch.read_until):
+                return False
+            self.watermark = max(self.watermark, batch.read_until)
+        if batch.is_last and self._to_give_up is None:
+            self._to_give_up = self._room.early_addresses()[::-1]
+        while self._to_give_up:
+            if place := self._room.place_at(self._to_give_up.pop()):
                 self._set_aside(place)
-        self._note_field_names()
-        return self._steps.plan(arrivals.times[rows], ~are_labels)
+            if self._is_full():
+                return False
+        return True
 
-    def _make_entries(self, ids: list[bytes], messages: Iterable[bytes]) -> list[Entry]:
-        """Each waits from the latest time seen so far, so that the queue stays in order."""
-        lanes, rows = self._room.lanes.values(), self._rows
-        clock = max([self._clock, *(lane.clock for lane in lanes)])
-        first = 1 + max([self._position, *(lane.position for lane in lanes)])
-        times, weights = self._arrivals.times[rows], self._arrivals.weights[rows].tolist()
-        clock, *self._clocks = np.fmax.accumulate(np.append(clock, times)).tolist()
-        self._clock, self._position = self._clocks[-1] if ids else clock, first + len(ids) - 1
-        positions = itertools.count(first)
-        return list(map(Entry, ids, self._clocks, positions, weights, times.tolist(), messages))
+    def _is_full(self) -> bool:
+        return self._room.loaded_bytes + self._steps.lesson_bytes > self._arrivals.memory
 
     def remember(self, plan: Plan, job: Job) -> None:
         self._steps.record(plan, job)
         if not self._share:
             self._room.touch(0)  # A checkpoint must hold the clock.
-        self._room.save(self._clock, self._position, self._classes.names)
+        self._room.save(self.watermark, self._position, self._classes.names)
 
     def _take_message(self, at: int, entry: Entry, label: int, partition: int) -> None:
         room, self._latest_message = self._room, (at, partition)
@@ -157,13 +222,26 @@ class Join:
         place = room.add([entry], partition)
         if label != NO_LABEL:
             self._relabel(at, place, label, entry.weight)
-        for chunk, index in early:
-            waiting = chunk.entries[index]
+        for waiting in self._release(early):
             assert waiting.early
-            room.settle((chunk, index), Fate())
-            self._relabel(
-                at, place, self._classes.number(waiting.early[0]), waiting.weight * entry.weight
-            )
+            try:
+                number = self._classes.number(waiting.early[0])
+            except ValueError as error:  # Other workers have since added the last classes.
+                self._leave_unmatched(waiting, str(error))
+            else:
+                self._count(self._relabel(at, place, number, waiting.weight * entry.weight))
+
+    def _release(self, places: list[Place]) -> list[Entry]:
+        """End the wait of those of these labels that have no outcome yet, and return them."""
+        waiting = [(chunk, index) for chunk, index in places if index not in chunk.fates]
+        for place in waiting:
+            self._room.settle(place, Fate())
+        self._books.waiting -= len(waiting)
+        return [chunk.entries[index] for chunk, index in waiting]
+
+    def _count(self, is_applied: bool) -> None:
+        self._books.applied += is_applied
+        self._books.repeat += not is_applied
 
     def _take_label(self, at: int, entry: Entry, label: int, partition: int) -> None:
         room, origin, row = self._room, self._arrivals.batch.origin, int(self._rows[at])
@@ -171,10 +249,12 @@ class Join:
         retracts = str(retracts).strip().lower() in ("true", "1", "1.0")
         label = NO_LABEL if retracts else label
         if label == NO_LABEL and not retracts:
+            self._books.empty += 1
             return
         if entry.id and (found := room.places(IDS, entry.id)):
             chunk, index = found[0]
-            self._relabel(at, found[0], label, entry.weight * chunk.entries[index].weight)
+            weight = entry.weight * chunk.entries[index].weight
+            self._count(self._relabel(at, found[0], label, weight))
             return
 
         early = room.places(EARLY, entry.id) if entry.id else []
@@ -182,8 +262,8 @@ class Join:
             self._steps.unpublished.append(at)
             place = room.add([entry], partition)
             self._relabel(at, place, label, entry.weight)
-            for superseded in early:
-                room.settle(superseded, Fate())
+            # Labels that were waiting for this message are applied and corrected in one go.
+            self._books.applied += 1 + len(self._release(early))
         elif not entry.id or len(early) >= _MAX_EARLY_LABELS:
             lacks = f"it has no {self._options.id!r} field"
             reason = f"{_MAX_EARLY_LABELS} others wait for its message" if entry.id else lacks
@@ -192,6 +272,7 @@ class Join:
         else:
             text = "" if retracts else self._classes.names[label]
             entry.message, entry.early = b"", (text, origin.position(row), origin.raw(row))
+            self._books.waiting += 1
             place = room.add([entry], partition)
         if entry.id:
             room.point(EARLY, entry.id, [*early, place], partition)
@@ -217,21 +298,26 @@ class Join:
         latest = self._room.field_names()
         return not entry.id or latest is None or not latest.isdisjoint(self._field_names(row))
 
-    def _relabel(self, at: int, place: Place, label: int, weight: float) -> None:
-        """After arrival `at`, move a message to a class, or out of the model for NO_LABEL."""
+    def _relabel(self, at: int, place: Place, label: int, weight: float) -> bool:
+        """After arrival `at`, move a message to a class, or out of the model for NO_LABEL.
+
+        Return False if it was there already.
+        """
         batch, history = self._arrivals.batch, []
         on_kafka = batch.partitions is not None  # Only a daemon's work can be rolled back.
         old = latest = place[0].fates.get(place[1])
         if latest and on_kafka:
             history = [latest, *latest.earlier]
             old = next((fate for fate in history if not was_rolled_back(fate, self._notes)), None)
-        if old and old.label:
-            if (learned_as := self._classes.number(old.label)) == label:
-                return
-            self._steps.unlearn(at + 1, place, old, learned_as)
+        if old:
+            learned_as = self._classes.find(old.label) if old.label else NO_LABEL
+            if learned_as == label:
+                return False
+            if learned_as != NO_LABEL:
+                self._steps.unlearn(at + 1, place, old, learned_as)
         fate = Fate()
         if label != NO_LABEL:
-            fate = Fate(self._classes.names[label], self._clocks[at], weight)
+            fate = Fate(self._classes.names[label], self._watermarks[at], weight)
             self._steps.learn(at + 1, place, fate, label, weight, judge=latest is None)
         if on_kafka:
             record = batch.origin.position(int(self._rows[at]))
@@ -239,32 +325,41 @@ class Join:
             if latest:
                 latest.earlier, fate.earlier = (), tuple(history[:_MAX_EARLIER_FATES])
         self._room.settle(place, fate)
+        return True
 
-    def _expire(self, clock: float) -> None:
-        """End the waits that are over by `clock`, each just before the first arrival past it."""
-        for place in self._room.expire(clock - self._wait):
-            chunk, index = place
-            entry = chunk.entries[index]
-            if index in chunk.fates:
-                continue
+    def _end_waits(self, watermark: float) -> WaitRank | None:
+        """End the waits that are over by `watermark`. If memory runs short, return the next."""
+        return self._end_waits_through((watermark - self._wait, -1))
+
+    def _end_waits_through(self, last: WaitRank) -> WaitRank | None:
+        while rank := self._room.next_to_end(last):
+            if self._is_full():
+                return rank
+            chunk, index = place = self._room.end_next()
+            entry, self._last_wait = chunk.entries[index], rank
             if entry.early:
                 self._set_aside(place)
-            elif self._silence_teaches:
-                before = bisect.bisect_right(
-                    self._clocks, entry.since, key=lambda t: t - self._wait
-                )
+            elif self._silence_teaches and index not in chunk.fates:
+                before = self._first_arrival_past(entry.since)
                 self._steps.learn(
                     before, place, None, self._silent_label(), entry.weight, judge=True
                 )
+        return None
+
+    def _first_arrival_past(self, since: float) -> int:
+        """Return the arrival just before which a wait that began at `since` ends."""
+        return bisect.bisect_right(self._watermarks, since, key=lambda at: at - self._wait)
 
     def _silent_label(self) -> int:
         default = self._options.default_label
         return AS_PREDICTED if default is None else self._classes.number(default)
 
     def _set_aside(self, place: Place) -> None:
-        chunk, index = place
-        if index not in chunk.fates and (early := chunk.entries[index].early):
-            self._room.settle(place, Fate())
-            name = chunk.entries[index].id.decode()[:80]
-            reason = f"the label matches no message: none with the id {name!r} came within the wait"
-            self._unmatched.append((early[1], early[2], reason))
+        for entry in self._release([place]):
+            cause = f"none with the id {entry.id.decode()[:80]!r} came within the wait"
+            self._leave_unmatched(entry, f"the label matches no message: {cause}")
+
+    def _leave_unmatched(self, label: Entry, reason: str) -> None:
+        assert label.early
+        self._unmatched.append((label.early[1], label.early[2], reason))
+        self._books.unmatched += 1

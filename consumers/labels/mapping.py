@@ -9,6 +9,7 @@ from typing import Any
 
 from streamnb.errors import SettingsError
 from streamnb.labels import label_key, label_text
+from streamnb.models.base import NaiveBayes
 
 
 def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:
@@ -29,6 +30,20 @@ def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:
     except (ValueError, csv.Error) as error:
         raise SettingsError(f"{path}: {error}") from None
     return renames
+
+
+def apply_label_map(model: NaiveBayes, renames: dict[str, str], case_sensitive: bool) -> None:
+    """Rename a model's classes in place. A new name that a class already has keeps its spelling."""
+    if not renames:
+        return
+    keys = {label: label_key(label, case_sensitive) for label in model.engine.statistics.labels}
+    spelled = {key: label for label, key in reversed(keys.items())}
+    changes = {}
+    for old, key in keys.items():
+        if (new := renames.get(key)) is not None:
+            new_key = label_key(new, case_sensitive)
+            changes[old] = new if new_key == key else spelled.get(new_key, new)
+    model.rename_classes(changes)
 
 
 def _pairs(text: str, suffix: str) -> list[tuple[Any, Any]]:

@@ -20,6 +20,8 @@ _RECALLED = (
     *("memo_start", "memo_end", "receipt_start", "receipt_end"),
 )
 _FLOAT = 8
+_LESSON_BYTES = 1000
+"""What a lesson takes as Python objects and as a step, apart from its message and memo."""
 
 
 def pieces(data: bytes, starts: Integers, ends: Integers) -> Iterator[bytes]:
@@ -45,6 +47,8 @@ class Steps:
         self._earlier_messages: list[bytes] = []
         self._traces: list[bytes] = []
         self._traced = 0
+        self.lesson_bytes = 0
+        """About how much memory the lessons so far will take."""
         self.unpublished: list[int] = []
         """Arrivals to predict only in order to learn them."""
 
@@ -65,6 +69,7 @@ class Steps:
         """Its source counts the arrivals and then the lessons, or is -1 for an earlier batch."""
         chunk, entry = place[0], place[0].entries[place[1]]
         source = -1
+        self.lesson_bytes += _LESSON_BYTES + len(entry.message) + len(entry.memo)
         if fate and id(fate) in self._lesson_of:
             source = len(self._entries) + self._lesson_of[id(fate)]
         elif entry.position >= self._first_position:
@@ -92,7 +97,10 @@ class Steps:
         then = int(values[0])
         if not then:
             return memo
-        numbers = np.array([self._classes.number(name) for name in chunk.classes[:then]])
+        try:
+            numbers = np.array([self._classes.number(name) for name in chunk.classes[:then]])
+        except ValueError:  # The model has no room for them all, so the prediction is let go.
+            return b""
         old = values[1:].reshape(-1, then + 1)
         new = np.zeros((len(old), numbers.max() + 2))
         new[:, 0], new[:, numbers + 1] = old[:, 0], old[:, 1:]
@@ -102,7 +110,10 @@ class Steps:
         return np.append(new.shape[1] - 1, new).tobytes()
 
     def plan(self, times: NDArray[np.float64], are_messages: NDArray[np.bool_]) -> Plan:
-        count, lessons = len(self._entries), np.array(self._lessons).reshape(-1, 5).T
+        """Lay out the lessons among the first arrivals: those for which the arguments are given."""
+        count, lessons = len(times), np.array(self._lessons).reshape(-1, 5).T
+        lessons[4, lessons[4] >= count] -= len(self._entries) - count
+        del self._entries[count:]
         turns = np.concatenate([np.arange(count), lessons[0] - 0.5])
         index = np.empty(len(turns), np.int64)
         index[np.argsort(turns, kind="stable")] = np.arange(len(turns))
@@ -111,7 +122,7 @@ class Steps:
         steps = self._job.plan(len(index))
         steps["action"][own] = are_messages * PREDICT
         steps["action"][own[self.unpublished]] = PREDICT
-        steps["label"][own], steps["weight"][own], steps["row"][own] = -1, 0, self._rows
+        steps["label"][own], steps["weight"][own], steps["row"][own] = -1, 0, self._rows[:count]
         steps["time"][own], steps["position"][own] = times, self._first_position + np.arange(count)
         steps["action"][taught], steps["label"][taught], steps["weight"][taught] = lessons[1:4]
         sources = lessons[4].astype(np.int64)

@@ -16,6 +16,7 @@ import msgspec
 import rocksdict
 
 from streamnb.errors import StreamnbError
+from streamnb.files import replacing, sync_folder
 
 QUEUE, FATES, IDS, EARLY, LANES = TABLES = ("queue", "fates", "ids", "early", "lanes")
 
@@ -120,10 +121,7 @@ class Store:
 
     def restore(self, folder: Path) -> None:
         self.close()
-        self._folder.mkdir()
-        for file in folder.iterdir():
-            # Only table files are never written again.
-            (os.link if file.suffix == ".sst" else shutil.copy)(file, self._folder / file.name)
+        copy_store(folder, self._folder)
         self._open()
 
     def close(self) -> None:
@@ -134,6 +132,19 @@ class Store:
             self._db.cancel_all_background(True)
             del self._db
             shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def copy_store(source: Path, target: Path) -> None:
+    """Make a new folder a durable copy of a checkpoint of the store."""
+    target.mkdir()
+    for file in source.iterdir():
+        if file.suffix == ".sst":  # Only table files are never written again.
+            os.link(file, target / file.name)
+        else:
+            with replacing(target / file.name) as copy:
+                copy.write(file.read_bytes())
+    sync_folder(target)
+    sync_folder(target.parent)
 
 
 def no_changes() -> defaultdict[int, Changes]:

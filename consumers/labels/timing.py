@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch
+from streamnb.consumers.batch import Batch, WaitRank
+from streamnb.consumers.books import Books
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT
@@ -16,21 +17,38 @@ class Arrivals(NamedTuple):
     """A batch that has been read, with a class, weight and time for each row."""
 
     batch: Batch
+    size: int
+    """How many of its rows, from the first, may be taken."""
     problems: dict[int, str]
     labels: NDArray[np.int32]
     weights: NDArray[np.float64]
     times: NDArray[np.float64]
     """NaN where there is none, or nothing needs it."""
+    memory: int
+    """The most bytes of earlier messages and memos to recall before the batch is split."""
+    memo_bytes: float
+    """The mean size of the rows' memos, at most."""
 
     def good_rows(self) -> NDArray[np.int64]:
-        rows = np.arange(self.batch.size)
-        return np.delete(rows, list(self.problems)) if self.problems else rows
+        rows, bad = np.arange(self.size), [row for row in self.problems if row < self.size]
+        return np.delete(rows, bad) if bad else rows
+
+
+class Cut(NamedTuple):
+    """A place at which to split a batch: before a row, and after the waits up to one have ended."""
+
+    row: int
+    last_wait: WaitRank | None = None
 
 
 class Plan(NamedTuple):
     steps: Records
     published: NDArray[np.int64]
     """The steps whose predictions are results."""
+    labels: Books | None = None
+    """What became of the labels that came apart from their messages."""
+    cut: Cut | None = None
+    """Where the plan stops, if that is short of all that the arrivals call for."""
 
 
 class Timing(Protocol):
@@ -46,13 +64,13 @@ class AtOnce:
         self._learning = LEARN if learn else 0
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
-        steps = job.plan(arrivals.batch.size)
+        steps, size = job.plan(arrivals.size), arrivals.size
         # A step without a label only predicts, whatever else its action says.
         steps["action"] = PREDICT | JUDGE | self._learning
-        steps["label"], steps["weight"] = arrivals.labels, arrivals.weights
-        steps["time"] = arrivals.times
+        steps["label"], steps["weight"] = arrivals.labels[:size], arrivals.weights[:size]
+        steps["time"] = arrivals.times[:size]
         if arrivals.problems:
-            steps["action"][list(arrivals.problems)] = 0
+            steps["action"][[row for row in arrivals.problems if row < size]] = 0
         return Plan(steps, arrivals.good_rows())
 
     def remember(self, plan: Plan, job: Job) -> None:

@@ -66,7 +66,20 @@ class Metrics:
             "Time since the loop last came round.",
             time.time() - status.last_turn,
         )
+        yield _by_outcome(status.outcomes)
         yield _by_class(status.predictions)
+
+
+def _by_outcome(outcomes: dict[str, int]) -> Metric:
+    """The family is a gauge because labels leave `waiting`. Its other series only rise."""
+    family = GaugeMetricFamily(
+        "streamnb_outcomes",
+        "Records by what became of them. They add up to streamnb_messages_total.",
+        labels=["outcome"],
+    )
+    for name, count in outcomes.items():
+        family.add_metric([name], count)
+    return family
 
 
 def _by_class(predictions: dict[str, int]) -> Metric:

@@ -1,6 +1,7 @@
 """Predictions from the stream's own model that leave no trace in it."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -68,7 +69,9 @@ class _Unlabelled(Classes):
         super().__init__(stream.model, replace(stream.options, label_map=None))
         self._stream = stream
 
-    def read(self, labels: Values, problems: dict[int, str]) -> NDArray[np.int32]:
+    def read(
+        self, labels: Values, problems: dict[int, str], admits: Callable[[int], bool]
+    ) -> NDArray[np.int32]:
         return np.full(len(labels.starts), NO_LABEL, np.int32)
 
     def find(self, label: str) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamnb.consumers.books import Books
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.options import DecisionOptions
 from streamnb.consumers.outcome import Outcome, Scored
@@ -20,14 +21,15 @@ class Evaluation:
         self._metrics = Metrics()
         self._pending: list[Scored] = []
         self._pending_rows = 0
-        self.labelled = self.learned = self.rejected = 0
+        self.labelled = self.learned = 0
+        self.books = Books()
         self.drifts: list[int] = []
 
     def add(self, outcome: Outcome) -> Scored:
         scored = outcome.scored
         self.labelled += len(scored.truth)
         self.learned += outcome.learned
-        self.rejected += len(outcome.rejects) + len(outcome.expired)
+        self.books += outcome.books
         self.drifts += outcome.drifts
         # An update has a fixed cost, which many batches can share.
         self._pending.append(scored)

@@ -21,6 +21,7 @@ from streamnb.consumers.replay.timeline import Timeline
 from streamnb.consumers.replay.trial import Trial
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes
+from streamnb.spans import parse_span
 
 
 @dataclass
@@ -62,7 +63,10 @@ class Inputs:
             batches = read_logs(self.logs, self.files, known, on_read)
         else:
             batches = self._read_topic(self.topic.topic[0])
-        if not (joining or self.replay.time_format):
+        needs_every_time = joining or bool(self.replay.time_format)
+        if not (
+            needs_every_time or (self.replay.delay and parse_span(self.replay.delay).in_seconds)
+        ):
             return batches
         labels = None
         if joining:
@@ -70,7 +74,9 @@ class Inputs:
             files = FileOptions(encoding=self.files.encoding)
             known = _known(trials, {stream.label: "--label"})
             labels = read_logs(self.replay.labels, files, known, on_read)
-        return Timeline(stream.time, self.replay.time_format).merge(batches, labels)
+        return Timeline(stream.time, self.replay.time_format, needs_every_time).merge(
+            batches, labels
+        )
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
         decode = self.registry.decoder(decode_json)

@@ -5,17 +5,16 @@ import logging
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from streamnb.consumers.batch import Batch
+from streamnb.consumers.batch import END, Batch
 from streamnb.consumers.logs.known import listed, loosely
-from streamnb.consumers.logs.origins import Lines
-from streamnb.consumers.loop import consume
+from streamnb.consumers.loop import Sink, consume
 from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.replay.audit import are_serial_dates
 from streamnb.consumers.replay.candidates import Candidate
@@ -25,14 +24,10 @@ from streamnb.consumers.replay.sample import Sample
 from streamnb.consumers.replay.summary import Compared, Scores, Summary
 from streamnb.consumers.replay.trial import Trial
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.messages import pack
 from streamnb.spans import parse_span
 
 log = logging.getLogger("streamnb")
 
-Sink = Callable[[Batch, Outcome], None]
-
-_END = Batch(pack([]), 0, Lines("", 0, b""))
 _LOWER_IS_BETTER = ("log_loss", "ece")
 
 
@@ -48,7 +43,7 @@ class Replay:
         ranked: bool = False,
     ) -> None:
         self._options, self._stream = options, candidates[0].stream
-        self._sample, self._messages = Sample(), 0
+        self._sample, self._records, self._messages = Sample(), 0, 0
         self.trials: list[Trial] = []
         """After `run`, the best first."""
         delay = parse_span(options.delay) if options.delay else None
@@ -84,7 +79,7 @@ class Replay:
         gc.freeze()
         try:
             started = time.perf_counter()
-            consume(chain(batches, [_END]), self._process, name_rejects, *sinks)
+            consume(chain(batches, [END]), self._process, name_rejects, *sinks)
             seconds = time.perf_counter() - started
         finally:
             gc.unfreeze()
@@ -92,22 +87,28 @@ class Replay:
         return self._summary(seconds)
 
     def _process(self, batch: Batch) -> Outcome:
-        self._messages += batch.size - (
-            0 if batch.from_labels is None else int(batch.from_labels.sum())
-        )
-        outcomes = []
+        """Give the first candidate as much of a batch as it takes, and the others the same."""
+        first: Outcome | None = None
+        bad_for_others: dict[int, str] = {}
         for trial in (trial for trial in self.trials if not trial.error):
             try:
-                outcomes.append(trial.process(batch, last=batch is _END))
+                if first is None:
+                    first = trial.process(batch)
+                else:
+                    bad_for_others = _rejects_of(trial, first.batch) | bad_for_others
             except StreamnbError as error:
                 trial.error = str(error)
                 if all(trial.error for trial in self.trials):
                     raise
-        # A row may be bad for one model and not for another.
-        first, *others = outcomes
-        for other in others:
-            first = replace(first, rejects=dict(sorted((other.rejects | first.rejects).items())))
-        self._sample.add(batch, first.messages, first.rejects)
+        assert first
+        if bad_for_others:
+            first = replace(first, rejects=dict(sorted((bad_for_others | first.rejects).items())))
+        taken = first.batch
+        self._records += taken.size
+        self._messages += taken.size - (
+            0 if taken.from_labels is None else int(taken.from_labels.sum())
+        )
+        self._sample.add(taken, first.messages, first.rejects)
         return first
 
     def _summary(self, seconds: float) -> Summary:
@@ -124,7 +125,7 @@ class Replay:
             ]
             if self.trials[0].is_scored and self._rank(compared[0]) == math.inf:
                 raise SettingsError(f"--rank-by {self._options.rank_by} needs --positive")
-        summary = self.trials[0].summary(self._messages, seconds, fpr, sample)
+        summary = self.trials[0].summary(self._records, self._messages, seconds, fpr, sample)
         summary.compared = compared
         summary.warnings += self._misreadings(summary, sample)
         summary.warnings += [f"Not ranked: {c.settings}: {c.error}." for c in compared if c.error]
@@ -165,6 +166,18 @@ class Replay:
             f"give --label {alike!r}" if alike and label not in names else "name one with --label"
         )
         return f"no message has a label in {label!r}. The fields are {listed(names)}: {way_on}"
+
+
+def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:
+    """Take a candidate through the whole of a batch, and return the rows that are bad for it."""
+    rejects: dict[int, str] = {}
+
+    def note(part: Batch, outcome: Outcome) -> None:
+        first = batch.size - part.size - (outcome.rest.size if outcome.rest else 0)
+        rejects.update((first + row, reason) for row, reason in outcome.rejects.items())
+
+    consume([batch], trial.process, note)
+    return rejects
 
 
 def _not_from_a_learner(record: logging.LogRecord) -> bool:

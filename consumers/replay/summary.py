@@ -60,6 +60,10 @@ class Summary(Scores):
     labelled_share: float
     learned: int
     rejected: int
+    records: int
+    """Messages and late labels."""
+    outcomes: dict[str, int]
+    """How many records ended in each way. The counts add up to `records`."""
     seconds: float
     classes: dict[str, int]
     drifts: list[int]

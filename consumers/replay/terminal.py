@@ -64,7 +64,10 @@ def print_summary(summary: Summary, stderr: bool) -> None:
         console.file.reconfigure(errors="backslashreplace")
     if summary.compared:
         _print_grid(console, wording.comparison_grid(summary))
-    console.print(wording.overview(summary), style="bold", end="\n\n")
+    console.print(wording.overview(summary), style="bold")
+    if outcomes := wording.label_outcomes(summary):
+        console.print(outcomes)
+    console.print()
     if lines := wording.score_lines(summary):
         scores = Table.grid(padding=(0, 2))
         scores.add_column()

@@ -2,8 +2,10 @@
 
 import heapq
 import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -13,12 +15,14 @@ import numpy as np
 from streamnb.consumers.batch import Batch, Origin
 from streamnb.consumers.logs.origins import split_messages
 from streamnb.consumers.replay.sample import flatten
-from streamnb.consumers.times import parse_formatted_time, parse_time
+from streamnb.consumers.times import FUTURE_SECONDS, parse_formatted_time, parse_time
+from streamnb.consumers.watermarks import LOOK_AHEAD, judge_times
 from streamnb.messages import unpack
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 2**20
-_STRAY_SECONDS = 30 * 86400
+_JUDGED_ROWS = 64
+"""Few, since each holds on to its message and may be large."""
 _NIL = msgspec.Raw(b"\xc0")
 
 
@@ -30,8 +34,9 @@ class _Row:
     problem: str | None
     from_labels: bool
     time: float
-    turn: float = -math.inf
-    """The latest time in its log so far: a log is never reordered."""
+    watermark: float = -math.inf
+    """The time that its log has reached by this row. It never falls, so no log is reordered."""
+    wait_start: float = math.nan
 
 
 @dataclass
@@ -51,13 +56,15 @@ class _Rows:
 class Timeline:
     field: str
     time_format: str | None = None
+    needs_every_time: bool = True
+    """If not, a row with no time is bad only until some row has had one."""
 
     def merge(self, events: Iterable[Batch], labels: Iterable[Batch] | None) -> Iterator[Batch]:
         """Batches with `times`. Of a message and a label at one time, the message is first."""
         logs = [_in_turn(self._rows(events, False)), _in_turn(self._rows(labels or (), True))]
         rows: list[_Row] = []
         size = 0
-        for row in heapq.merge(*logs, key=attrgetter("turn")):
+        for row in heapq.merge(*logs, key=attrgetter("watermark")):
             rows.append(row)
             size += len(row.message)
             if len(rows) == _BATCH_ROWS or size > _BATCH_BYTES:
@@ -67,21 +74,25 @@ class Timeline:
             yield _batch(rows, labels is not None)
 
     def _rows(self, batches: Iterable[Batch], from_labels: bool) -> Iterator[_Row]:
+        may_lack = False
         for batch in batches:
             for index, message in enumerate(split_messages(batch.messages)):
-                problem, time = batch.problems.get(index), math.nan
+                problem, at = batch.problems.get(index), math.nan
                 if batch.times is not None:
-                    time = batch.times[index]
+                    at = batch.times[index]
                 elif not problem:
                     try:
-                        time = self._time(unpack(message))
+                        at = self._time(unpack(message), may_lack)
+                        may_lack = not self.needs_every_time
                     except (ValueError, RecursionError) as error:
                         problem = f"time field {self.field!r}: {error}"
-                yield _Row(batch.origin, index, message, problem, from_labels, time)
+                yield _Row(batch.origin, index, message, problem, from_labels, at)
 
-    def _time(self, message: Any) -> float:
+    def _time(self, message: Any, may_lack: bool) -> float:
         fields = message if isinstance(message, dict) else {}
         value = fields[self.field] if self.field in fields else flatten(fields).get(self.field)
+        if may_lack and value in (None, ""):
+            return math.nan
         if value is None:
             raise ValueError("it is missing; name another with --time")
         if self.time_format:
@@ -90,16 +101,21 @@ class Timeline:
 
 
 def _in_turn(rows: Iterator[_Row]) -> Iterator[_Row]:
-    turn = -math.inf
-    row = next(rows, None)
-    while row:
-        following = next(rows, None)
-        # One stray time, far ahead of its neighbours, would hold back the rest of its log.
-        if following and row.time > (around := max(following.time, turn)) + _STRAY_SECONDS:
-            row.time = around
-        row.turn = turn = max(turn, row.time)
-        yield row
-        row = following
+    """Yield a log's rows, each with its time judged by those that follow it."""
+    watermark, before, now = -math.inf, math.nan, time.time() + FUTURE_SECONDS
+    held = list(islice(rows, LOOK_AHEAD))
+    while held:
+        more = list(islice(rows, _JUDGED_ROWS))
+        held += more
+        count = len(held) - LOOK_AHEAD * bool(more)
+        times = np.array([row.time for row in held])
+        judged = judge_times(times[:count], before, times[count:].tolist(), now)
+        before = times[count - 1]
+        for row, mark, *own in zip(held, *map(np.ndarray.tolist, judged), strict=False):
+            row.watermark = watermark = max(watermark, mark)
+            row.wait_start, row.time = own
+            yield row
+        del held[:count]
 
 
 def _batch(rows: list[_Row], joining: bool) -> Batch:
@@ -109,5 +125,7 @@ def _batch(rows: list[_Row], joining: bool) -> Batch:
         _Rows(rows),
         {index: row.problem for index, row in enumerate(rows) if row.problem},
         times=np.array([row.time for row in rows]),
+        watermarks=np.array([row.watermark for row in rows]),
+        wait_starts=np.array([row.wait_start for row in rows]),
         from_labels=np.array([row.from_labels for row in rows]) if joining else None,
     )

@@ -40,12 +40,12 @@ class Trial:
         self._labels_are_late = bool(delay or waiting)
         self._first_counts = self.model.class_counts
 
-    def process(self, batch: Batch, last: bool = False) -> Outcome:
-        outcome = self.learner.finish() if last else self.learner.process(batch)
-        self.learner.check_setup(final=last)
+    def process(self, batch: Batch) -> Outcome:
+        outcome = self.learner.process(batch)
+        self.learner.check_setup(final=outcome.batch.is_last)
         scored = self.evaluation.add(outcome)
         if self.mistakes:
-            self.mistakes.add(batch, outcome, scored)
+            self.mistakes.add(outcome.batch, outcome, scored)
         return outcome
 
     @property
@@ -57,7 +57,7 @@ class Trial:
         return self.evaluation.scores(fpr) if self.is_scored else Scores()
 
     def summary(
-        self, messages: int, seconds: float, fpr: float, sample: list[dict[str, Any]]
+        self, records: int, messages: int, seconds: float, fpr: float, sample: list[dict[str, Any]]
     ) -> Summary:
         evaluation = self.evaluation
         summary = Summary(
@@ -68,7 +68,9 @@ class Trial:
             labelled=evaluation.labelled,
             labelled_share=evaluation.labelled / max(1, messages),
             learned=evaluation.learned,
-            rejected=evaluation.rejected,
+            rejected=evaluation.books.rejected + evaluation.books.unmatched,
+            records=records,
+            outcomes=vars(evaluation.books),
             seconds=seconds,
             classes={
                 label_text(label): count - self._first_counts.get(label, 0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from streamnb.consumers.books import Books
 from streamnb.consumers.replay.summary import Summary
 from streamnb.consumers.terminal import printable
 from streamnb.metrics import ROLLING_WINDOW
@@ -47,6 +48,13 @@ def overview(summary: Summary) -> str:
         f"{summary.rejected:,} rejected, in {summary.seconds:.3g} s "
         f"({summary.messages / summary.seconds:,.0f} a second)"
     )
+
+
+def label_outcomes(summary: Summary) -> str:
+    """Return what became of the records, if some were late labels, or else an empty string."""
+    if summary.records == summary.messages:
+        return ""
+    return f"{summary.records:,} messages and labels: {Books(**summary.outcomes)}"
 
 
 def score_lines(summary: Summary) -> list[Line]:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from streamnb import MixedNB, MultinomialNB
+from streamnb.consumers.batch import END
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.options import StreamOptions
 from streamnb.delta import apply_delta
@@ -86,7 +87,7 @@ def test_any_history_in_any_batches_with_restarts(events, size, default, restart
                 learner.close()
                 learner = Learner(model, options, waiting=folder / "live")
                 learner.waiting.restore(folder / "saved")
-        set_aside += len(learner.finish().expired)
+        set_aside += len(learner.process(END).expired)
         learner.close()
     expected, unmatched = final_labels(events, default)
     assert holdings(model) == holdings(trained(MultinomialNB(), expected))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from streamnb import GaussianNB, MixedNB, MultinomialNB
+from streamnb.consumers.batch import END
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.options import StreamOptions
 from streamnb.consumers.predictions import predictions as as_json
@@ -207,7 +208,7 @@ def test_delayed_labels(delay, size, in_seconds, model):
     messages = [x | {"label": y, "ts": int(t)} for (x, y), t in zip(pairs, moments, strict=True)]
     late = Learner(model(), delay=Span(delay, in_seconds))
     predictions, outcomes = feed(late, messages, size)
-    outcomes.append(late.finish())
+    outcomes.append(late.process(END))
     learned = 0
     for index, (x, _) in enumerate(pairs):
         while learned < index and moments[learned] + delay <= moments[index]:
