@@ -1,0 +1,88 @@
+"""Notes what each transaction of the daemons holds, for the oracle."""
+
+from dataclasses import dataclass
+
+from streamnb.consumers.daemon.worker import Worker
+from streamnb.consumers.kafka import memory
+from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.labels.rollbacks import latest_rollback
+from streamnb.consumers.labels.steps import Steps
+
+_MODEL_LOG = Partition("model", 0)
+
+
+@dataclass
+class Commit:
+    """What one transaction was made of. Only the order of things is taken on trust."""
+
+    daemon: object
+    places: list
+    """The partition and offset of each row."""
+    silent: list
+    """The row before which a wait ended in silence, and its message's id."""
+    read_until: dict
+    outcomes: dict
+    knows_rollback: bool
+    time: float = 0.0
+    delta_offset: int = -1
+    delta_time: float = 0.0
+    is_rolled_back: bool = False
+
+
+class Recorder:
+    def __init__(self, cluster, patch):
+        self.by_learners, self.by_followers = [], []
+        """The commits that went through, in order."""
+        clock, happened, attempts, silent = cluster.clock, cluster.happened, {}, {}
+        learn, process, commit, end = (
+            Steps.learn,
+            Worker.process,
+            Worker.commit,
+            memory._Writer._end,
+        )
+
+        def learning(steps, before, place, fate, *given, **named):
+            if fate is None:
+                row = steps._rows[before] if before < len(steps._rows) else steps._size
+                silent[clock.task].append((row, int(place[0].entries[place[1]].id)))
+            learn(steps, before, place, fate, *given, **named)
+
+        def processing(worker, batch):
+            silent[clock.task] = []
+            return process(worker, batch)
+
+        def committing(worker, batch, outcome):
+            origin = batch.origin
+            partitions = [origin.step.ranges[source].partition for source in origin.sources]
+            attempts[worker.writer.target] = Commit(
+                clock.task.process.daemon,
+                list(zip(partitions, origin.records.offsets.tolist(), strict=True)),
+                [(min(row, batch.size), number) for row, number in silent[clock.task]],
+                dict.fromkeys(worker.positions, batch.read_until or 0),
+                vars(outcome.books),
+                bool(latest_rollback(worker.learner.model.notes)),
+            )
+            happened["batch split"] += outcome.rest is not None
+            happened["split between waits"] += batch.last_wait is not None
+            happened["evicted"] += worker.learner.model.engine.evicted > 0
+            commit(worker, batch, outcome)
+
+        def ending(writer, state):
+            if (done := attempts.pop(writer, None)) and state == "committed":
+                done.time, log = clock.now, cluster.logs.get(_MODEL_LOG, [])
+                for offset in range(writer.transaction.first.get(_MODEL_LOG, len(log)), len(log)):
+                    if log[offset] and log[offset].transaction is writer.transaction:
+                        done.delta_offset, done.delta_time = offset, log[offset].time / 1000
+                (self.by_followers if done.daemon.options.no_learn else self.by_learners).append(
+                    done
+                )
+            end(writer, state)
+
+        patch(Steps, "learn", learning)
+        patch(Worker, "process", processing)
+        patch(Worker, "commit", committing)
+        patch(memory._Writer, "_end", ending)
+
+
+def have_read(commits, places):
+    return {place for commit in commits for place in commit.places}.issuperset(places)
