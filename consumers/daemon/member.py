@@ -78,11 +78,14 @@ class Member(Worker):
                 return False
             if not set(partitions) <= set(self.partitions):
                 raise Interrupted("the topics have gained partitions")
+            numbers = sorted({partition.number for partition in partitions})
+            # Waits would end with their labels unread.
+            if self.options.labels_topic and len(partitions) < len(numbers) * len(self.topics):
+                raise Interrupted("the group's assignment leaves out a topic")
             # This waits out any transaction in which a last owner could still commit.
             committed = self.client.committed(self.group, partitions)
             self.start_feed(self.take_over(partitions, committed))
             self.assigned = True
-            numbers = sorted({partition.number for partition in partitions})
             log.info("Took partitions %s.", ", ".join(map(str, numbers)) or "none")
         self.log.poll()
         assert self.log.base

@@ -139,7 +139,10 @@ def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> T
     settings = client.topic_settings(name)
     for key, needed in _FOR_EVER.items():
         if key not in settings:
-            raise StreamnbError(f"cannot read {key} of topic {name}: allow DescribeConfigs on it")
+            raise StreamnbError(
+                f"the cluster does not report {key} of topic {name}, so it may lose the model: "
+                "run one worker with --state"
+            )
         if settings[key] != needed:
             raise StreamnbError(
                 f"topic {name} has {key}={settings[key]}, so its retention would lose the model: "

@@ -129,9 +129,8 @@ class Feed:
                 runs.append(self._cut(partition, span.end))
                 if self._ordered:
                     judged = judge_run(runs[-1], now, after=span.times_after)
-                    self.watermarks[partition] = judged.watermarks.max(
-                        initial=self.watermarks[partition]
-                    )
+                    mark = judged.watermarks.max(initial=self.watermarks[partition])
+                    self.watermarks[partition] = float(mark)
         return Step(ranges, now), runs
 
     def _ready(self, now: float) -> dict[Partition, int]:
