@@ -37,7 +37,6 @@ _COLUMN_TYPES: dict[str, Any] = {
     "terms.row_sizes": np.uint16,
     "terms.labels": np.uint16,
 }
-_LABEL_TYPES = str, int, float, bool, bytes
 _RECORDS = "fields.pooled", "fields.blend"
 _HEADER_BYTES, _HEADER_RATIO = 2**24, 100
 """A header may expand to this size, and this many times its compressed size beyond that."""
@@ -117,7 +116,7 @@ def _storable(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     if type(label) is tuple:
         return [_storable(item) for item in label]
-    if type(label) not in _LABEL_TYPES:
+    if type(label) not in (str, int, float, bool, bytes):
         raise ModelFileError(
             f"the label {label!r} cannot be saved: labels must be text, numbers or tuples of them"
         )
@@ -125,10 +124,7 @@ def _storable(label: Any) -> Any:
 
 
 def _hashable(label: Any) -> Hashable:
-    if isinstance(label, list):
-        return tuple(map(_hashable, label))
-    require(isinstance(label, _LABEL_TYPES), "the type of a label")
-    return label  # type: ignore[no-any-return]
+    return tuple(map(_hashable, label)) if isinstance(label, list) else label
 
 
 def decode(data: bytes, source: str) -> Contents:
@@ -172,8 +168,10 @@ def _read(body: memoryview) -> tuple[_Header, Snapshot]:
     (header,) = msgspec.msgpack.decode(zstandard.decompress(packed), type=tuple[_Header])
     columns, classes = _Columns(header.columns, body[end:]), len(header.labels)
     require(classes <= MAX_CLASSES, "the classes")
+    labels = [_hashable(label) for label in header.labels]
+    _storable(tuple(labels))  # Raises for any that could not be saved again.
     snapshot = Snapshot(
-        labels=[_hashable(label) for label in header.labels],
+        labels=labels,
         messages=columns.read("messages", classes),
         progress=header.progress,
         fields=_read_fields(columns, classes, header.blends),

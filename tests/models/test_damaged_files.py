@@ -15,6 +15,7 @@ from tests.support.histories import files_of_a_life
 from tests.support.mutations import assert_sound, drifting, framed, opened, sealed, try_seed
 
 BOMB_BYTES = 2**28
+DEEP = functools.reduce(lambda inner, _: [inner], range(600), [])
 
 
 def test_random_changes_are_refused_or_harmless():
@@ -42,12 +43,11 @@ def test_files_written_after_extreme_but_legal_calls_open_whole(first):
         ("progress.tuning.steps", -1),
         ("progress.tuning.held", 0.5),
         ("progress.standby.errors", -9.0),
-        ("labels", ["c0", "c1", {}]),
         ("labels", ["x", "y", "z"]),  # The standby has others.
         ("settings.stop_words", "words.txt"),
         ("settings.keep_pos", [1]),
         ("notes", []),
-        ("notes.deep", functools.reduce(lambda inner, _: [inner], range(600), [])),
+        ("notes.deep", DEEP),
         ("model", ["adaptive"]),
     ],
 )
@@ -65,6 +65,13 @@ def test_a_word_that_jieba_would_not_take_is_refused(entry):
     header["settings"]["user_dict"] = [entry]
     with pytest.raises(ModelFileError):
         loads(sealed(header, columns))
+
+
+@pytest.mark.parametrize("label", [None, math.nan, {}, [None], DEEP])
+def test_a_label_that_could_not_have_been_saved_is_refused(label):
+    header, columns = opened(trained(MultinomialNB(), [("a", "y")]).to_bytes())
+    with pytest.raises(ModelFileError):
+        loads(sealed(header | {"labels": [label]}, columns))
 
 
 def test_a_standby_has_no_standby():
