@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.errors import LimitError
 from streamnb.kernels.cells import MAX_WHOLE
 from streamnb.kernels.hashing import slots_for
 from streamnb.kernels.tables import MAX_CLASSES
@@ -141,11 +142,11 @@ class Rows:
 
 def _read(packed: Callable[[int], bytes], first: int, classes: int | None, reader: Reader) -> range:
     problems = reader.read(packed(first))
-    if classes is not None:
-        problems = reader.too_wide(classes) | problems
-    if problems:
-        row = min(problems)
-        raise ValueError(f"row {first + row}: {problems[row]}")
+    too_wide = {} if classes is None else reader.too_wide(classes)
+    if problems or too_wide:
+        row = min(problems | too_wide)
+        error = ValueError if row in problems else LimitError
+        raise error(f"row {first + row}: {(too_wide | problems)[row]}")
     return range(first, first + reader.size)
 
 

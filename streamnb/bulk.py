@@ -1,9 +1,16 @@
-"""Takes the pieces of a large batch through a model's kernel, with the help of other cores."""
+"""Takes the pieces of a large batch through a model's kernel, with the help of other cores.
+
+Threads are started and awaited through primitives written in C. Those written in Python, such as
+futures and `Thread.start`, can be left locked by a KeyboardInterrupt.
+"""
 
 import os
 import threading
+from _thread import start_new_thread
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +21,14 @@ from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import PREDICT
 from streamnb.reader import Reader
-from streamnb.threads import Helpers
 
 _STEPS = 2048
 _PIECES_PER_THREAD = 4
 """Fewer would not repay starting it."""
 _MOST_THREADS = 8
 """More would only wait for the GIL."""
+_MOST_COPIED_BYTES = 2**25
+"""Each thread needs its own copy of what a model derives from its counts."""
 
 
 class Answers(NamedTuple):
@@ -46,12 +54,28 @@ def read_in_order(
     if _threads(pieces) < 2 or new_reader is None:
         yield from ((piece(reader), reader) for piece in pieces)
         return
-    with Helpers("read") as thread:
+    tasks: SimpleQueue[tuple[Piece, Reader] | None] = SimpleQueue()
+    results: SimpleQueue[tuple[range, Reader] | BaseException] = SimpleQueue()
+
+    def work() -> None:
+        while task := tasks.get():
+            try:
+                results.put(_extract(*task))
+            except BaseException as error:
+                results.put(error)
+
+    try:  # After an exception the thread may run on, but it touches nothing except the readers.
+        start_new_thread(work, ())
         ready, spare = _extract(pieces[0], reader), new_reader()
         for piece in pieces[1:]:
-            coming, spare = thread.submit(_extract, piece, spare), ready[1]
+            tasks.put((piece, spare))
+            spare = ready[1]
             yield ready
-            ready = coming.result()
+            if isinstance(result := results.get(), BaseException):
+                raise result
+            ready = result
+    finally:
+        tasks.put(None)
     yield ready
 
 
@@ -70,21 +94,55 @@ def predict_pieces(
     new_reader: Callable[[], Reader] | None,
 ) -> None:
     """Without `new_reader`, all on this thread. Raises the error of the first piece with one."""
-    if (threads := _threads(pieces)) < 2 or new_reader is None:
+    threads = _threads(pieces) * (engine.statistics.arrays.derived.nbytes <= _MOST_COPIED_BYTES)
+    if threads < 2 or new_reader is None:
         for piece in pieces:
             _predict(piece, answers, engine, reader, job)
         return
     # The first piece settles whatever the model had put off, so that the rest only read it.
     _predict(pieces[0], answers, engine, reader, job)
-    own = threading.local()
+    left, errors = list(enumerate(pieces))[:0:-1], {}
+    # A helper holds its lock while it has a piece, and so while it may be reading the tables.
+    locks = [threading.RLock() for _ in range(threads)]
 
-    def predict(piece: Piece) -> None:
-        if not hasattr(own, "tools"):
-            own.tools = engine.lent(), new_reader(), Job(ranks=1)
-        _predict(piece, answers, *own.tools)
+    def work(busy: Any, *tools: Any) -> None:
+        with busy:
+            while piece := _take(left):
+                try:
+                    _predict(piece[1], answers, *tools)
+                except BaseException as error:
+                    errors[piece[0] if isinstance(error, ValueError) else -1] = error
+                    left.clear()
 
-    with Helpers("predict", threads) as helpers:
-        list(helpers.map(predict, pieces[1:]))
+    def stop() -> None:
+        left.clear()
+        for busy in locks[1:]:
+            with busy:
+                pass
+
+    try:
+        for busy in locks[1:]:
+            start_new_thread(work, (busy, engine.lent(), new_reader(), Job(ranks=1)))
+        work(locks[0], engine, reader, job)
+        stop()
+    except BaseException:
+        _despite_interrupts(stop)  # The model must not change under a helper.
+        raise
+    if errors:
+        raise errors[min(errors)]
+
+
+def _take(left: list[tuple[int, Piece]]) -> tuple[int, Piece] | None:
+    try:
+        return left.pop()
+    except IndexError:
+        return None
+
+
+def _despite_interrupts(finish: Callable[[], None]) -> None:
+    while True:
+        with suppress(KeyboardInterrupt):
+            return finish()
 
 
 def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:

@@ -80,9 +80,8 @@ def apply_delta(model: NaiveBayes, data: bytes) -> None:
             statistics = model.engine.statistics
             labels = first_spellings(statistics.labels, snapshot.labels, model.notes)
             snapshot, labels = _what_fits(model.engine, snapshot, labels)
-            if sign > 0:
-                statistics.state["age"] += snapshot.messages.sum()
-            model.engine.merge(snapshot, labels, sign, whole=False)
+            older_by = int(snapshot.messages.sum()) if sign > 0 else 0
+            model.engine.merge(snapshot, labels, sign, whole=False, older_by=older_by)
 
 
 def _what_fits(

@@ -26,12 +26,13 @@ class DriftDetector:
 
     def update(self, error: float) -> bool:
         """Take the next block. True if the error has risen; a model that improves is not adrift."""
-        self.history.append(error)
         if self._adwin.update(_SCALE * error):
-            before = _SCALE * sum(self.history[:-1]) / max(len(self.history) - 1, 1)
+            before = _SCALE * sum(self.history) / max(len(self.history), 1)
             risen: bool = self._adwin.get_total() / self._adwin.get_width() > before
             self._restart([])
             return risen
-        if len(self.history) == _MAX_HISTORY:
-            self._restart(self.history[_MAX_HISTORY // 2 :])
+        if len(self.history) + 1 < _MAX_HISTORY:
+            self.history.append(error)
+        else:
+            self._restart([*self.history[_MAX_HISTORY // 2 :], error])
         return False

@@ -3,8 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb import standby
+from streamnb.changes import Changes
 from streamnb.drift import DriftDetector
 from streamnb.extractor import Extractor
 from streamnb.job import Job
@@ -26,11 +26,12 @@ from streamnb.kernels.stream import DRIFT_BLOCK, Hooks, Run, compile_run
 from streamnb.kernels.tables import STRETCH
 from streamnb.kernels.tuning import LEAP, RISE
 from streamnb.kernels.vectors import WIDTH
+from streamnb.locks import kernel_lock
 from streamnb.snapshot import Snapshot
 from streamnb.standby import Standby
 from streamnb.statistics import Statistics
 from streamnb.storage import Layout
-from streamnb.workspace import Workspace, record
+from streamnb.workspace import Workspace, record, zeros
 
 log = logging.getLogger("streamnb")
 
@@ -38,6 +39,7 @@ KEPT_SHARE = 0.8
 """Eviction leaves this much of the cap, so that its cost is spread over many new terms."""
 
 _ROWS_AHEAD = 2048
+_SPARE_TOKENS = 2**18
 
 
 class Variant(NamedTuple):
@@ -67,6 +69,8 @@ def _new_message(weighting: int) -> Workspace[Message]:
 
 
 class Engine:
+    """Every change is one call of a kernel or one `Changes`, so no exception can leave half."""
+
     def __init__(self, variant: Variant, layout: Layout, weighting: int) -> None:
         self.variant = variant
         self.message = _new_message(weighting)
@@ -78,6 +82,8 @@ class Engine:
         """Whether the log has said that other workers' classes are left out."""
         self._spare_job: Job | None = None
         self._kernel: Run | None = None
+        self._writing = kernel_lock()
+        self._reported_moments = False
 
     def run(self, features: Extractor, job: Job, first: int, last: int) -> None:
         """Take a job's steps from `first` to `last`, on the batch that `features` has taken."""
@@ -85,7 +91,8 @@ class Engine:
             given = self.statistics.box, self.message.box, features.box, job.box
             if self._kernel is None:
                 self._kernel = bind(self.variant.run, *given, first, last)
-            outcome = self._kernel(*given, first, last)
+            with self._writing:
+                outcome = self._kernel(*given, first, last)
             if not (outcome or self.standby):
                 return
             done, first = first, int(job.state["step"])
@@ -98,11 +105,16 @@ class Engine:
             else:
                 self._attend(outcome, job)
 
+    def _apply(self, changes: Changes) -> None:
+        with self._writing:
+            changes.apply()
+
     def lent(self) -> "Engine":
         """For another thread to predict with, for as long as nothing is learned."""
         twin = copy.copy(self)
         twin.message = _new_message(self.message.arrays.state["weighting"][0])
         twin.statistics, twin.standby = self.statistics.lent(), None
+        twin._writing = kernel_lock()
         return twin
 
     def _shadow(self, waiting: Standby, features: Extractor, steps: NDArray[Any]) -> None:
@@ -110,39 +122,36 @@ class Engine:
         if not (steps["action"] & LEARN).any():
             return
         waiting.statistics.add_labels(self.statistics.labels[len(waiting.statistics.labels) :])
-        job = self._spare()
-        with self._standing_in(waiting):
-            self.statistics.state["judged"] = 0
-            self.run(features, job, 0, standby.plan_shadow(job, steps))
-            self.statistics.arrays.mistakes[:] = self.statistics.state["judged"] = 0
+        job, twin = self._spare(), copy.copy(self)
+        twin.statistics, twin.standby = waiting.statistics, None
+        twin.statistics.state["judged"] = 0
+        twin.run(features, job, 0, standby.plan_shadow(job, steps))
+        twin.statistics.arrays.mistakes[:] = twin.statistics.state["judged"] = 0
+        waiting.statistics, self.evicted = twin.statistics, twin.evicted
 
-    @contextmanager
-    def _standing_in(self, waiting: Standby) -> Iterator[None]:
-        in_charge, self.statistics, self.standby = self.statistics, waiting.statistics, None
-        try:
-            yield
-        finally:
-            waiting.statistics, self.statistics, self.standby = self.statistics, in_charge, waiting
-
-    def _review_standby(self, job: Job) -> None:
-        age, waiting = float(self.statistics.state["age"]), self.standby
-        alarm, self.statistics.state["alarm"] = self.statistics.state["alarm"], 0
+    def _review_standby(self) -> list[int]:
+        """Answer an alarm, or compare with the standby. Returns the model's age at each drift."""
+        drifts = self.watch_for_drift()
+        changes, in_charge, waiting = Changes(), self.statistics, self.standby
+        age, alarm = float(in_charge.state["age"]), in_charge.state["alarm"]
+        changes.update(in_charge.state, alarm=0, errors=0)
         if alarm == RISE:
-            fresh = standby.fresh_start(self.statistics)
-            fresh.state["may_restart"] = self.statistics.state["errors"] = 0
-            self.standby = Standby(fresh, age + standby.TRIAL, is_older=False)
+            fresh = standby.fresh_start(in_charge)
+            fresh.state["may_restart"] = 0
+            waiting = Standby(fresh, age + standby.TRIAL, is_older=False)
         elif alarm == LEAP:
-            job.drifts.append(int(self.statistics.state["learned"]))
-            fresh = standby.fresh_start(self.statistics)
-            standby.hand_over(self.statistics, fresh)
-            older = waiting.statistics if waiting and waiting.is_older else self.statistics
-            self.statistics, self.standby = fresh, Standby(older, age + standby.LENGTH)
-            self.drift = DriftDetector()
-        elif waiting and waiting.is_better(self.statistics):
-            self.statistics = waiting.swap(self.statistics)
-        elif waiting and age >= waiting.ends_at:
-            self.standby = None
-        self.statistics.state["pause_at"] = age + standby.BLOCK if self.standby else math.inf
+            drifts.append(int(in_charge.state["learned"]))
+            fresh = standby.fresh_start(in_charge)
+            standby.hand_over(changes, in_charge, fresh)
+            older = waiting.statistics if waiting and waiting.is_older else in_charge
+            in_charge, waiting = fresh, Standby(older, age + standby.LENGTH)
+            changes.set(self, drift=DriftDetector())
+        elif waiting:
+            in_charge, waiting = waiting.review(changes, in_charge)
+        changes.update(in_charge.state, pause_at=age + standby.BLOCK if waiting else math.inf)
+        changes.set(self, statistics=in_charge, standby=waiting)
+        self._apply(changes)
+        return drifts
 
     def stop_restarting(self) -> None:
         statistics = self.statistics
@@ -166,24 +175,32 @@ class Engine:
 
     def _attend(self, outcome: int, job: Job) -> None:
         statistics, state = self.statistics, self.statistics.state
+        needed = int(self.message.arrays.state["needed"][0])
         if outcome == status.PARTS_FULL:
-            self.message.grow("parts", keep=0)
+            self.message.grow("parts", at_least=needed, factor=2, keep=0)
         elif outcome == status.TOKENS_FULL:
-            self.message.grow("tokens", "queue", factor=2, keep=0)
-            self.message.replace(shares=np.ones(len(self.message.arrays.tokens)))
+            size = needed + min(needed, _SPARE_TOKENS)
+            self.message.replace(
+                tokens=zeros((size,), message.TOKEN),
+                queue=zeros((size,), np.dtype(np.int32)),
+                shares=np.ones(size),
+            )
         elif outcome == status.TRACES_FULL:
             job.grow("traces")
         elif outcome == status.BLOCKS_ENDED:
             job.drifts += self.watch_for_drift()
         elif outcome == status.PAUSED:
-            job.drifts += self.watch_for_drift()
-            self._review_standby(job)
+            job.drifts += self._review_standby()
         elif outcome == status.OVER_CAP:
             self.evict()
         elif outcome == status.FIELDS_REFUSED:
             self._report_fields()
         elif outcome == status.STALE:
-            self._refresh()
+            changes = Changes()
+            self._refresh(changes)
+            self._apply(changes)
+        elif outcome == status.MOMENTS_LOST:
+            self._report_moments()
         elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
             self._rebuild()  # Most entries are of terms since unlearned.
         else:
@@ -197,20 +214,33 @@ class Engine:
             f"{statistics.field_limit:,} fields. New ones are ignored."
         )
 
+    def _report_moments(self) -> None:
+        statistics = self.statistics
+        field, statistics.state["estimated_field"] = statistics.state["estimated_field"], 0
+        if not self._reported_moments:
+            self._reported_moments = True
+            log.warning(
+                f"A value of {list(statistics.field_numbers())[field][0]!r} that was unlearned was "
+                "so far from the rest that their variance was lost to rounding. It is estimated."
+            )
+
     def watch_for_drift(self) -> list[int]:
         """Pass each finished block to the detector. Returns the model's age at each drift."""
         mistakes, state = self.statistics.arrays.mistakes, self.statistics.state
         judged = int(state["judged"])
         blocks = judged // DRIFT_BLOCK
-        drifts = [
+        if not blocks:
+            return []
+        changes, finished = Changes(), mistakes[:blocks].tolist()
+        changes.call(mistakes.fill, 0)
+        changes.put(mistakes, 0, mistakes[blocks : blocks + 1].sum())
+        changes.update(state, judged=judged % DRIFT_BLOCK)
+        self._apply(changes)
+        return [
             int(state["learned"]) - judged + (block + 1) * DRIFT_BLOCK
-            for block, count in enumerate(mistakes[:blocks].tolist())
+            for block, count in enumerate(finished)
             if self.drift.update(count / DRIFT_BLOCK)
         ]
-        if blocks:
-            unfinished = mistakes[blocks : blocks + 1].sum()
-            mistakes[:], mistakes[0], state["judged"] = 0, unfinished, judged % DRIFT_BLOCK
-        return drifts
 
     def evict(self) -> None:
         """Drop the terms that are worth least, if there are more than the cap."""
@@ -224,35 +254,45 @@ class Engine:
         threshold = np.partition(worth, -kept)[-kept]
         keep = worth > threshold
         keep[np.flatnonzero(worth == threshold)[np.count_nonzero(keep) - kept :]] = True
-        if not self.evicted:
+        changes, is_first = Changes(), not self.evicted
+        statistics.keep_only(changes, keep)
+        if self.variant.derived_width:
+            self._refresh(changes)
+        changes.set(self, evicted=self.evicted + live - kept)
+        self._apply(changes)
+        if is_first:
             log.warning(
                 f"The model has reached its cap of {cap:,} terms. Rare, stale ones now make room "
                 "for new ones; raise max_terms to keep more."
             )
-        self.evicted += live - kept
-        statistics.keep_only(keep)
         if live > 2 * kept:
             self._rebuild()
-        elif self.variant.derived_width:
-            self._refresh()
 
-    def _refresh(self) -> None:
-        """Work out again what the variant derives from the counts."""
+    def _refresh(self, changes: Changes) -> None:
+        """Have `changes` work out again what the variant derives from the counts."""
         statistics = self.statistics
-        statistics.arrays.derived[: statistics.state["fields"]] = 0
-        bernoulli.refresh(statistics.box)
-        statistics.state["stale"] = False
+        changes.call(statistics.arrays.derived[: statistics.state["fields"]].fill, 0)
+        changes.run(bernoulli.refresh, statistics.box)
+        changes.update(statistics.state, stale=False)
 
     def _rebuild(self) -> None:
         """Give back the memory of terms that have gone."""
-        may_restart = self.statistics.state["may_restart"]
-        self.statistics = self._resumed(self.statistics.snapshot())
-        self.statistics.state["may_restart"] = may_restart
+        rebuilt = self._resumed(self.statistics.snapshot())
+        for name in "may_restart", "alarm":
+            rebuilt.state[name] = self.statistics.state[name]
+        self.statistics = rebuilt
 
     def _resumed(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> Statistics:
         statistics = Statistics(self.statistics.layout)
         statistics.resume(snapshot, labels)
         return statistics
+
+    def settle(self) -> None:
+        """Do what an exception kept the last update from doing, as the next step would."""
+        self.evict()
+        state = self.statistics.state
+        if state["alarm"] or state["age"] >= state["pause_at"]:
+            self._review_standby()
 
     def snapshot(self) -> Snapshot:
         snapshot = self.statistics.snapshot()
@@ -263,15 +303,19 @@ class Engine:
         return snapshot
 
     def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
-        self.statistics, self.standby = self._resumed(snapshot, labels), None
+        """Become a snapshot's model. `labels` renames its classes."""
+        changes, progress = Changes(), snapshot.progress
+        changes.set(self, statistics=self._resumed(snapshot, labels), standby=None)
         if snapshot.standby:
             waiting = self._resumed(
                 snapshot.standby, labels and labels[: len(snapshot.standby.labels)]
             )
             waiting.state["may_restart"] = False
-            self.standby = Standby(waiting, **snapshot.progress["standby"])
-        self.evicted = snapshot.progress["evicted"]
-        self.drift = DriftDetector(snapshot.progress["block_errors"])
+            changes.set(self, standby=Standby(waiting, **progress["standby"]))
+        changes.set(
+            self, evicted=progress["evicted"], drift=DriftDetector(progress["block_errors"])
+        )
+        self._apply(changes)
 
     def become(self, other: "Engine", spare: Statistics | None) -> None:
         """Copy another engine's state, faster than through a snapshot."""
@@ -282,16 +326,25 @@ class Engine:
         self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
 
     def merge(
-        self, other: Snapshot, labels: Sequence[Hashable], sign: int = 1, whole: bool = True
+        self,
+        other: Snapshot,
+        labels: Sequence[Hashable],
+        sign: int = 1,
+        whole: bool = True,
+        older_by: int = 0,
     ) -> None:
-        """Add a snapshot whose classes have these `labels`, or with a `sign` of -1 take it away."""
-        self.statistics.absorb(other, sign, labels, whole)
+        """Add a snapshot whose classes have these `labels`, or with a `sign` of -1 take it away.
+
+        The model first ages by `older_by` messages. `Statistics.absorb` describes `whole`.
+        """
+        changes, state = Changes(), self.statistics.state
+        age = float(state["age"] + older_by)
+        self.statistics.absorb(changes, other, labels, age, sign, whole)
         if self.standby:
             self.standby.statistics.add_labels(self.statistics.labels)
-            self.standby.statistics.state["age"] = self.statistics.state["age"]
-            self.standby.statistics.absorb(other, sign, labels, whole)
-        self.evicted += other.progress["evicted"]
-        state = self.statistics.state
+            self.standby.statistics.absorb(changes, other, labels, age, sign, whole)
+        changes.set(self, evicted=self.evicted + other.progress["evicted"])
+        self._apply(changes)
         if state["fields"] >= state["max_fields"] and not state["reported_fields"]:
             self._report_fields()
         self.evict()

@@ -11,3 +11,7 @@ class SettingsError(StreamnbError, ValueError):
 
 class ModelFileError(StreamnbError, ValueError):
     """A model file is damaged, too new, or needs something that was not supplied."""
+
+
+class LimitError(ValueError):
+    """A model has no room for so many classes or fields."""

@@ -1,6 +1,7 @@
 """Holds the features of a batch's rows, as many at a time as suit the processor's cache."""
 
 import secrets
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from streamnb.kernels import features, status
 from streamnb.kernels.features import Features
 from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
-from streamnb.workspace import Workspace, record
+from streamnb.workspace import Workspace, enlarged, record
 
 Extract = Callable[..., int]
 """A kernel that takes features, then its source, the rows and a budget."""
@@ -18,6 +19,13 @@ Extract = Callable[..., int]
 _BUDGET = 2**14
 """Parts and tokens."""
 _AHEAD_BUDGET = 2**18
+
+MAX_TERMS = 6_000_000
+MAX_TERMS_BYTES = 2**28
+"""The most terms that one message may make, repeats included, and their most bytes together."""
+_MOST = {"tokens": MAX_TERMS + 1024, "spelling": MAX_TERMS_BYTES}
+_SMALL = 2**20
+"""Items, up to which an array grows in large steps."""
 
 _FULL_ARRAYS = {
     status.PARTS_FULL: "parts",
@@ -65,11 +73,33 @@ class Extractor(Workspace[Features]):
 
     def extract(self, rows: NDArray[np.int32], budget: int = _BUDGET) -> None:
         """Let go of what is held, and extract as many of `rows` as the budget allows."""
+        self._start_round()
+        while full := self._kernel(self.box, *self._source, rows, budget):
+            self._grow(_FULL_ARRAYS[full])
+
+    def _start_round(self) -> None:
         counters = self._counters  # Much faster than a numpy record.
         counters[_ROUND] += 1
         counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
-        while full := self._kernel(self.box, *self._source, rows, budget):
-            self.grow(_FULL_ARRAYS[full], factor=16)
+
+    def _grow(self, name: str, most: int = sys.maxsize) -> None:
+        size = len(getattr(self.arrays, name))
+        size = min(max(2 * size, min(16 * size, _SMALL)), most)
+        used = self.arrays.state[name][0] if name != "seen" else 0
+        self.replace(**{name: enlarged(getattr(self.arrays, name)[:used], size)})
+
+    def fits(self, row: int) -> bool:
+        """Extract a row alone, and say whether its terms are within the limits."""
+        self._start_round()
+        # The answer must not depend on how far earlier batches grew the arrays.
+        self.replace(**{name: getattr(self.arrays, name)[:most] for name, most in _MOST.items()})
+        while full := self._kernel(self.box, *self._source, np.array([row], np.int32), _BUDGET):
+            most = _MOST.get(name := _FULL_ARRAYS[full], sys.maxsize)
+            if len(getattr(self.arrays, name)) == most:
+                return False
+            self._grow(name, most)
+        tokens = self.arrays.tokens[: self._counters[_TOKENS]]
+        return bool(tokens["end"].sum() - tokens["start"].sum() <= MAX_TERMS_BYTES)
 
     def extract_ahead(self, rows: NDArray[Any]) -> None:
         """Far more at once: beside a busy thread, a kernel that stops must wait for the GIL."""

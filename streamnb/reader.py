@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.extractor import Extractor
+from streamnb.extractor import MAX_TERMS, MAX_TERMS_BYTES, Extractor
 from streamnb.kernels import cells, status, values
 from streamnb.kernels.cells import BY_VALUE, IGNORED, Cells
 from streamnb.kernels.compiler import bind
@@ -16,7 +16,13 @@ from streamnb.kernels.msgpack import FLOAT, STRING
 from streamnb.messages import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.statistics import field_limit
 from streamnb.text.folding import CHARACTERS, describe
-from streamnb.text.settings import TextSettings, max_text_bytes, rewriter
+from streamnb.text.settings import (
+    MAX_EXPANDED_BYTES,
+    MAX_REWRITTEN_BYTES,
+    TextSettings,
+    rewriter,
+    terms_per_word,
+)
 from streamnb.workspace import Workspace, record
 
 _FIRST_ROW = np.zeros(1, np.int32)
@@ -28,10 +34,17 @@ _PROBLEMS = {
     cells.NOT_AN_OBJECT: "not an object of fields",
     cells.TOO_DEEP: f"nested more than {MAX_DEPTH} levels deep",
     cells.LONG_NAME: f"a field's name is over {cells.MAX_NAME_BYTES} bytes",
+    cells.MANY_VALUES: (
+        f"more than {cells.MAX_VALUES:,} values, or {cells.MAX_NAMES_BYTES:,} bytes of their names"
+    ),
     cells.BAD_NUMBER: f"{{name!r}} is {{number}}: a number must be within ±{cells.MAX_NUMBER}",
     cells.BAD_COUNT: f"{{name!r}} is {{number}}: a count must be from 0 to {cells.MAX_COUNT}",
     cells.LONG_TEXT: "{name!r} takes the message over {limit:,} bytes of text",
 }
+_MANY_TERMS = f"its text makes more than {MAX_TERMS:,} terms, or {MAX_TERMS_BYTES:,} bytes of them"
+_SLOW_TEXT = (
+    f"more than {MAX_REWRITTEN_BYTES:,} bytes of text for a tokenizer, or with combining marks"
+)
 
 
 class Routing(NamedTuple):
@@ -87,6 +100,8 @@ class Reader(Workspace[Cells]):
         picks: Sequence[str] = (),
     ) -> None:
         self._rewrite, python_sees = rewriter(text)
+        self._safe_bytes = MAX_TERMS // 2 // terms_per_word(text)
+        """A message with no more text than this cannot make too many terms."""
         self._picks = {name: index for index, name in enumerate(dict.fromkeys(picks))}
         if routing.short_string_kind == cells.CATEGORY and not only:
             kinds = {"text": cells.TEXT, **kinds}  # Plain strings go to this field too.
@@ -104,7 +119,7 @@ class Reader(Workspace[Cells]):
             undeclared_kind=IGNORED if only else BY_VALUE,
             accepts_plain_text=plain_text,
             python_sees=python_sees,
-            max_text_bytes=max_text_bytes(text),
+            max_text_bytes=MAX_EXPANDED_BYTES // terms_per_word(text),
         )
         if callable(text.tokenizer):
             state["short_string_kind"] = IGNORED
@@ -137,8 +152,8 @@ class Reader(Workspace[Cells]):
 
     def read(self, data: bytes) -> dict[int, str]:
         """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
-        self.data = data = data + PADDING
         self._lone = b""
+        self.data = data = data + PADDING
         problems, row = {}, 0
         while outcome := self._read_cells(self.box, data, row):
             if outcome == status.NEEDS_REVIEW:
@@ -153,7 +168,33 @@ class Reader(Workspace[Cells]):
             else:
                 self.grow(_GROWS[outcome], at_least=self.size)
         self.features.take(self.counters[_ROWS], self._extract, self.box, self.data)
+        if len(self.data) > self._safe_bytes:
+            for row in self._rows_with_text_over(self._safe_bytes):
+                if not self.features.fits(row):
+                    problems[row] = self._refuse(row, _MANY_TERMS)
         return problems
+
+    def _rows_with_text_over(self, size: int, needs_python: bool = False) -> list[int]:
+        """Find the rows with more than `size` bytes of text, or of text that `needs_python`."""
+        rows, table = self.arrays.rows[: self.size], self.arrays.cells[: self.counters[CELLS]]
+        if not len(rows):
+            return []
+        rewritten = len(self.data) - rows["end"][-1]
+        if (rows["end"] - rows["start"]).max() + rewritten <= size:
+            return []
+        is_text = (table["kind"] == cells.TEXT) & np.isin(table["form"], (STRING, cells.REWRITTEN))
+        is_text &= table["needs_python"] | (not needs_python)
+        ends = np.append(0, np.cumsum(np.where(is_text, table["end"] - table["start"], 0)))
+        found: list[int] = np.flatnonzero(ends[rows["last"]] - ends[rows["first"]] > size).tolist()
+        return found
+
+    def _refuse(self, row: int, reason: str) -> str:
+        """Empty a row, so that nothing more is done with it. Returns the reason."""
+        entry = self.arrays.rows[row]
+        refused = self.arrays.cells[entry["first"] : entry["last"]]
+        refused["kind"], refused["needs_python"], entry["last"] = IGNORED, False, entry["first"]
+        self.features.arrays.rows["round"][row : row + 1] = 0
+        return reason
 
     def read_one(self, data: bytes) -> Extractor:
         """The features of an array of one message. Raises ValueError if it is bad."""
@@ -163,6 +204,10 @@ class Reader(Workspace[Cells]):
             self.features.extract(_FIRST_ROW)
             self._lone = data
         return self.features
+
+    def forget_lone(self) -> None:
+        """Have `read_one` read its next message afresh, for its features are to be changed."""
+        self._lone = b""
 
     def let_go(self) -> None:
         """Of the batch, which may be the caller's own matrix."""
@@ -224,6 +269,9 @@ class Reader(Workspace[Cells]):
             row: self._describe(rows["problem"][row], self.arrays.cells[rows["first"][row] :])
             for row in np.flatnonzero(rows["problem"]).tolist()
         }
+        if len(self.data) > MAX_REWRITTEN_BYTES:
+            for row in self._rows_with_text_over(MAX_REWRITTEN_BYTES, needs_python=True):
+                problems[row] = self._refuse(row, _SLOW_TEXT)
         waiting = np.flatnonzero(table["needs_python"])
         is_text = (table["kind"][waiting] == cells.TEXT) & (table["form"][waiting] == STRING)
         if is_text.any():

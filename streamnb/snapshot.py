@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.tables import M2, MEAN, WEIGHT
 from streamnb.kernels.transfer import FieldColumns, TermColumns
 
 KINDS = ("prior", "text", "category", "number")
+INLIERS = "inliers"
+"""An optional item of `progress`: a list of field, class, weight, mean and M2."""
 
 
 @dataclass
@@ -39,6 +42,30 @@ class Snapshot:
     def term_of_pair(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(len(self.terms.fields)), self.terms.row_sizes)
 
+    def _without_numbers(self) -> "Snapshot":
+        """Leave out the held memos and the inliers, which know fields and classes by number."""
+        progress = {name: value for name, value in self.progress.items() if name != INLIERS}
+        progress["tuning"] = progress["tuning"] | {"held": 0, "held_floats": 0}
+        return replace(self, progress=progress, held=self.held[:0])
+
+    def without_unused(self) -> "Snapshot":
+        """Return the statistics without the classes and fields that unlearning has emptied."""
+        weights, fields = self.fields.totals[:, WEIGHT], self.fields
+        classes = (self.messages > 0) | weights[:1].any(axis=0)
+        used = weights.any(axis=1) | (fields.kinds == PRIOR)
+        used[self.terms.fields] = True
+        if used.all():
+            return self if classes.all() else self.with_classes(classes)
+        columns = {name: of[used] for name, of in fields._asdict().items() if name != "names"}
+        numbers = (np.cumsum(used) - 1)[self.terms.fields].astype(np.uint16)
+        unnumbered = self._without_numbers()
+        unnumbered.progress["reported_fields"] = 0
+        return replace(
+            unnumbered,
+            fields=FieldColumns(names=fields.names[np.repeat(used, fields.name_sizes)], **columns),
+            terms=self.terms._replace(fields=numbers),
+        ).with_classes(classes)
+
     def with_classes(self, keep: NDArray[np.bool_]) -> "Snapshot":
         """Return the same statistics with only the marked classes, numbered afresh."""
         terms, totals = self.terms, np.ascontiguousarray(self.fields.totals[:, :, keep])
@@ -55,14 +82,13 @@ class Snapshot:
             pooled["weight"] = weights.sum(axis=2)
             pooled["mean"] = (weights * means).sum(axis=2) / pooled["weight"].clip(1e-300)
             pooled["m2"] = (m2s + weights * (means - pooled["mean"][..., None]) ** 2).sum(axis=2)
-        tuning = self.progress["tuning"] | {"held": 0, "held_floats": 0}
         classes = int(keep[: self.progress["classes"]].sum())
+        unnumbered = self._without_numbers()
         return replace(
-            self,
+            unnumbered,
             labels=[label for label, kept in zip(self.labels, keep, strict=True) if kept],
             messages=self.messages[keep],
-            progress=self.progress | {"classes": classes, "tuning": tuning},
-            held=self.held[:0],  # Held memos number the classes as they were.
+            progress=unnumbered.progress | {"classes": classes},
             fields=self.fields._replace(totals=totals, pooled=pooled),
             terms=TermColumns(
                 fields=terms.fields[left],

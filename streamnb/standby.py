@@ -6,11 +6,12 @@ of odd messages or wrong labels loses nothing.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streamnb.changes import Changes
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
@@ -38,34 +39,37 @@ class Standby:
     def progress(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "statistics"}
 
-    def is_better(self, in_charge: Statistics) -> bool:
-        """Take the latest block's errors into account."""
-        self.errors = _KEPT * self.errors + int(self.statistics.state["errors"])
-        self.rival_errors = _KEPT * self.rival_errors + int(in_charge.state["errors"])
-        self.statistics.state["errors"] = in_charge.state["errors"] = 0
-        lead = self.rival_errors - self.errors
-        return lead > 2 + math.sqrt(self.rival_errors + self.errors)
+    def review(
+        self, changes: Changes, in_charge: Statistics
+    ) -> tuple[Statistics, "Standby | None"]:
+        """Weigh the latest block's errors. Returns who is now in charge, and who stands by."""
+        errors = _KEPT * self.errors + int(self.statistics.state["errors"])
+        rival_errors = _KEPT * self.rival_errors + int(in_charge.state["errors"])
+        changes.update(self.statistics.state, errors=0)
+        if rival_errors - errors > 2 + math.sqrt(rival_errors + errors):
+            hand_over(changes, in_charge, self.statistics)
+            ends_at = self.ends_at
+            if not self.is_older:
+                ends_at = max(ends_at, float(self.statistics.state["restarted"]) + LENGTH)
+            return self.statistics, Standby(in_charge, ends_at, not self.is_older)
+        if in_charge.state["age"] >= self.ends_at:
+            return in_charge, None
+        return in_charge, replace(self, errors=errors, rival_errors=rival_errors)
 
-    def swap(self, in_charge: Statistics) -> Statistics:
-        """Returns the statistics that take over."""
-        taking_over, self.statistics = self.statistics, in_charge
-        self.is_older = not self.is_older
-        self.errors = self.rival_errors = 0.0
-        if self.is_older:
-            self.ends_at = max(self.ends_at, float(taking_over.state["restarted"]) + LENGTH)
-        hand_over(in_charge, taking_over)
-        return taking_over
 
+def hand_over(changes: Changes, leaving: Statistics, taking_over: Statistics) -> None:
+    """The stream's own record stays with whichever statistics are in charge.
 
-def hand_over(leaving: Statistics, taking_over: Statistics) -> None:
-    """The stream's own record stays with whichever statistics are in charge."""
-    taking_over.arrays.mistakes[:] = leaving.arrays.mistakes
-    for name in ("judged", "may_restart"):
-        taking_over.state[name] = leaving.state[name]
-    tuning = taking_over.arrays.tuning
-    tuning["fast_error"] = tuning["slow_error"]
-    leaving.state["may_restart"] = leaving.state["alarm"] = leaving.state["errors"] = 0
-    leaving.state["pause_at"] = math.inf
+    That includes its counts of messages, for an exception may have kept a few from the standby.
+    """
+    taking_over.add_labels(leaving.labels)
+    classes, tuning = len(leaving.labels), taking_over.arrays.tuning[0]
+    changes.put(taking_over.arrays.classes, slice(classes), leaving.arrays.classes[:classes])
+    changes.put(taking_over.arrays.mistakes, ..., leaving.arrays.mistakes)
+    for name in ("judged", "may_restart", "learned", "age"):
+        changes.put(taking_over.state, name, leaving.state[name])
+    changes.update(tuning, fast_error=tuning["slow_error"])
+    changes.update(leaving.state, may_restart=0, pause_at=math.inf)
 
 
 def fresh_start(old: Statistics) -> Statistics:

@@ -6,7 +6,10 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels import status, tables, transfer
+from streamnb import inliers
+from streamnb.changes import Changes
+from streamnb.errors import LimitError
+from streamnb.kernels import tables, transfer
 from streamnb.kernels.cells import PRIOR
 from streamnb.kernels.features import AHEAD
 from streamnb.kernels.hashing import PADDING
@@ -68,6 +71,18 @@ class Statistics(Storage):
         """The number of fields, not counting the one that holds the class weights."""
         return max(int(self.state["fields"]) - 1, 0)
 
+    def unused_shares(self) -> tuple[float, float]:
+        """Return the shares of the classes, and of the fields, that hold nothing."""
+        classes, fields = len(self.labels), slice(1, self.state["fields"])
+        weights, arrays = self.class_weights, self.arrays
+        unused_classes = (weights == 0) & (arrays.classes["messages"][:classes] == 0)
+        unused_fields = (arrays.pooled["weight"][fields, 0] == 0) & (
+            arrays.fields["terms"][fields] == 0
+        )
+        return unused_classes.sum() / max(classes, 1), unused_fields.sum() / max(
+            self.named_fields, 1
+        )
+
     def check_labels(self, labels: Sequence[Hashable], new_fields: int = 0) -> int:
         """Raise unless all of these distinct labels can be classes, beside any `new_fields`.
 
@@ -79,11 +94,11 @@ class Statistics(Storage):
                 raise ValueError(f"a label cannot be {label}")
         classes, fields = len(self.labels) + len(new), self.named_fields + new_fields
         if classes > MAX_CLASSES:
-            raise ValueError(f"a model has at most {MAX_CLASSES:,} classes: is the label an id?")
+            raise LimitError(f"a model has at most {MAX_CLASSES:,} classes: is the label an id?")
         if fields >= MAX_FIELDS:
-            raise ValueError(f"a model has at most {MAX_FIELDS:,} fields: are their names ids?")
+            raise LimitError(f"a model has at most {MAX_FIELDS:,} fields: are their names ids?")
         if (new or new_fields) and classes > class_limit(fields):
-            raise ValueError(
+            raise LimitError(
                 f"a model with {fields:,} fields has at most {class_limit(fields):,} classes, "
                 f"not {classes:,}: are the fields' names ids?"
             )
@@ -115,10 +130,13 @@ class Statistics(Storage):
             (0, fixed.get(label, by_key.get(_key(label), math.nan))) for label in new
         ]
         self.arrays.scores[self.state["classes"] :] = -1
-        self.field_limit = field_limit(classes)
-        self.state["max_fields"] = min(self.field_limit + 1, MAX_FIELDS)
-        self.labels.extend(new)
-        self.numbers.update(zip(new, range(first, classes), strict=True))
+        changes, limit = Changes(), field_limit(classes)
+        # First, because a label's own __eq__ may be written in Python, and fail.
+        changes.call(self.numbers.update, dict(zip(new, range(first, classes), strict=True)))
+        changes.call(self.labels.extend, new)
+        changes.set(self, field_limit=limit)
+        changes.update(self.state, max_fields=min(limit + 1, MAX_FIELDS))
+        changes.apply()
 
     def copy(self, spare: "Statistics | None" = None) -> "Statistics":
         """`spare` is an earlier copy to write over, which is much faster than new memory."""
@@ -169,7 +187,8 @@ class Statistics(Storage):
             labels=self.labels.copy(),
             messages=arrays.classes["messages"][:classes].copy(),
             progress={name: state[name].item() for name in _SAVED_STATE}
-            | {"mistakes": arrays.mistakes.tolist(), "tuning": tuning},
+            | {"mistakes": arrays.mistakes.tolist(), "tuning": tuning}
+            | inliers.stored(arrays),
             held=self._held.copy(),
             fields=FieldColumns(
                 kinds=fields["kind"].copy(),
@@ -194,9 +213,12 @@ class Statistics(Storage):
         for name in _SAVED_STATE:
             self.state[name] = snapshot.progress[name]
         self.state["classes"] = 0
-        self.check_labels(list(dict.fromkeys(snapshot.labels if labels is None else labels)))
+        changes, labels = Changes(), snapshot.labels if labels is None else labels
+        self.check_labels(list(dict.fromkeys(labels)))
         self.arrays.mistakes[:] = snapshot.progress["mistakes"]
-        self.absorb(snapshot, labels=labels)
+        self.absorb(changes, snapshot, labels, float(self.state["age"]))
+        changes.apply()
+        inliers.restore(self.arrays, snapshot, [self.numbers[label] for label in labels])
         tuning, held = snapshot.progress["tuning"], snapshot.held
         if self.labels != snapshot.labels:  # Held memos number the classes as they were.
             tuning, held = tuning | {"held": 0, "held_floats": 0}, held[:0]
@@ -205,16 +227,18 @@ class Statistics(Storage):
 
     def absorb(
         self,
+        changes: Changes,
         other: Snapshot,
+        labels: Sequence[Hashable],
+        age: float,
         sign: int = 1,
-        labels: Sequence[Hashable] | None = None,
         whole: bool = True,
     ) -> None:
-        """Add a snapshot's statistics, taking both models' latest messages to be equally recent.
+        """Make room for a snapshot's statistics, and have `changes` add them.
 
-        Unless it is taken `whole`, new fields past the model's limit are left out.
+        Both models' latest messages are taken to be from `age`. Unless the snapshot is taken
+        `whole`, new fields past the model's limit are left out.
         """
-        labels = other.labels if labels is None else labels
         documents = len(other.terms.fields) * self.layout.counts_documents
         if (
             other.fields.blend.shape[1] != self.arrays.blend.shape[1]
@@ -225,36 +249,29 @@ class Statistics(Storage):
         state, fields = self.state, other.fields._replace(names=padded(other.fields.names))
         terms = other.terms._replace(text=padded(other.terms.text))
         numbers = np.array([self.numbers[label] for label in labels], np.int64)
-        state["classes"] = max(
-            state["classes"], numbers[: other.progress["classes"]].max(initial=-1) + 1
+        merge = Merge(
+            fields=np.empty(len(fields.kinds), np.int64),
+            labels=numbers[: other.progress["classes"]],
+            field_keys=np.empty(len(fields.kinds), np.int64),
+            keys=np.zeros(len(terms.fields) + 3 * AHEAD, np.int64),
+            hints=np.zeros(AHEAD, np.int32),
         )
-        ours, theirs = (min(n, _FULL_SAY) for n in (state["learned"], other.messages.sum()))
-        state["time"] = max(state["time"], other.progress["time"])
-        messages = self.arrays.classes["messages"]
-        np.add.at(messages, numbers, sign * other.messages)
-        state["learned"] = messages.clip(0, out=messages).sum()
-        state["stale"] = self.layout.derived_width > 0
-
-        arrays, max_fields = self.arrays, int(state["max_fields"])
-        most = state["fields"] + transfer.count_new_fields(self.box, fields)
-        most = min(most, MAX_FIELDS if whole else max_fields)
-        for full, array, needed in (
-            (status.FIELDS_FULL, arrays.fields, int(most)),
-            (status.FIELD_NAMES_FULL, arrays.field_names, state["field_names"] + len(fields.names)),
-            (status.TERMS_FULL, arrays.term_slots[::2], len(terms.fields) + 1),
-            (status.TERM_TEXT_FULL, arrays.term_text, 2 * len(terms.text)),
-            (status.PAIRS_FULL, arrays.counts, 3 * len(terms.labels)),
-        ):
-            if needed > len(array):
-                self.make_room(full, needed)
-
-        shift = float(state["age"] - other.progress["age"])
-        places = np.empty(len(fields.kinds), np.int64)
-        say, numbers = float(theirs / max(ours + theirs, 1)), numbers[: other.progress["classes"]]
-        state["max_fields"] = most
-        transfer.absorb_fields(self.box, fields, numbers, shift, float(sign), say, places)
-        state["max_fields"] = max_fields
-        keys = np.empty(len(terms.fields) + 3 * AHEAD, np.int64)
-        merge = Merge(places, numbers, keys, np.zeros(AHEAD, np.int32), np.zeros(3, np.int64))
-        while full := transfer.absorb_terms(self.box, terms, merge, shift, float(sign)):
+        classes = int(max(state["classes"], merge.labels.max(initial=-1) + 1))
+        new_fields, *growth = transfer.survey(self.box, fields, terms, merge, classes)
+        most_fields = min(
+            state["fields"] + new_fields, MAX_FIELDS if whole else state["max_fields"]
+        )
+        new_fields = int(max(most_fields - state["fields"], 0))
+        while full := transfer.check_room(self.box, new_fields, len(fields.names), *growth):
             self.make_room(full, int(state["needed"]))
+
+        messages = self.arrays.classes["messages"].copy()
+        np.add.at(messages, numbers, sign * other.messages)
+        changes.put(self.arrays.classes, "messages", messages.clip(0, out=messages))
+        changes.update(state, classes=classes, learned=messages.sum(), max_fields=most_fields)
+        changes.update(state, age=age, time=max(state["time"], other.progress["time"]))
+        ours, theirs = (min(n, _FULL_SAY) for n in (state["learned"], other.messages.sum()))
+        shift, say = float(age - other.progress["age"]), float(theirs / max(ours + theirs, 1))
+        changes.run(transfer.absorb_fields, self.box, fields, merge, shift, float(sign), say)
+        changes.run(transfer.absorb_terms, self.box, terms, merge, shift, float(sign))
+        changes.update(state, max_fields=state["max_fields"], stale=self.layout.derived_width > 0)

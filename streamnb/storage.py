@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.changes import Changes
 from streamnb.kernels import status, tables
 from streamnb.kernels.eviction import keep_terms
-from streamnb.kernels.hashing import Records, Slots, index_of, slots_for
+from streamnb.kernels.hashing import Records, Slots, index_of, insert_all, keys_of, slots_for
 from streamnb.kernels.moments import MEMORIES
 from streamnb.kernels.pages import claim_pages
 from streamnb.kernels.tables import FIELD_BUDGET, MAX_FIELDS, Tables
@@ -101,6 +102,7 @@ class Storage(Workspace[Tables]):
                 extras=np.zeros(8 * terms * (blends or layout.derived_width > 0)),
                 free_blocks=np.full(16, -1, np.int64),
                 mistakes=np.zeros(_DRIFT_BLOCKS),
+                inliers=np.zeros(tables.INLIER_SLOTS, tables.INLIERS),
                 memo=np.zeros(256),
                 blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
                 tuning=record(tables.TUNING),
@@ -142,29 +144,32 @@ class Storage(Workspace[Tables]):
             used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
             size = slots_for(max(size * (4 if size < 2**20 else 2), at_least)) // 2
             if size > len(self.arrays.terms):
-                self._extend(size, used, "terms", "term_fields", "documents")
-                self.grow("term_ends", at_least=len(self.arrays.terms) + 1, factor=1, keep=used + 1)
+                larger = self._extended(size, used, "terms", "term_fields", "documents")
+                ends = enlarged(self.arrays.term_ends[: used + 1], len(larger["terms"]) + 1)
+                self.replace(**larger, term_ends=ends)
             self.replace(term_slots=_index(self.arrays.terms[:used], size))
         elif full == status.PAIRS_FULL:
-            self._extend(at_least, self.state["pairs"], "labels", "counts", "extras")
+            used = self.state["pairs"]
+            self.replace(**self._extended(at_least, used, "labels", "counts", "extras"))
         elif full == status.TERM_TEXT_FULL:
-            self._extend(at_least, self.arrays.term_ends[self.state["terms"]], "term_text")
+            used = self.arrays.term_ends[self.state["terms"]]
+            self.replace(**self._extended(at_least, used, "term_text"))
         else:
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least, factor=2)
 
-    def _extend(self, at_least: int, used: int, *names: str) -> None:
-        """By far more than is needed yet: room costs nothing until it is used, and copying does."""
-        size = len(getattr(self.arrays, names[0]))
+    def _extended(self, at_least: int, used: int, *names: str) -> dict[str, NDArray[Any]]:
+        """Return copies far longer than is needed yet: room costs nothing until it is used."""
+        arrays = {name: getattr(self.arrays, name) for name in names}
+        size = len(arrays[names[0]])
         size = max(at_least, 2 * size, min(32 * max(size, at_least // 2), _AMPLE))
-        for name in names:
-            if len(getattr(self.arrays, name)):
-                self.grow(name, at_least=size, factor=1, keep=used)
+        return {name: enlarged(array[:used], size) for name, array in arrays.items() if len(array)}
 
-    def keep_only(self, keep: NDArray[np.bool_]) -> None:
-        """Drop every term that is not marked. New ones will have their memory."""
-        keep_terms(self.box, keep)
-        self.arrays.term_slots[:] = 0
-        index_of(self.arrays.terms[: self.state["terms"]], self.arrays.term_slots)
+    def keep_only(self, changes: Changes, keep: NDArray[np.bool_]) -> None:
+        """Add to `changes` the removal of each term not marked. New ones will have their memory."""
+        slots, kept = self.arrays.term_slots, self.arrays.terms[: np.count_nonzero(keep)]
+        changes.run(keep_terms, self.box, keep)
+        changes.call(slots.fill, 0)
+        changes.run(insert_all, slots, *keys_of(kept))
 
     def reserve(self, terms: int) -> None:
         """Make room for about this many terms, and have the system hand the memory over now."""

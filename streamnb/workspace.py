@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.changes import Changes
 from streamnb.kernels.box import Box
 from streamnb.kernels.hashing import PADDING
 from streamnb.kernels.pages import claim_pages
@@ -41,7 +42,10 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     if size < _MAPPED_BYTES:
         return np.zeros(shape, dtype)
-    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    try:
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    except OSError as error:
+        raise MemoryError(f"cannot get {size / 2**20:,.0f} MiB") from error
 
 
 def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
@@ -65,8 +69,11 @@ class Workspace(Generic[Arrays]):
         """What to pass to a kernel."""
 
     def replace(self, **arrays: NDArray[Any]) -> None:
-        self.arrays = self.arrays._replace(**arrays)  # type: ignore[attr-defined]
-        self.box.update(self.arrays, arrays)  # type: ignore[attr-defined]
+        """Swap in other arrays, all at once: kernels rely on their sizes agreeing."""
+        changes, replaced = Changes(), self.arrays._replace(**arrays)  # type: ignore[attr-defined]
+        self.box.update(changes, replaced, arrays)  # type: ignore[attr-defined]
+        changes.set(self, arrays=replaced)
+        changes.apply()
 
     def grow(
         self, *names: str, at_least: int = 0, factor: int = 4, keep: int | None = None

@@ -6,7 +6,7 @@ which makes both calls and compiling several times slower. In a kernel a box rea
 
 import array
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numba
@@ -21,6 +21,8 @@ from numba.extending import (
     register_model,
     unbox,
 )
+
+from streamnb.changes import Changes
 
 _WORD = ir.IntType(64)
 _WORDS_PER_ARRAY = 4
@@ -39,16 +41,24 @@ class Box:
     def __init__(self, arrays: Any) -> None:
         self._words = array.array("q", bytes(8 * _WORDS_PER_ARRAY * len(arrays)))
         self.address = self._words.buffer_info()[0]
-        self.update(arrays, arrays._fields)
-        self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
-
-    def update(self, arrays: Any, changed: Iterable[str]) -> None:
         self._arrays = arrays
-        for name in changed:
-            member, at = getattr(arrays, name), _WORDS_PER_ARRAY * arrays._fields.index(name)
-            assert member.flags.c_contiguous
-            words = array.array("q", (member.ctypes.data, *member.shape))
-            self._words[at : at + len(words)] = words
+        self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
+        for span, words in _words_for(arrays, arrays._fields):
+            self._words[span] = words
+
+    def update(self, changes: Changes, arrays: Any, changed: Iterable[str]) -> None:
+        """Add to `changes` the writes that point the box at other arrays."""
+        for span, words in _words_for(arrays, changed):
+            changes.put(self._words, span, words)
+        changes.set(self, _arrays=arrays)
+
+
+def _words_for(arrays: Any, names: Iterable[str]) -> Iterator[tuple[slice, "array.array[int]"]]:
+    for name in names:
+        member, at = getattr(arrays, name), _WORDS_PER_ARRAY * arrays._fields.index(name)
+        assert member.flags.c_contiguous
+        words = array.array("q", (member.ctypes.data, *member.shape))
+        yield slice(at, at + len(words)), words
 
 
 _types: dict[type, _BoxType] = {}

@@ -47,9 +47,13 @@ REWRITTEN, SHORT = 8, 9
 # Which text Python's tokenizer must see.
 NO_TEXT, NON_ASCII_TEXT, ALL_TEXT = range(3)
 
-NOT_AN_OBJECT, TOO_DEEP, BAD_NAME, LONG_NAME, BAD_NUMBER, BAD_COUNT, LONG_TEXT = range(1, 8)
+NOT_AN_OBJECT, TOO_DEEP, BAD_NAME, LONG_NAME, MANY_VALUES = range(1, 6)
+BAD_NUMBER, BAD_COUNT, LONG_TEXT = range(6, 9)
 
 MAX_NAME_BYTES = 256
+MAX_VALUES = 2**20
+MAX_NAMES_BYTES = 2**26
+"""The most values in a message, and the most bytes in all of its dotted names."""
 MAX_SHORT_BYTES = 40
 MAX_NUMBER = 1e100
 MAX_COUNT = 1e18
@@ -216,13 +220,15 @@ def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
     root.kind = state.undeclared_kind if form == MAP else BY_VALUE
     root.name_start = root.name_end = NAMELESS
     state.text_bytes = 0
-    depth = 0
+    depth, last_cell, last_name = 0, state.cells + MAX_VALUES, state.names + MAX_NAMES_BYTES
     while depth >= 0:
         parent, frame = frames[depth], frames[depth + 1]
         if parent.remaining == 0:
             depth -= 1
             continue
         parent.remaining -= 1
+        if (state.cells > last_cell) | (state.names > last_name):
+            return -MANY_VALUES
         if state.cells == len(table.cells):
             return -status.CELLS_FULL
         cell = table.cells[state.cells]
@@ -257,7 +263,7 @@ def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
                 return -problem
             state.cells += cell.kind != IGNORED
             state.needs_review |= cell.needs_python
-    return at
+    return at if state.cells <= last_cell else -MANY_VALUES
 
 
 @kernel
@@ -279,11 +285,15 @@ def read_cells(table: Cells, data: bytes, first: int) -> int:
         row.start, row.first, row.problem = at, state.cells, 0
         for pick in range(table.picks.shape[1]):
             table.picks[index, pick] = -1
+        names = state.names
         at = _read_row(table, data, index, at)
         if at < 0:
             row.end = skip(data, row.start)
             if -at >= status.NEW_CHARACTER:
+                state.names = names
                 return -at
+            if -at == MANY_VALUES:
+                state.cells, state.names = row.first, names
             row.problem, row.first, at = -at, state.cells, row.end
             state.cells += row.problem >= BAD_NUMBER
             state.needs_review = True

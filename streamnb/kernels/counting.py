@@ -6,17 +6,20 @@ from streamnb.kernels.features import Features
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.machine import signed, unsigned
 from streamnb.kernels.message import Message, between, tokens_of
-from streamnb.kernels.moments import add_sample, age_field
+from streamnb.kernels.moments import add_sample, age_field, sum_pool
 from streamnb.kernels.rows import (
     MAX_FILLING,
     age_term,
     drop_if_empty,
     find_pair,
     is_present,
+    most_new_pairs,
     open_pair,
 )
 from streamnb.kernels.tables import (
+    CLASS_FIELD,
     MASS,
+    WEIGHT,
     Tables,
     add_field,
     add_term,
@@ -28,9 +31,21 @@ from streamnb.kernels.tables import (
     term_key,
 )
 
+_ROUNDING_LEFT = 1e-4
+"""What is left of a class's weight, beside its last message's, is rounding if under this."""
+_MANY_TOKENS = 2**14
+"""Beyond this, it is worth working out how much room a message really needs."""
+
 
 @inline
-def note_text_field(tables: Tables, index: int) -> None:
+def _is_unused_text(tables: Tables, index: int) -> bool:
+    """Forgetting and a fresh start also empty a field, but leave it in use."""
+    state = tables.state[0]
+    return tables.pooled[index, 0].weight == 0 and not (state.rate or state.restarted)
+
+
+@inline
+def _note_text_field(tables: Tables, index: int) -> None:
     """Plain text belongs to a model's only text field, whatever that is called."""
     if index >= 0 and tables.fields[index].kind == TEXT:
         tables.state[0].text_fields += 1
@@ -38,16 +53,67 @@ def note_text_field(tables: Tables, index: int) -> None:
 
 
 @inline
-def lacks_room_for(tables: Tables, message: Message, features: Features, row: int) -> int:
+def count_text_fields(tables: Tables) -> None:
+    """Count afresh, leaving out those of which everything has been unlearned."""
+    state = tables.state[0]
+    state.text_fields = state.unused_text_fields = 0
+    for index in range(state.fields):
+        field = tables.fields[index]
+        field.is_unused = field.kind == TEXT and _is_unused_text(tables, index)
+        state.unused_text_fields += field.is_unused
+        if not field.is_unused:
+            _note_text_field(tables, index)
+
+
+@inline
+def recount_text_fields(tables: Tables, message: Message) -> None:
+    """Count them afresh if the message just learned or unlearned has filled or emptied one."""
+    changed = False
+    for index in between(0, message.state[0].own_parts):
+        part = message.parts[index]
+        if part.kind == TEXT and part.field >= 0:
+            changed |= tables.fields[part.field].is_unused != _is_unused_text(tables, part.field)
+    if changed:
+        count_text_fields(tables)
+
+
+@inline
+def _growth(
+    tables: Tables, message: Message, features: Features, classes: int
+) -> tuple[int, int, int]:
+    """The most terms, bytes of terms and pairs that learning the message can add."""
+    state = tables.state[0]
+    terms = text = for_new = for_known = 0
+    for index in between(0, message.state[0].own_tokens):
+        token = message.tokens[index]
+        pairs, source = (
+            most_new_pairs(tables, token.term, 1, classes),
+            features.tokens[token.source],
+        )
+        if token.term < 0:
+            terms, text = terms + 1, text + signed(source.end - source.start)
+            for_new += pairs
+        else:
+            for_known += pairs
+    # A term may come many times.
+    return terms, text, for_new + min(for_known, 4 * MAX_FILLING * (state.pairs + state.terms))
+
+
+@inline
+def lacks_room_for(tables: Tables, message: Message, features: Features, step: Record) -> int:
     state, size, ngrams = tables.state[0], message.state[0], features.state[0].ngrams
-    fields = 0
+    fields, classes = 0, max(state.classes, step.label + 1)
     for index in between(0, size.own_parts):
         fields += message.parts[index].field < 0
     fields = min(fields, max(state.max_fields - state.fields, 0))
-    # Runs of words share their bytes, until they become terms.
-    text = signed(features.rows[unsigned(row)].spelling) * (ngrams * (ngrams + 1) >> 1)
-    pairs = 2 * min((state.classes + 1) * size.tokens, MAX_FILLING * (state.pairs + size.tokens))
-    return lacks_room(tables, fields, fields * MAX_NAME_BYTES, size.tokens, text, pairs)
+    if size.tokens > _MANY_TOKENS:
+        terms, text, pairs = _growth(tables, message, features, classes)
+    else:
+        # Runs of words share their bytes, until they become terms.
+        text = signed(features.rows[unsigned(step.row)].spelling) * (ngrams * (ngrams + 1) >> 1)
+        terms = size.tokens
+        pairs = 2 * min((classes + 1) * terms, MAX_FILLING * (state.pairs + terms))
+    return lacks_room(tables, fields, fields * MAX_NAME_BYTES, terms, text, pairs)
 
 
 @inline
@@ -58,7 +124,7 @@ def open_field(tables: Tables, features: Features, part: Record) -> None:
     if part.field < 0:
         start, end = signed(source.name_start), signed(source.name_end)
         part.field = add_field(tables, key, part.kind, features.spelling, start, end)
-        note_text_field(tables, part.field)
+        _note_text_field(tables, part.field)
 
 
 @inline
@@ -144,6 +210,20 @@ def count_part(tables: Tables, message: Message, part: Record, step: Record, wei
     count_message(tables, message, part, step.label, weight)
     if part.last > part.first:
         count_tokens(tables, message, part, step.label, weight)
+
+
+@inline
+def settle_class(tables: Tables, label: int, weight: float) -> None:
+    """Have a class count messages exactly when it has weight, though unlearning `weight` need
+    not match what any one message was learned with.
+    """
+    entry, weights = tables.classes[label], tables.totals[CLASS_FIELD, WEIGHT]
+    if not entry.messages and weights[label] < -_ROUNDING_LEFT * weight:
+        weights[label] = 0.0
+        sum_pool(tables, CLASS_FIELD, 0)
+    messages = max(entry.messages, 1) if weights[label] else 0
+    tables.state[0].learned += messages - entry.messages
+    entry.messages = messages
 
 
 @inline

@@ -66,16 +66,20 @@ def _add_tokens(features: Features, table: Cells, cell: Record, data: Bytes) -> 
     size = MAX_DIGITS if is_scalar else cell.end - cell.start
     size = cell.name_end - cell.name_start if cell.kind == COUNT else size
     is_prose = cell.kind == TEXT and not is_scalar and cell.form != SHORT
-    outcome = lacks_room(features, 0, size * state.ngrams if is_prose else 1, 2 * size)
+    outcome = lacks_room(features, 0, 1, 2 * size)
     if outcome:
         return outcome
 
     first = state.tokens
     if is_prose:
-        split_words(features, table.characters, data, cell.start, cell.end, cell.form == REWRITTEN)
-        if len(features.stop_words):
+        is_rewritten = cell.form == REWRITTEN
+        outcome = split_words(features, table.characters, data, cell.start, cell.end, is_rewritten)
+        if len(features.stop_words) and not outcome:
             drop_stop_words(features, first)
         last = state.tokens
+        outcome = outcome or lacks_room(features, 0, (last - first) * (state.ngrams - 1), 0)
+        if outcome:
+            return outcome
         add_ngrams(features, first, last)
         return add_combinations(features, first, last) if state.combines else status.DONE
     if cell.form == SHORT:

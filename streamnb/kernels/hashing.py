@@ -122,7 +122,7 @@ def insert(slots: Slots, key: int, entry: int) -> None:
 
 
 @kernel
-def _insert_all(slots: Slots, keys: NDArray[np.int64], stride: int) -> None:
+def insert_all(slots: Slots, keys: NDArray[np.int64], stride: int) -> None:
     for at in range(0, len(keys), stride):
         prefetch(slots, bucket_of(slots, keys[min(at + _AHEAD * stride, len(keys) - 1)]))
         insert(slots, keys[at], at // stride)
@@ -144,5 +144,10 @@ def slots_for(capacity: int) -> int:
 def index_of(entries: Records, slots: Slots | None = None) -> Slots:
     """Fill empty slots to find `entries`, whose first member is the hash."""
     slots = np.zeros(slots_for(len(entries)), np.uint32) if slots is None else slots
-    _insert_all(slots, entries.view(np.int64), entries.itemsize // 8)
+    insert_all(slots, *keys_of(entries))
     return slots
+
+
+def keys_of(entries: Records) -> tuple[NDArray[np.int64], int]:
+    """Return entries as words, and the distance between their hashes, for `insert_all`."""
+    return entries.view(np.int64), entries.itemsize // 8

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels import status
-from streamnb.kernels.cells import NUMBER, TEXT
+from streamnb.kernels.cells import MAX_VALUES, NUMBER, TEXT
 from streamnb.kernels.compiler import inline
 from streamnb.kernels.features import AHEAD, Features
 from streamnb.kernels.hashing import Record, bucket_of, guess
@@ -24,9 +24,13 @@ def lacks_space(message: Message, features: Features, row: int) -> int:
     entry = features.rows[unsigned(row)]
     if entry.round != features.state[0].round:
         return status.NOT_EXTRACTED
-    if 2 * signed(entry.last - entry.first) > len(message.parts):
+    parts, tokens = 2 * signed(entry.last - entry.first), signed(entry.tokens)
+    tokens += min(tokens, MAX_VALUES) + WIDTH
+    if parts > len(message.parts):
+        message.state[0].needed = parts
         return status.PARTS_FULL
-    if 2 * signed(entry.tokens) + WIDTH > len(message.tokens):
+    if tokens > len(message.tokens):
+        message.state[0].needed = tokens
         return status.TOKENS_FULL
     return status.DONE
 

@@ -17,6 +17,7 @@ STATE = np.dtype(
         ("own_tokens", "i8"),
         ("tokens", "i8"),
         ("first_source", "i8"),
+        ("needed", "i8"),  # items, in the array that was last found full
     ]
 )
 PART = np.dtype(

@@ -6,8 +6,17 @@ Memory 0 forgets only by the model's half-life. AdaptiveNB keeps two short memor
 import numpy as np
 
 from streamnb.kernels.compiler import inline
+from streamnb.kernels.inliers import (
+    SWAMPS,
+    VANISHES,
+    after_removal,
+    combined,
+    fade_inliers,
+    note_addition,
+)
 from streamnb.kernels.machine import unsigned
-from streamnb.kernels.tables import M2, MASS, MEAN, WEIGHT, Tables, now, remaining, shifted
+from streamnb.kernels.message import between
+from streamnb.kernels.tables import M2, MASS, MEAN, WEIGHT, Tables, now, remaining
 from streamnb.kernels.vectors import blocks, vectors, where
 
 MEMORIES = 3
@@ -17,26 +26,21 @@ _FORGOTTEN = 1e-100
 
 
 @inline
-def _combined(
-    weight: float, mean: float, m2: float, other_weight: float, other_mean: float, other_m2: float
-) -> tuple[float, float, float]:
-    """Chan's update, which for one sample is Welford's. Negative weight and M2 take away."""
-    after = shifted(weight, other_weight)
-    if after == 0:
-        return 0.0, 0.0, 0.0
-    distance, share = other_mean - mean, other_weight / after
-    change = other_m2 + distance * distance * weight * share
-    return after, mean + distance * share, m2 + change if m2 + change > -1e-14 * change else 0.0
-
-
-@inline
 def add_to_class(
     tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
 ) -> None:
+    """Negative weight and M2 take away. The pool must then be summed afresh."""
     rows, at = tables.totals[unsigned(field), 3 * memory :], unsigned(label)
-    rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = _combined(
-        rows[WEIGHT, at], rows[MEAN, at], rows[M2, at], weight, mean, m2
-    )
+    before, change = (rows[WEIGHT, at], rows[MEAN, at], rows[M2, at]), (weight, mean, m2)
+    if weight < 0:
+        after = after_removal(tables, field, memory, label, before, change)
+    else:
+        after = combined(before, change)
+        is_uneven = (weight > SWAMPS * before[0]) | (before[0] > VANISHES * weight)
+        may_swamp = is_uneven | (after[2] > SWAMPS * before[2])
+        if not memory and may_swamp | tables.fields[unsigned(field)].has_inliers and weight:
+            note_addition(tables, field, label, before, change)
+    rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = after
 
 
 @inline
@@ -44,9 +48,19 @@ def add_to_pool(
     tables: Tables, field: int, memory: int, weight: float, mean: float, m2: float
 ) -> None:
     whole = tables.pooled[unsigned(field), memory]
-    whole.weight, whole.mean, whole.m2 = _combined(
-        whole.weight, whole.mean, whole.m2, weight, mean, m2
+    whole.weight, whole.mean, whole.m2 = combined(
+        (whole.weight, whole.mean, whole.m2), (weight, mean, m2)
     )
+
+
+@inline
+def sum_pool(tables: Tables, field: int, memory: int) -> None:
+    """Add a field's pooled moments up from its classes', for subtracting could lose them."""
+    whole, rows = tables.pooled[field, memory], tables.totals[field, 3 * memory :]
+    whole.weight = whole.mean = whole.m2 = 0.0
+    for at in between(0, tables.state[0].classes):
+        if rows[WEIGHT, at]:
+            add_to_pool(tables, field, memory, rows[WEIGHT, at], rows[MEAN, at], rows[M2, at])
 
 
 @inline
@@ -54,7 +68,10 @@ def add_sample(
     tables: Tables, field: int, memory: int, label: int, weight: float, x: float
 ) -> None:
     add_to_class(tables, field, memory, label, weight, x, 0.0)
-    add_to_pool(tables, field, memory, weight, x, 0.0)
+    if weight < 0:
+        sum_pool(tables, field, memory)
+    else:
+        add_to_pool(tables, field, memory, weight, x, 0.0)
 
 
 @inline
@@ -78,6 +95,8 @@ def age_field(tables: Tables, index: int) -> None:
     field.stamp = now(tables, field)
     if share != 1:
         _fade(tables, index, 0, share)
+        if field.has_inliers:
+            fade_inliers(tables, index, share)
         masses = vectors(tables.totals[index, MASS])
         for block in range(blocks(tables.state[0].classes)):
             masses[block] *= where(masses[block] > _FORGOTTEN, share, 0.0)

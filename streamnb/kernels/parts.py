@@ -20,6 +20,8 @@ NUMBER_BYTES = 16
 
 _PLAIN_NAME = int.from_bytes(b"text", "little")
 _LARGEST_CODE = 2**20
+_CACHED_SLOTS = 2**18
+"""A set of tokens that is larger than this gains nothing from being sparse."""
 
 
 @inline
@@ -103,7 +105,7 @@ def close_part(features: Features) -> int:
     count = state.tokens - signed(part.first)
     if state.weighting != BY_COUNT and count > 1:
         size = 16
-        while size < 8 * count:
+        while size < min(8 * count, 2 * count + _CACHED_SLOTS):
             size *= 2
         if size > len(features.seen):
             return status.SEEN_FULL

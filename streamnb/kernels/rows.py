@@ -83,6 +83,19 @@ def _power(size: int) -> int:
 
 
 @inline
+def most_new_pairs(tables: Tables, index: int, added: int, classes: int) -> int:
+    """The most of the pool that a term's row, or at -1 a new one, takes to gain `added` classes."""
+    term, enough = tables.terms[unsigned(max(index, 0))], least_dense(classes)
+    size, had = (signed(term.size), signed(term.classes)) if index >= 0 else (0, 0)
+    if size == classes and had >= enough:
+        return 0
+    pairs = (1 << _power(classes)) + WIDTH - 1 if had + added >= enough else 0
+    if had + 1 < enough:  # Until it is dense, it moves through blocks of each size, each aligned.
+        pairs += (4 << _power(size + min(added, enough))) - 3
+    return pairs
+
+
+@inline
 def _put_pair(tables: Tables, at: int, label: int, count: float, extra: float) -> None:
     tables.labels[unsigned(at)], tables.counts[unsigned(at)] = label, count
     if len(tables.extras):

@@ -13,6 +13,8 @@ PAUSED = 6
 """AdaptiveNB's errors have leapt, or it is time to compare it with its standby."""
 NOT_EXTRACTED = 7
 """A step's row is not among the features."""
+MOMENTS_LOST = 8
+"""Unlearning left a variance that had to be estimated."""
 NEW_CHARACTER = 9
 """A row has one that the table of characters lacks."""
 

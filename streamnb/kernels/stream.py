@@ -12,6 +12,8 @@ from streamnb.kernels.counting import (
     lacks_room_for,
     open_field,
     open_part,
+    recount_text_fields,
+    settle_class,
 )
 from streamnb.kernels.features import TFIDF, Features
 from streamnb.kernels.hashing import Record
@@ -40,7 +42,7 @@ from streamnb.kernels.steps import (
     inherit,
     report,
 )
-from streamnb.kernels.tables import CLASS_FIELD, WEIGHT, Tables, remaining
+from streamnb.kernels.tables import Tables, remaining
 from streamnb.kernels.vectors import WIDTH
 
 DRIFT_BLOCK = 50
@@ -83,6 +85,8 @@ def _needs_python(tables: Tables) -> int:
         return status.BLOCKS_ENDED
     if state.fields >= state.max_fields and not state.reported_fields:
         return status.FIELDS_REFUSED
+    if state.estimated_field:
+        return status.MOMENTS_LOST
     return status.PAUSED if state.alarm or state.age >= state.pause_at else status.DONE
 
 
@@ -101,9 +105,7 @@ def _lacks_room(
     if memo + WIDTH > len(tables.memo):
         tables.state[0].needed = memo + WIDTH
         return status.MEMO_FULL
-    return (
-        lacks_room_for(tables, message, features, step.row) if step.action & LEARN else status.DONE
-    )
+    return lacks_room_for(tables, message, features, step) if step.action & LEARN else status.DONE
 
 
 @inline
@@ -192,11 +194,10 @@ def compile_run(hooks: Hooks) -> Run:
                 learn_part(tables, message, part, step, weight)
                 if not adding:
                     drop_empty_pairs(tables, message, part, step.label)
-        if tables.totals[CLASS_FIELD, WEIGHT, step.label] == 0 and not (
-            state.rate or state.restarted
-        ):
-            state.learned -= tables.classes[step.label].messages
-            tables.classes[step.label].messages = 0
+        if not (adding or state.rate or state.restarted):
+            settle_class(tables, step.label, step.weight)
+        if state.unused_text_fields or not adding:
+            recount_text_fields(tables, message)
 
     def run(
         tables: Tables,

@@ -34,6 +34,8 @@ STRETCH = 128
 _SPARE_PAIRS = 32
 """Rows are read a vector at a time, which may reach past the last one."""
 _DUST = 1e-9
+_EXACT = 2.0**53
+"""Whole numbers up to this are added without rounding."""
 _FORGOTTEN = -300.0
 
 STATE = np.dtype(
@@ -69,6 +71,8 @@ STATE = np.dtype(
         ("field_names", "i8"),
         ("text_fields", "i8"),
         ("last_text_field", "i8"),
+        ("unused_text_fields", "i8"),
+        ("estimated_field", "i8"),  # one whose moments unlearning has just lost, or 0
         ("terms", "i8"),
         ("live_terms", "i8"),
         ("pairs", "i8"),
@@ -87,11 +91,15 @@ FIELD = np.dtype(
         ("rate", "f8"),
         ("in_seconds", "i8"),
         ("recent_stamp", "f8"),
+        ("is_unused", "i4"),  # a text field of which everything has been unlearned
+        ("has_inliers", "i4"),
     ]
 )
 MASS, WEIGHT, MEAN, M2 = range(4)
 """The rows of a field's totals. The last three repeat for each of AdaptiveNB's short memories."""
 MOMENTS = np.dtype([("weight", "f8"), ("mean", "f8"), ("m2", "f8")])
+INLIERS = np.dtype([("field", "i4"), ("label", "i4"), *MOMENTS.descr])
+INLIER_SLOTS = 512
 TERM = np.dtype(
     [
         ("hash", "i8"),
@@ -128,6 +136,8 @@ class Tables(NamedTuple):
     """(fields, rows, classes)"""
     pooled: Records
     """(fields, memories): the moments over all classes."""
+    inliers: Records
+    """Some classes' moments without their outliers. See `inliers.py`."""
     derived: Floats
     """(fields, classes, width): what a variant works out from the counts. Never saved."""
     terms: Records
@@ -185,7 +195,9 @@ def remaining(tables: Tables, field: Record, stamp: float) -> float:
 def shifted(count: float, change: float) -> float:
     """`count + change`, where taking away stops at zero and leaves no rounding dust."""
     result = count + change
-    return result if result > -_DUST * change else 0.0
+    if result > -_DUST * change:
+        return result
+    return result if result >= 1 and count <= _EXACT and result == np.floor(result) else 0.0
 
 
 @inline

@@ -18,7 +18,7 @@ from streamnb.kernels.characters import (
     low_bits,
 )
 from streamnb.kernels.compiler import inline
-from streamnb.kernels.features import Features
+from streamnb.kernels.features import AHEAD, Features
 from streamnb.kernels.hashing import Bytes, find, hash_bytes, hash_words, seed_for
 from streamnb.kernels.machine import (
     bytes_between,
@@ -91,11 +91,17 @@ def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int
 
 
 @inline
+def _most_tokens(features: Features) -> int:
+    """Splitting stops at this many, which leaves room for one more window's."""
+    return len(features.tokens) - 3 * AHEAD - WINDOW
+
+
+@inline
 def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
     """Take words a window at a time, while they are plain ASCII. Returns where it got to."""
     state = features.state[0]
     count, used, keeps_signs = state.tokens, state.spelling, -signed(state.blends != 0)
-    while at < end:
+    while at < end and count < _most_tokens(features):
         unusual = bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, QUOTE, QUOTE)
         size = min(trailing_zeros(unusual), end - at)
         letters = 0
@@ -125,7 +131,7 @@ def _split_han(features: Features, data: Bytes, at: int, end: int) -> int:
     """Take common Han characters, each a word of three bytes. Returns where it got to."""
     state = features.state[0]
     count, used = state.tokens, state.spelling
-    while at < end and begins_common_han(load_word(data, at)):
+    while at < end and count < _most_tokens(features) and begins_common_han(load_word(data, at)):
         word = load_word(data, at) & 0xFFFFFF
         store_word(features.spelling, used, word | ord(" ") << 24)
         _put(features, count, used, used + 3, hash_words(seed_for(3), word, 0, 3))
@@ -154,6 +160,8 @@ def _split_any(
     state, spelling = features.state[0], features.spelling
     first, used = state.tokens, state.spelling
     while at < end and not begins_common_han(load_word(data, at)):
+        if state.tokens >= _most_tokens(features):
+            break
         code, at = signed(data[unsigned(at)]), at + 1
         if code == ord(" "):
             break
@@ -187,14 +195,17 @@ def _split_any(
 @inline
 def split_words(
     features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
-) -> None:
+) -> int:
     """Append each word of `data[at:end]` as a token, spelled with one space after it."""
     while at < end:
+        if features.state[0].tokens >= _most_tokens(features):
+            return status.TOKENS_FULL
         if data[unsigned(at)] < 0x80:
             at = _split_ascii(features, data, at, end)
         at = _split_han(features, data, at, end)
         if at < end:
             at = _split_any(features, characters, data, at, end, rewritten)
+    return status.DONE
 
 
 @inline
@@ -263,7 +274,7 @@ def add_combinations(features: Features, first: int, last: int) -> int:
                 order[rank] = offset
                 usable, size = usable | 1 << offset, size + 1
                 room += tokens[anchor + offset].end - tokens[anchor + offset].start + 3
-        if state.tokens + len(features.patterns) > len(tokens):
+        if state.tokens + len(features.patterns) + 3 * AHEAD > len(tokens):
             return status.TOKENS_FULL
         if state.spelling + room * len(features.patterns) + WINDOW > len(spelling):
             return status.SPELLING_FULL

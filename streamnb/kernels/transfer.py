@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels import status
 from streamnb.kernels.characters import copy_text
 from streamnb.kernels.compiler import inline, kernel
-from streamnb.kernels.counting import note_text_field
+from streamnb.kernels.counting import count_text_fields
 from streamnb.kernels.features import AHEAD
 from streamnb.kernels.hashing import Bytes, Records, hash_bytes
 from streamnb.kernels.machine import signed, unsigned
@@ -20,12 +19,14 @@ from streamnb.kernels.moments import (
     age_field,
     age_short_memories,
     recalled,
+    sum_pool,
 )
 from streamnb.kernels.rows import (
     age_term,
     drop_if_empty,
     find_pair,
     is_present,
+    most_new_pairs,
     open_pair,
     row_of,
 )
@@ -78,6 +79,18 @@ class TermColumns(NamedTuple):
     extras: Floats
 
 
+class Merge(NamedTuple):
+    """What places another model's fields, classes and terms in this one."""
+
+    fields: Integers
+    """The number here of each, or -1 if it is left out."""
+    labels: Integers
+    field_keys: Integers
+    keys: Integers
+    """Of each term, and three times AHEAD to spare."""
+    hints: NDArray[np.int32]
+
+
 @kernel
 def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
     """Write out the terms that have counts. Returns how much text and how many pairs they have."""
@@ -104,42 +117,65 @@ def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
     return text, pairs
 
 
+@inline
+def _fetch_for(tables: Tables, merge: Merge, source: int) -> None:
+    near, far = merge.keys[source + unsigned(2 * AHEAD)], merge.keys[source + unsigned(3 * AHEAD)]
+    fetch_ahead(tables, merge.hints, signed(source), near, far)
+
+
 @kernel
-def count_new_fields(tables: Tables, other: FieldColumns) -> int:
-    """Count the fields of another model that this one lacks."""
-    count = end = 0
-    for source in range(len(other.kinds)):
-        start, end = end, end + other.name_sizes[source]
-        key = field_key(tables, hash_bytes(other.names, start, end), other.kinds[source])
-        count += find_field(tables, key) < 0
-    return count
+def survey(
+    tables: Tables, fields: FieldColumns, terms: TermColumns, merge: Merge, classes: int
+) -> tuple[int, int, int, int]:
+    """Find the keys of another model's fields and terms, to merge into a model with `classes`.
+
+    Returns the most fields, terms, bytes of terms and pairs that this can add.
+    """
+    new_fields = new_terms = text = pairs = longest = end = 0
+    for source in range(len(fields.kinds)):
+        start, end = end, end + fields.name_sizes[source]
+        key = field_key(tables, hash_bytes(fields.names, start, end), fields.kinds[source])
+        merge.field_keys[source], new_fields = key, new_fields + (find_field(tables, key) < 0)
+    end = 0
+    for source in between(0, len(terms.fields)):
+        start, end = end, end + terms.text_sizes[source]
+        key, longest = merge.field_keys[terms.fields[source]], max(longest, end - start)
+        merge.keys[source] = term_key(key, hash_bytes(terms.text, start, end))
+    for source in between(0, len(terms.fields)):
+        index = -1
+        if tables.state[0].terms:
+            _fetch_for(tables, merge, source)
+            index = find_term(tables, merge.keys[source])
+        new_terms, text = new_terms + (index < 0), text + (index < 0) * terms.text_sizes[source]
+        pairs += most_new_pairs(tables, index, signed(terms.row_sizes[source]), classes)
+    # `absorb_terms` asks for room for one more of the largest term.
+    return new_fields, new_terms + 1, text + longest, pairs + 6 * classes
+
+
+@kernel
+def check_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
+    """Return the status of an array that cannot take this much more, if there is one."""
+    return lacks_room(tables, fields, names, terms, text, pairs)
 
 
 @kernel
 def absorb_fields(
-    tables: Tables,
-    other: FieldColumns,
-    labels: Integers,
-    shift: float,
-    sign: float,
-    say: float,
-    out: Integers,
+    tables: Tables, other: FieldColumns, merge: Merge, shift: float, sign: float, say: float
 ) -> None:
-    """Add (or with a sign of -1 take away) totals, and write each field's number here to `out`.
+    """Add (or with a sign of -1 take away) totals, and fill in the `merge`'s fields.
 
-    `labels` gives each class's number here; `shift` turns the other model's age into this one's.
-    Blend weights are averaged, and `say` is the other model's share. A new entry keeps its own
-    stamp, so that a loaded model is the saved one bit for bit.
+    `shift` turns the other model's age into this one's. Blend weights are averaged, and `say` is
+    the other model's share. A new entry keeps its own stamp, so that a loaded model is the saved
+    one bit for bit.
     """
-    end, known_fields = 0, tables.state[0].fields
+    end, known_fields, labels = 0, tables.state[0].fields, merge.labels
     for source in range(len(other.kinds)):
         start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
-        key = field_key(tables, hash_bytes(other.names, start, end), kind)
+        key = merge.field_keys[source]
         index = find_field(tables, key)
         if index < 0 and sign > 0:
             index = add_field(tables, key, kind, other.names, start, end)
-            note_text_field(tables, index)
-        out[source] = index
+        merge.fields[source] = index
         if index < 0:
             continue
         field = tables.fields[index]
@@ -165,33 +201,15 @@ def absorb_fields(
                     share * rows[M2, label],
                 )
                 add_to_class(tables, index, memory, labels[label], weight, mean, m2)
+            if sign < 0:
+                sum_pool(tables, index, memory)
         for view in range(tables.blend.shape[1]):
             their_view, our_view = other.blend[source, view], tables.blend[index, view]
             if their_view.squares and sign > 0:
                 share = say if our_view.squares else 1.0
                 our_view.weight += share * (their_view.weight - our_view.weight)
                 our_view.squares += share * (their_view.squares - our_view.squares)
-
-
-class Merge(NamedTuple):
-    """What places another model's terms in this one."""
-
-    fields: Integers
-    labels: Integers
-    keys: Integers
-    """Of each term, and three times AHEAD to spare."""
-    hints: NDArray[np.int32]
-    cursor: Integers
-    """The next term, pair and byte of text to read."""
-
-
-@inline
-def _find_keys(tables: Tables, other: TermColumns, merge: Merge) -> None:
-    end = 0
-    for source in between(0, len(other.fields)):
-        start, end = end, end + other.text_sizes[source]
-        field = tables.fields[unsigned(max(merge.fields[other.fields[source]], 0))]
-        merge.keys[source] = term_key(field.hash, hash_bytes(other.text, start, end))
+    count_text_fields(tables)
 
 
 @inline
@@ -220,20 +238,15 @@ def _absorb_row(
 @kernel
 def absorb_terms(
     tables: Tables, other: TermColumns, merge: Merge, shift: float, sign: float
-) -> int:
-    """The same for terms. Short of DONE, make room and call it again."""
-    keys, cursor = merge.keys, merge.cursor
-    if not cursor[0]:
-        _find_keys(tables, other, merge)
-    for source in between(cursor[0], len(other.fields)):
-        near, far = keys[source + unsigned(2 * AHEAD)], keys[source + unsigned(3 * AHEAD)]
-        fetch_ahead(tables, merge.hints, signed(source), near, far)
-        first, start, number = cursor[1], cursor[2], merge.fields[other.fields[source]]
+) -> None:
+    """Do the same for terms."""
+    keys, last, end = merge.keys, 0, 0
+    for source in between(0, len(other.fields)):
+        _fetch_for(tables, merge, source)
+        first, start, number = last, end, merge.fields[other.fields[source]]
         last, end = first + other.row_sizes[source], start + other.text_sizes[source]
-        outcome = lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes)
-        if outcome:
-            return outcome
-        cursor[0], cursor[1], cursor[2] = signed(source) + 1, last, end
+        if lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes):
+            return  # Only a damaged file, by listing terms twice, needs more than `survey` said.
         if number < 0:
             continue
         field, index = tables.fields[unsigned(number)], find_term(tables, keys[source])
@@ -257,4 +270,3 @@ def absorb_terms(
         _absorb_row(tables, other, merge.labels, index, between(first, last), scale)
         for at in range(first, last if sign < 0 else first):
             drop_if_empty(tables, field, term, merge.labels[other.labels[at]])
-    return status.DONE

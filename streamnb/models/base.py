@@ -3,11 +3,11 @@
 import math
 import struct
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from river import base
 
 from streamnb.batches import Rows, distinct_values, to_list
 from streamnb.bulk import Answers, planned, predict_pieces, read_in_order
+from streamnb.errors import LimitError
 from streamnb.explanation import Explanation, explain
 from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, MAX_COUNT
@@ -22,14 +23,20 @@ from streamnb.kernels.steps import LEARN, PREDICT
 from streamnb.messages import pack
 from streamnb.models.store import StoredModel
 from streamnb.reader import CELLS, Reader
-from streamnb.unlearning import check_unlearn
+from streamnb.unlearning import prepare_unlearn
 
 X = str | Mapping[Any, Any]
 Time = float | datetime | None
 
 _KEPT_BYTES = 2**25
+_MOST_UNUSED = 0.25
 _set_step = struct.Struct("=iiddi").pack_into
 """Action, label, weight, time and source. Much faster than assigning to a numpy record."""
+
+
+class _Scratch(NamedTuple):
+    reader: Reader
+    job: Job
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,6 +51,8 @@ class NaiveBayes(StoredModel, base.Classifier):
         self._one = Job(ranks=1)
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
+        self._scratch: list[_Scratch] = []
+        """What the last batch worked with, unless it ended in an exception."""
         self._in_seconds = self.forgets_by_time
 
     @property
@@ -85,8 +94,13 @@ class NaiveBayes(StoredModel, base.Classifier):
             raise ValueError(f"a time must be finite: got {t!r}")
         return seconds
 
-    def learn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
-        """Learn a message with weight `w`. A half-life in time reads `t`, by default now."""
+    def learn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None, **kwargs: Any) -> None:
+        """Learn a message with weight `w`. A half-life in time reads `t`, by default now.
+
+        Here and in predicting, other keywords are ignored: river passes on whatever a stream has.
+        """
+        if kwargs:
+            _check_keywords(kwargs)
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
         with self.lock:
@@ -96,11 +110,16 @@ class NaiveBayes(StoredModel, base.Classifier):
                 statistics = self.engine.statistics
                 label = statistics.numbers.get(y)
                 if label is None or self._reader.counters[CELLS] > statistics.field_limit:
-                    if problems := self._reader.too_wide(statistics.check_labels([y])):
-                        raise ValueError(problems[0])
-                    label = statistics.number_of(y)
+                    label = self._within_limits(partial(self._admit, y))
                 _set_step(self._step, 0, self._learning, label, w, seconds, -1)
                 self.engine.run(features, self._one, 0, 1)
+
+    def _admit(self, label: Any) -> int:
+        """Return the class number of the lone message's label, if the model has room for both."""
+        statistics = self.engine.statistics
+        if problems := self._reader.too_wide(statistics.check_labels([label])):
+            raise LimitError(problems[0])
+        return statistics.number_of(label)
 
     def unlearn_one(self, x: X, y: Any, w: float = 1.0, *, t: Time = None) -> None:
         """Take back `learn_one`. Raises ValueError, changing nothing, if that was never learned."""
@@ -109,12 +128,17 @@ class NaiveBayes(StoredModel, base.Classifier):
         with self.lock:
             features = self._reader.read_one(pack([x]))
             if w:
-                check_unlearn(self.engine, features, y, w, self._unlearns_exactly)
-                label = self.engine.statistics.numbers[y]
-                _set_step(self._step, 0, LEARN, label, -w, self._seconds(t), -1)
+                seconds = self._seconds(t)
+                prepare_unlearn(self.engine, self._reader, y, w, self._unlearns_exactly)
+                _set_step(self._step, 0, LEARN, self.engine.statistics.numbers[y], -w, seconds, -1)
                 self.engine.run(features, self._one, 0, 1)
+                # New fields are ignored without an error, so their places are freed in good time.
+                statistics = self.engine.statistics
+                is_crowded = 2 * statistics.named_fields > statistics.field_limit
+                if is_crowded and max(statistics.unused_shares()) > _MOST_UNUSED:
+                    self._drop_unused()
 
-    def predict_proba_one(self, x: X) -> dict[Any, float]:  # type: ignore[override]
+    def predict_proba_one(self, x: X, **kwargs: Any) -> dict[Any, float]:
         with self.lock:
             self._predict_one(x)
             statistics = self.engine.statistics
@@ -125,7 +149,7 @@ class NaiveBayes(StoredModel, base.Classifier):
                 return {label: p for label, p in probabilities.items() if p >= 0}
             return probabilities
 
-    def predict_one(self, x: X) -> Any:  # type: ignore[override]
+    def predict_one(self, x: X, **kwargs: Any) -> Any:
         """The likeliest class, or None before anything is learned."""
         with self.lock:
             self._predict_one(x)
@@ -143,21 +167,21 @@ class NaiveBayes(StoredModel, base.Classifier):
         """A tokenizer of the user's may not be safe to call from other threads."""
         return None if callable(self._text.tokenizer) else self._own_reader
 
-    @contextmanager
-    def _batch(self) -> Iterator[None]:
-        """Holds the lock, and afterwards lets go of the memory that a large batch needed."""
-        with self.lock:
-            try:
-                yield
-            finally:
-                reader = self._reader
-                reader.let_go()
-                self._job.let_go()
-                if reader.nbytes + reader.features.nbytes > _KEPT_BYTES:
-                    self._reset_scratch()
+    def _take_scratch(self) -> _Scratch:
+        """An exception may leave scratch in any state, so only `_keep_scratch` gives it back."""
+        return self._scratch.pop() if self._scratch else _Scratch(self._own_reader(), Job(ranks=1))
 
-    def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None) -> None:
+    def _keep_scratch(self, scratch: _Scratch) -> None:
+        """Keep it for the next batch, without the caller's data, unless it has grown large."""
+        reader, job = scratch
+        if reader.nbytes + reader.features.nbytes <= _KEPT_BYTES:
+            reader.let_go()
+            job.let_go()
+            self._scratch.append(scratch)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None, **kwargs: Any) -> None:
         """The same as `learn_one` on each row in order; if any row is bad, none is learned."""
+        _check_keywords(kwargs)
         rows, (distinct, labels) = Rows(X), distinct_values(y)
         if len(labels) != rows.size:
             raise ValueError(f"there are {rows.size:,} rows and {len(labels):,} labels")
@@ -166,40 +190,54 @@ class NaiveBayes(StoredModel, base.Classifier):
             raise _bad_weight(float(weight))
         times = list(map(self._seconds, to_list(t))) if np.ndim(t) else self._seconds(t)
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
-        with self._batch():
+
+        def learn() -> None:
             classes = self.engine.statistics.check_labels(distinct)
-            pieces, job, numbers = rows.pieces(self._reader, classes), self._job, None
-            for piece, reader in read_in_order(pieces, self._reader, self._reader_for_threads):
+            own, job = scratch = self._take_scratch()
+            pieces, numbers = rows.pieces(own, classes), None
+            for piece, reader in read_in_order(pieces, own, self._reader_for_threads):
                 for span, steps in planned(piece, job):
                     if numbers is None:  # Only now is every row known to be good.
-                        numbers = np.array(list(map(self.engine.statistics.number_of, distinct)))
+                        self.engine.statistics.add_labels(distinct)
+                        numbers = np.array(list(map(self.engine.statistics.numbers.get, distinct)))
                     steps["action"] = (weights[span] > 0) * self._learning
                     steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
                     steps["time"] = seconds[span]
                     self.engine.run(reader.features, job, 0, len(steps))
+            self._keep_scratch(scratch)
+
+        with self.lock:
+            self._within_limits(learn)
 
     def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
-        pieces = rows.pieces(self._reader)
-        predict_pieces(
-            pieces, answers, self.engine, self._reader, self._job, self._reader_for_threads
-        )
+        reader, job = scratch = self._take_scratch()
+        pieces = rows.pieces(reader)
+        predict_pieces(pieces, answers, self.engine, reader, job, self._reader_for_threads)
+        self._keep_scratch(scratch)
         return answers
 
-    def predict_proba_many(self, X: Any) -> Any:
+    def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
         """(rows, classes), in the order of `classes_`."""
         rows = Rows(X)
-        with self._batch():
+        with self.lock:
+            self.engine.settle()
             table = self._predict_many(rows, self._live_classes()).probabilities
             return rows.answer_probabilities(table, self.classes_)
 
-    def predict_many(self, X: Any) -> Any:
+    def predict_many(self, X: Any, **kwargs: Any) -> Any:
         rows = Rows(X)
-        with self._batch():
+        with self.lock:
             best = self._predict_many(rows, []).best
             labels = self.engine.statistics.labels if self.classes_ else [None]
             return rows.answer_labels(_label_array(labels)[best])
+
+
+def _check_keywords(given: Mapping[str, Any]) -> None:
+    """Other libraries' names for a weight must not be ignored."""
+    for name in given.keys() & {"weight", "weights", "sample_weight"}:
+        raise TypeError(f"a weight is given as w, not as {name}")
 
 
 def _bad_weight(weight: float) -> ValueError:

@@ -3,21 +3,21 @@
 import copy
 import dataclasses
 import os
-import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from weakref import WeakSet
 
 from streamnb import model_file
 from streamnb.engine import Engine, Variant
-from streamnb.errors import SettingsError
+from streamnb.errors import LimitError, SettingsError
 from streamnb.explanation import strongest_terms
 from streamnb.extractor import Extractor
 from streamnb.files import replacing
-from streamnb.job import Job
 from streamnb.kernels.cells import COUNT, IGNORED, PRIOR
 from streamnb.labels import first_spellings
+from streamnb.locks import model_lock
 from streamnb.models.settings import Settings
 from streamnb.reader import Reader, Routing
 from streamnb.snapshot import KINDS, Snapshot
@@ -30,6 +30,8 @@ OWN_TOKENIZER = "own:"
 
 ADJUSTABLE = ("prior", "max_terms")
 """Settings that can change without changing what the statistics mean."""
+
+Checked = TypeVar("Checked")
 
 
 class FieldSummary(NamedTuple):
@@ -57,12 +59,11 @@ class StoredModel(Settings):
                 raise SettingsError(f"the {self.name} model cannot use {declaration} fields")
         self.notes: dict[str, Any] = {}
         """Saved with the model, for whoever feeds it. The daemon keeps its offsets here."""
-        self.lock = threading.RLock()
+        self.lock = model_lock()
         self.engine = self.new_engine()
-        self._reset_scratch()
-
-    def _reset_scratch(self) -> None:
-        self._reader, self._job = self._own_reader(), Job(ranks=1)
+        self._reader = self._own_reader()
+        self._stream_readers: WeakSet[Reader] = WeakSet()
+        """While a stream has a reader, it may also be holding on to class numbers."""
 
     def _own_reader(self) -> Reader:
         return self._new_reader(self._routing, self.declared_kinds(), plain_text=True)
@@ -99,7 +100,27 @@ class StoredModel(Settings):
         if routing.number_kind == COUNT:
             routing = routing._replace(number_kind=IGNORED, boolean_kind=routing.string_kind)
         kinds = dict.fromkeys(ignore, IGNORED) | self.declared_kinds()
-        return self._new_reader(routing, kinds, picks=picks)
+        reader = self._new_reader(routing, kinds, picks=picks)
+        self._stream_readers.add(reader)
+        return reader
+
+    def _drop_unused(self) -> bool:
+        """Free the places of classes and fields that unlearning has emptied. Says if any were."""
+        if self._stream_readers or not any(self.engine.statistics.unused_shares()):
+            return False
+        snapshot = self.engine.snapshot()
+        if (smaller := snapshot.without_unused()) is not snapshot:
+            self.engine.resume(smaller)
+        return smaller is not snapshot
+
+    def _within_limits(self, check: Callable[[], Checked]) -> Checked:
+        """Return what `check` does. If it meets a limit, try to free some places first."""
+        try:
+            return check()
+        except LimitError:
+            if not self._drop_unused():
+                raise
+        return check()
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -152,6 +173,8 @@ class StoredModel(Settings):
 
     def snapshot(self) -> Snapshot:
         with self.lock:
+            if self.engine.statistics.state["alarm"]:  # A file cannot hold one.
+                self.engine.settle()
             return self.engine.snapshot()
 
     def disagreements(self, other: "StoredModel") -> list[str]:
@@ -174,10 +197,24 @@ class StoredModel(Settings):
             raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
         snapshot = other.snapshot()
         with self.lock:
-            labels = first_spellings(self.engine.statistics.labels, snapshot.labels, self.notes)
-            self.engine.statistics.check_merge(snapshot, labels)
-            self.engine.merge(snapshot, labels)
+            self.engine.merge(*self._fitted(snapshot))
         return self
+
+    def _fitted(self, other: Snapshot) -> tuple[Snapshot, list[Hashable]]:
+        """Return another model's statistics, and its labels as this one spells them.
+
+        Raises LimitError if there is no room for them, even without what either no longer uses.
+        """
+
+        def checked(other: Snapshot) -> tuple[Snapshot, list[Hashable]]:
+            labels = first_spellings(self.engine.statistics.labels, other.labels, self.notes)
+            self.engine.statistics.check_merge(other, labels)
+            return other, labels
+
+        try:
+            return checked(other)
+        except LimitError:
+            return self._within_limits(lambda: checked(other.without_unused()))
 
     def rename_classes(self, renames: Mapping[Any, Any]) -> None:
         """Give classes new labels, in place. Classes given the same label are merged."""

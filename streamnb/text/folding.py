@@ -1,7 +1,7 @@
 """Unicode folding, and the table that lets kernels do it for most characters."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -29,12 +29,16 @@ CHARACTERS = np.zeros(0x110000, np.int32)
 
 QUOTE_MARK = chr(QUOTE)
 _KNOWN = 1 << 24
+_PIECE = 2**18
+"""Characters taken at a time, where the work needs a dozen bytes or more for each."""
 
 
 def fold(text: str) -> str:
     """NFKC, case-folded."""
     normal = unicodedata.normalize("NFKC", text)
-    folded = normal.casefold()
+    folded = (
+        normal.casefold() if len(normal) <= _PIECE else "".join(map(str.casefold, _pieces(normal)))
+    )
     if folded != normal:
         folded = unicodedata.normalize("NFKC", folded)
     return folded.replace(QUOTE_MARK, " ")
@@ -47,8 +51,7 @@ def quote(terms: Iterable[str]) -> str:
 
 def describe(text: str) -> None:
     """Make sure that the table has every character of `text`."""
-    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
-    for character in set(map(chr, codes[CHARACTERS[codes] == 0].tolist())):
+    for character in _undescribed(text):
         folded = fold(character)
         first, repeats = folded[:1], len(folded) - 1
         simple = folded == first or (folded == first * len(folded) and first in ".!?")
@@ -59,6 +62,18 @@ def describe(text: str) -> None:
         if simple:
             entry |= SIMPLE | ord(first) | repeats << REPEATS_SHIFT
         CHARACTERS[ord(character)] = entry
+
+
+def _undescribed(text: str) -> set[str]:
+    found: set[str] = set()
+    for piece in _pieces(text):
+        codes = np.frombuffer(piece.encode("utf-32-le", "replace"), np.uint32)
+        found.update(map(chr, codes[CHARACTERS[codes] == 0].tolist()))
+    return found
+
+
+def _pieces(text: str) -> Iterator[str]:
+    return (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
 
 
 def _may_combine(character: str) -> bool:

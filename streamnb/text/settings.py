@@ -25,6 +25,8 @@ MAX_COMBINATIONS = 2000
 """For each word."""
 MAX_EXPANDED_BYTES = 64 * 2**20
 """A message's text times the terms made for each word."""
+MAX_REWRITTEN_BYTES = 8 * 2**20
+"""A message's text that Python must fold or split, which takes far more memory."""
 
 
 def whole_number(name: str, value: Any, low: int, high: int) -> None:
@@ -93,8 +95,8 @@ def combination_patterns(text: TextSettings) -> list[int]:
     return patterns
 
 
-def max_text_bytes(text: TextSettings) -> int:
-    return MAX_EXPANDED_BYTES // (text.ngrams + len(combination_patterns(text)))
+def terms_per_word(text: TextSettings) -> int:
+    return text.ngrams + len(combination_patterns(text))
 
 
 def stop_word_table(text: TextSettings) -> dict[str, Any]:
