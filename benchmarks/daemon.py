@@ -39,8 +39,11 @@ PARTITIONS = 4
 
 
 @contextmanager
-def scratch_broker():
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
+def scratch_broker(**settings):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Broker(Path(folder, "kafka"), **settings) as broker,
+    ):
         yield broker, Path(folder)
 
 

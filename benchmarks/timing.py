@@ -140,7 +140,7 @@ def replay(*flags):
             if stop.code:
                 raise RuntimeError(errors.getvalue()) from None
     summary = json.loads(out.buffer.getvalue())
-    return Timing(summary["seconds"], spent[0].cpu, summary)
+    return Timing(summary["seconds"], spent[-1].cpu, summary)
 
 
 _MEASURE = (

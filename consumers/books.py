@@ -32,5 +32,7 @@ class Books:
     def __str__(self) -> str:
         always = "predicted", "rejected"
         return ", ".join(
-            f"{count:,} {name}" for name, count in vars(self).items() if count or name in always
+            f"{abs(count):,} {'fewer ' * (count < 0)}{name}"
+            for name, count in vars(self).items()
+            if count or name in always
         )

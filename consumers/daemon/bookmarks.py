@@ -1,12 +1,23 @@
 """Copies of followers' offsets on a compacted topic, for when Kafka has let theirs expire."""
 
+from typing import NamedTuple
+
 from streamnb.consumers.kafka.client import Client, Topic, Writer
 from streamnb.consumers.kafka.range import read_steps
-from streamnb.consumers.kafka.records import Offsets, Partition
+from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.topics import ensure_topic
 
 _SEGMENTS = {"segment.ms": "3600000"}
 """The newest segment is never compacted, so it should not hold much."""
+_START = b"/start"
+
+
+class Places(NamedTuple):
+    """Where a group of followers stands in the partitions that it has bookmarks for."""
+
+    starts: Offsets
+    """Where --start-at was when the group began."""
+    reached: Offsets
 
 
 class Bookmarks:
@@ -22,22 +33,22 @@ class Bookmarks:
             for partition in topic.partitions
         }
 
-    def write(self, writer: Writer, offsets: Offsets) -> None:
+    def write(self, writer: Writer, offsets: Offsets, *, as_starts: bool = False) -> None:
         if offsets:
             values = [b"%d" % offset for offset in offsets.values()]
-            keys = [self._keys[partition] for partition in offsets]
+            keys = [self._keys[partition] + _START * as_starts for partition in offsets]
             writer.send(self.topic.name, values, keys, [0] * len(keys))
 
-    def read(self, partitions: list[Partition]) -> Offsets:
-        """Return the latest committed offset of each of these partitions that has one."""
-        wanted = {self._keys[partition]: partition for partition in partitions}
-        found: Offsets = {}
+    def read(self) -> Places:
         start = self._client.offsets(self.topic.partitions, "earliest")
         stop = self._client.offsets(self.topic.partitions, "written")
+        latest: dict[bytes, bytes] = {}
         for _, runs in read_steps(self._client, start, stop):
             for run in runs:
-                records = zip(run.keys, run.values, strict=True)
-                found |= {
-                    wanted[key]: int(value) for key, value in records if key in wanted and value
-                }
-        return found
+                latest.update(zip(run.keys, run.values, strict=True))
+
+        def offsets(suffix: bytes) -> Offsets:
+            found = {partition: latest.get(key + suffix) for partition, key in self._keys.items()}
+            return {partition: int(value) for partition, value in found.items() if value}
+
+        return Places(offsets(_START), offsets(b""))

@@ -45,16 +45,29 @@ class Follower(Member):
                 f"--label-map disagrees with the group on topic {self.model_topic}, whose classes "
                 "a follower takes as they are: drop it"
             )
-        if self.job.follower_start is None:
-            moment = parse_moment(self.options.start_at or "earliest")
-            self.job.follower_start = self.client.offsets(self.partitions, moment)
-        self._first = self.client.offsets(self.partitions, "earliest")
-        self._first |= self.job.follower_start if self.options.start_at else {}
         self._bookmarks = Bookmarks(self.client, self.model_topic, self.group, self.topics)
         self.publish_from = {}
         self.join_group()
+        self._places = self._bookmarks.read()
+        if self.options.start_at and not any(self._places):
+            self._note_start(self.options.start_at)
         self._asked = -math.inf
         self._done = False
+
+    def _note_start(self, start_at: str) -> None:
+        """Look --start-at up once, for a new group. Partitions added later are read whole."""
+        if not self.client.committed(self.group, self.partitions, settled=False):
+            self._places.starts.update(self.client.offsets(self.partitions, parse_moment(start_at)))
+            self._bookmarks.write(self.writer, self._places.starts, as_starts=True)
+            self.writer.commit()
+
+    def _offsets(
+        self, partitions: list[Partition], committed: dict[Partition, Committed]
+    ) -> Offsets:
+        known = (
+            self.client.offsets(partitions, "earliest") | self._places.starts | self._places.reached
+        )
+        return {p: committed[p].offset if p in committed else known[p] for p in partitions}
 
     def new_learner(self) -> Learner:
         return Learner(self.log.model, self.job.stream, learn=False)
@@ -62,21 +75,19 @@ class Follower(Member):
     def take_over(
         self, partitions: list[Partition], committed: dict[Partition, Committed]
     ) -> Offsets:
-        lacking = [partition for partition in partitions if partition not in committed]
-        kept = self._bookmarks.read(lacking) if lacking else {}
-        known = self._first | kept | {partition: at.offset for partition, at in committed.items()}
-        offsets = {partition: known[partition] for partition in partitions}
+        if lacking := set(partitions) - committed.keys():
+            self._places = self._bookmarks.read()
+        offsets = self._offsets(partitions, committed)
         check_offsets(self.client, offsets, "choose a new --group")
-        if kept:
+        if expired := lacking & self._places.reached.keys():
             log.warning(
                 "The offsets of group %s have expired or were deleted. Going on from the copies "
                 "on topic %s; to start afresh, choose a new --group.",
                 self.group,
                 self._bookmarks.topic.name,
             )
-        self.on_trial = bool(lacking) and not committed and not kept
-        # An idle partition needs its bookmark too, and --start-at must not be looked up anew.
-        if offsets and (self.options.start_at or not self.on_trial):
+        self.on_trial = bool(partitions) and not (committed or expired)
+        if committed or expired:  # An idle partition needs its offset and its bookmark too.
             self._bookmarks.write(self.writer, offsets)
             self.writer.stage(self.reader, offsets)
             self.writer.commit()
@@ -98,7 +109,7 @@ class Follower(Member):
         if self.clock.monotonic() > self._asked + JOIN_SECONDS:
             self._asked = self.clock.monotonic()
             committed = self.client.committed(self.group, self.partitions, settled=False)
-            offsets = self._first | {partition: at.offset for partition, at in committed.items()}
+            offsets = self._offsets(self.partitions, committed)
             self._done = reached(offsets | self.feed.positions, self.job.stop.offsets)
         return self._done
 

@@ -48,8 +48,6 @@ class Job:
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     stop: Ends | None = None
     """Where --until-end stops."""
-    follower_start: Offsets | None = None
-    """Where --start-at was at the first session. Partitions added since start at their first."""
     halvings: int = 0
     """Of the largest step, so that a slow link still commits before transactions time out."""
     in_doubt: Attempt | None = None

@@ -70,14 +70,18 @@ class State:
         self._checkpoints = folder / "checkpoints"
         self._checkpoints.mkdir(parents=True, exist_ok=True)
         self._lock = lock_folder(folder)
-        for unfinished in folder.glob(".model.snb.*.tmp"):
-            unfinished.unlink()
-        if not (folder / "id").exists():
-            with replacing(folder / "id") as file:
-                file.write(uuid.uuid4().hex[:16].encode())
-            sync_folder(folder.absolute().parent)
-        self.id = (folder / "id").read_text().strip()
-        self.journal = Journal(folder / "journal")
+        try:
+            for unfinished in folder.glob(".model.snb.*.tmp"):
+                unfinished.unlink()
+            if not (folder / "id").exists():
+                with replacing(folder / "id") as file:
+                    file.write(uuid.uuid4().hex[:16].encode())
+                sync_folder(folder.absolute().parent)
+            self.id = (folder / "id").read_text().strip()
+            self.journal = Journal(folder / "journal")
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         os.close(self._lock)

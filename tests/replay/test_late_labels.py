@@ -78,6 +78,45 @@ def test_one_stray_time_holds_nothing_back(replay, write, rows):
     assert (result.json["learned"], result.json["rejected"]) == (1200, 0)
 
 
+@pytest.mark.parametrize("log", ["messages", "labels"])
+@pytest.mark.parametrize("days", [-400, 2, 20])
+def test_no_single_time_ends_a_wait_early(replay, write, rows, log, days):
+    events, labels = split(timed(rows[:300]), 1500)
+    {"messages": events, "labels": labels}[log][100]["ts"] += days * 86400
+    summary = replay(
+        write(events), "--labels", write(labels, "l"), "--label-wait=1h", "--json"
+    ).json
+    assert {name: n for name, n in summary["outcomes"].items() if n} == {
+        "predicted": 300,
+        "applied": 300,
+    }
+    assert summary["records"] == 600
+
+
+def test_one_stray_time_neither_hurries_nor_holds_delayed_labels(replay, write, rows):
+    clean = timed(rows)
+    stray = [row | {"ts": row["ts"] + 86400 * 20 * (row["id"] == 5)} for row in clean]
+    scores = [replay(write(log), "--delay=5h", "--json").json["accuracy"] for log in (clean, stray)]
+    assert scores[1] == pytest.approx(scores[0], abs=0.01)
+
+
+def test_a_comparison_is_the_same_when_batches_are_split(replay, write, rows, monkeypatch):
+    events, labels = split(timed(rows[:200]), 1500)
+    events[150] = "not JSON"
+    given = (
+        write(events),
+        "--labels",
+        write(labels, "l"),
+        "--label-wait=1h",
+        "--compare=all",
+        "--json",
+    )
+    whole = replay(*given)
+    monkeypatch.setattr("streamnb.consumers.limits.BATCH_MEMORY", 20_000)
+    parts = replay(*given)
+    assert (parts.scores, parts.err) == (whole.scores, whole.err)
+
+
 def test_labels_that_cannot_be_joined_are_named_and_kept(replay, write, rows):
     events, labels = split(timed(rows[:50]), 60)
     labels[3]["id"] = "nobody"

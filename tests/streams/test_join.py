@@ -1,18 +1,23 @@
 """Late labels, corrections and silence, against a plain statement of the rules."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from streamnb import MixedNB, MultinomialNB
+from streamnb import AdaptiveNB, MixedNB, MultinomialNB
 from streamnb.consumers.batch import END
+from streamnb.consumers.books import Books
 from streamnb.consumers.learner import Learner
+from streamnb.consumers.loop import consume
 from streamnb.consumers.options import StreamOptions
 from streamnb.delta import apply_delta
+from streamnb.errors import StreamnbError
 from tests.support.generated import ALL_MODELS, suited, trained
 from tests.support.streams import batch_of, feed, holdings
 
@@ -103,6 +108,61 @@ def test_results_do_not_depend_on_batches(joining, model):
     learners = [joining(model(half_life=90), confirm_predictions=True) for _ in range(2)]
     assert feed(learners[0], events, 9)[0] == feed(learners[1], events)[0]
     assert learners[0].model.to_bytes() == learners[1].model.to_bytes()
+
+
+@pytest.mark.parametrize("model", [MultinomialNB, AdaptiveNB])
+@pytest.mark.parametrize("memory", [1, 3000, 40_000])
+def test_results_do_not_depend_on_how_memory_splits_a_batch(joining, model, memory):
+    """Many waits begin at one moment, and so end at one."""
+    events = []
+    for index, (x, y) in enumerate(suited(model, 300)):
+        at = 70 * (index // 40)
+        events += [x | {"id": index, "ts": at}]
+        events += [label(index + 7 - index % 50, at, y)] * (index % 3 == 0)
+    whole, split = (joining(model(), confirm_predictions=True) for _ in range(2))
+    split.memory = memory
+    (expected, (outcome,)), (predictions, parts) = feed(whole, events), feed(split, events)
+    assert any(part.batch.last_wait for part in parts)
+    assert predictions == expected
+    assert sum((part.books for part in parts), Books()) == outcome.books
+    assert split.model.to_bytes() == whole.model.to_bytes()
+
+
+def test_giving_up_at_the_end_of_a_log_is_split_too(joining):
+    learner, parts = joining(), []
+    feed(learner, [label(number, 0, "a") for number in range(100)])
+    learner.memory = 1
+    consume([END], learner.process, lambda _, outcome: parts.append(outcome))
+    assert max(len(part.expired) for part in parts) == 1
+    assert [at["line"] for part in parts for at, *_ in part.expired] == list(range(1, 101))
+
+
+def test_every_label_has_one_outcome(joining):
+    learner = joining()
+    events = [label(1, 0, "a"), label(1, 0, "a"), label(8, 0, "a"), message(1, 1), b"{"]
+    events += [label(1, 2, "b"), label(1, 3, None), label(None, 4, "a"), message(2, 5)]
+    events += [label(2, 6, None, retract=True)] * 2 + [label(9, 150, "a")]
+    books = sum((outcome.books for outcome in feed(learner, events, 5)[1]), Books())
+    assert books == Books(
+        predicted=2, applied=3, repeat=2, empty=1, waiting=1, unmatched=1, rejected=2
+    )
+    assert books.total == len(events)
+
+
+def test_a_record_with_no_outcome_stops_the_stream(joining, monkeypatch):
+    monkeypatch.setattr("streamnb.consumers.labels.join.Join._take_label", lambda *_: None)
+    with pytest.raises(StreamnbError, match="the books do not balance: 2 records"):
+        feed(joining(), [message(1, 0), label(1, 1, "a")])
+
+
+def test_a_wait_that_starts_far_ahead_holds_up_no_other(joining):
+    learner = joining(default_label="ok")
+    batch = batch_of([message(number, 0) for number in range(5)])
+    batch.watermarks, batch.wait_starts = np.zeros(5), np.array([1, 9000, 3, 0, 2.0])
+    learner.process(batch)
+    for now, learned in ((101.5, 2), (104, 4), (9000, 4), (9101, 5)):
+        learner.process(replace(batch_of([]), read_until=now))
+        assert learner.model.learned == learned
 
 
 @pytest.mark.parametrize("size", [1, 9])

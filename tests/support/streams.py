@@ -6,6 +6,7 @@ import numpy as np
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.decode import decode_values
+from streamnb.consumers.loop import consume
 from streamnb.consumers.predictions import predictions as as_json
 
 TOTALS = "mass", "weight", "mean", "m2"
@@ -38,9 +39,13 @@ def batch_of(messages, first=0):
 def feed(learner, messages, size=None):
     """Returns the predictions, and every outcome."""
     size, predictions, outcomes = size or len(messages), [], []
+
+    def keep(batch, outcome):
+        outcomes.append(outcome)
+        predictions.extend(map(json.loads, as_json(outcome)))
+
     for first in range(0, len(messages), size):
-        outcomes.append(learner.process(batch_of(messages[first : first + size], first)))
-        predictions += map(json.loads, as_json(outcomes[-1]))
+        consume([batch_of(messages[first : first + size], first)], learner.process, keep)
     return predictions, outcomes
 
 
