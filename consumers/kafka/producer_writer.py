@@ -6,11 +6,10 @@ from collections.abc import Collection
 from typing import Any, Protocol
 
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted, Translate, Writer
-
-STARTING = "start transactions, which needs their coordinator and the last one's topics in sync"
-"""What a new transactional producer is doing, for its errors."""
+from streamnb.errors import StreamnbError
 
 _CHECK_SECONDS = 1.0
+_STARTING = "start transactions (a broker may be away, or a topic short of replicas in sync)"
 
 
 class CheckTopics(Protocol):
@@ -40,6 +39,20 @@ class ProducerWriter(Writer):
         self._written: set[str] = set()
         """The topics written to since the last commit."""
 
+    def start(self) -> Writer:
+        """Fence earlier producers with this transactional id, if there is one, and return self."""
+        if self._transactional:
+            try:
+                with self._translating(_STARTING):
+                    self._init_transactions()
+            except StreamnbError:
+                self.close()
+                raise
+        return self
+
+    @abstractmethod
+    def _init_transactions(self) -> None: ...
+
     @abstractmethod
     def _fetch_metadata(self, topic: str) -> None: ...
 
@@ -62,7 +75,7 @@ class ProducerWriter(Writer):
 
     def _doing(self, action: str) -> str:
         """Name an action with the topics written, since a refused record can fail any later one."""
-        topics = " and ".join(sorted(self._written))
+        topics = ", ".join(sorted(self._written))
         return f"{action} (writing to {topics})" if topics else action
 
     def _await_delivery(self) -> None:

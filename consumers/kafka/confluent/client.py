@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import (
@@ -33,10 +33,10 @@ from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
 from streamnb.consumers.kafka.connection import ClientSettings
 from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.producer_writer import STARTING
 from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
 from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.kafka.watchdog import close_or_abandon
 from streamnb.errors import SettingsError
 
 CONSUMER = {
@@ -99,6 +99,7 @@ class ConfluentClient(RemoteClient):
         if not self._connect(failures):
             causes = [f for f in failures if f.code() != KafkaError._ALL_BROKERS_DOWN]
             cause = settings.redact(causes[-1].str() if causes else "timed out")
+            self.close()
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}")
         while self._admin.poll(0):
             pass
@@ -142,13 +143,18 @@ class ConfluentClient(RemoteClient):
             cause = error.args[0]
             code = _EQUIVALENTS.get(cause.code(), cause.code())
             raise error_for(code, doing, self._given.redact(cause.str())) from None
+        except TimeoutError as error:
+            raise Interrupted(f"cannot {doing}: {error}") from None
 
     def _answers(self, futures: dict[Any, Any], topic: str | None = None) -> dict[Any, Any]:
         """Wait for the admin client's answers. `topic` is one that the question is about."""
-        # It waits for the broker that it last heard was the controller until it hears otherwise.
-        while topic and wait(futures.values(), 0.5).not_done:
-            with suppress(KafkaException):
-                self._admin.list_topics(topic, 1)
+        deadline = self.clock.monotonic() + 2 * TIMEOUT
+        while wait(futures.values(), 0.5).not_done:
+            if self.clock.monotonic() > deadline:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            if topic:  # It waits for the last controller that it heard of, until it hears again.
+                with suppress(KafkaException):
+                    self._admin.list_topics(topic, 1)
         self._admin.poll(0)  # Its log and error events pile up unless they are served.
         try:
             return {key: future.result() for key, future in futures.items()}
@@ -217,11 +223,12 @@ class ConfluentClient(RemoteClient):
     ) -> dict[Partition, Committed]:
         isolation = "read_committed" if settled else "read_uncommitted"
         settings = CONSUMER | {"group.id": group, "isolation.level": isolation}
-        with (
-            closing(self._open(Consumer, settings)) as consumer,
-            self._translating(f"read the offsets of group {group}"),
-        ):
-            found = consumer.committed([TopicPartition(*p) for p in partitions], TIMEOUT)
+        consumer = self._open(Consumer, settings)
+        with self._translating(f"read the offsets of group {group}"):
+            try:
+                found = consumer.committed([TopicPartition(*p) for p in partitions], TIMEOUT)
+            finally:
+                close_or_abandon("consumer", consumer.close)
             for failed in (at for at in found if at.error):
                 raise KafkaException(failed.error)
         return {_partition(at): Committed(at.offset, _mark(at)) for at in found}
@@ -229,9 +236,12 @@ class ConfluentClient(RemoteClient):
     def _has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):
             asked = self._admin.describe_consumer_groups([group], request_timeout=_ATTEMPT_SECONDS)
-            if _failed_with(asked[group], Code.GROUP_ID_NOT_FOUND):
-                return False
-            return bool(self._answers(asked)[group].members)
+            try:
+                return bool(self._answers(asked)[group].members)
+            except KafkaException as error:
+                if error.args[0].code() == Code.GROUP_ID_NOT_FOUND:
+                    return False
+                raise
 
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
         # This client insists on a group, even for a reader that never uses it.
@@ -250,26 +260,17 @@ class ConfluentClient(RemoteClient):
                 "delivery.report.only.error": True,
                 "on_delivery": lambda error, _: failures.append(error),
             }
-        producer = self._open(Producer, PRODUCER | own)
-        if transactional_id:
-            with self._translating(STARTING):
-                producer.init_transactions(TIMEOUT)
         return ConfluentWriter(
             self._translating,
             self._check_topics,
-            producer,
+            self._open(Producer, PRODUCER | own),
             bool(transactional_id),
             timeout,
             failures,
-        )
+        ).start()
 
     def close(self) -> None:
-        self._admin = None  # It has no close, and disconnects when it is collected.
-
-
-def _failed_with(future: Any, code: int) -> bool:
-    error = future.exception()
-    return isinstance(error, KafkaException) and error.args[0].code() == code
+        close_or_abandon("admin client", lambda: self._admin.__exit__(None, None, None))
 
 
 def _mark(committed: Any) -> str:

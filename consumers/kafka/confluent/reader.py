@@ -21,6 +21,7 @@ from streamnb.consumers.kafka.client import (
 )
 from streamnb.consumers.kafka.error_codes import Code, error_for
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.watchdog import close_or_abandon
 
 _POLL_RECORDS = 50_000
 _AT_ONCE = 1000
@@ -123,7 +124,7 @@ class ConfluentReader(Reader):
 
     def close(self) -> None:
         with suppress(KafkaException):
-            self.consumer.close()
+            close_or_abandon("consumer", self.consumer.close)
 
 
 def _runs(messages: list[Any], assigned: set[str]) -> Iterator[tuple[Partition, Records]]:

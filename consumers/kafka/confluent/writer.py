@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -12,6 +13,7 @@ from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
+from streamnb.consumers.kafka.watchdog import close_or_abandon, within
 
 
 class ConfluentWriter(ProducerWriter):
@@ -26,6 +28,9 @@ class ConfluentWriter(ProducerWriter):
     ) -> None:
         super().__init__(translating, check_topics, producer, transactional, timeout)
         self._failures = failures
+
+    def _init_transactions(self) -> None:
+        self._producer.init_transactions(TIMEOUT)
 
     def _fetch_metadata(self, topic: str) -> None:
         self._producer.list_topics(topic, TIMEOUT)  # Or it is looked up on a timer, a second later.
@@ -63,10 +68,13 @@ class ConfluentWriter(ProducerWriter):
         with self._translating(self._doing("commit offsets")):
             if self._transactional:
                 self._begin()
-                self._producer.send_offsets_to_transaction(marked, reader.identity, self._timeout)
+                # It ignores its timeout, and waits for ever for a coordinator that has shut down.
+                send = self._producer.send_offsets_to_transaction
+                within(self._timeout, send, marked, reader.identity, self._timeout)
             else:
                 self.flush()
-                reader.consumer.commit(offsets=marked, asynchronous=False)
+                commit = partial(reader.consumer.commit, offsets=marked, asynchronous=False)
+                within(self._timeout, commit)
 
     def commit(self) -> None:
         self.flush()
@@ -77,9 +85,13 @@ class ConfluentWriter(ProducerWriter):
         self._written.clear()
 
     def close(self) -> None:
+        if self._producer is None:
+            return
         with suppress(KafkaException):
             if self._open:
                 self._producer.abort_transaction(1)
         with suppress(KafkaException):
             self._producer.purge(blocking=False)
-        self._producer = None
+        # Its own close would wait to abort. It disconnects when the last reference to it goes.
+        last, self._producer = [self._producer], None
+        close_or_abandon("producer", last.clear)

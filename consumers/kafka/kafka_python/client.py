@@ -152,7 +152,7 @@ class KafkaPythonClient(RemoteClient):
     def _writer(self, transactional_id: str | None, timeout: float) -> Writer:
         own = {"transactional_id": transactional_id, "transaction_timeout_ms": int(timeout * 1000)}
         producer = self._open(KafkaProducer, PRODUCER | own)
-        return KafkaPythonWriter(self._translating, self._check_topics, producer, timeout)
+        return KafkaPythonWriter(self._translating, self._check_topics, producer, timeout).start()
 
     def close(self) -> None:
         self._admin.close()

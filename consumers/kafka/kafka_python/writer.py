@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
@@ -18,10 +18,9 @@ from streamnb.consumers.kafka.client import Reader, Translate
 from streamnb.consumers.kafka.error_codes import is_lasting
 from streamnb.consumers.kafka.kafka_python.failures import code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
-from streamnb.consumers.kafka.producer_writer import STARTING, CheckTopics, ProducerWriter
+from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
 from streamnb.consumers.kafka.records import Offsets
-from streamnb.errors import StreamnbError
-from streamnb.threads import Helpers
+from streamnb.consumers.kafka.watchdog import within
 
 _Record = tuple[int, bytes | None, bytes | None]
 
@@ -33,13 +32,9 @@ class KafkaPythonWriter(ProducerWriter):
         transactional = producer.config["transactional_id"] is not None
         super().__init__(translating, check_topics, producer, transactional, timeout)
         self._sent: list[Any] = []
-        if self._transactional:
-            try:
-                with translating(STARTING):
-                    producer.init_transactions()
-            except StreamnbError:
-                self.close()
-                raise
+
+    def _init_transactions(self) -> None:
+        self._producer.init_transactions()
 
     def _fetch_metadata(self, topic: str) -> None:
         self._producer.partitions_for(topic)
@@ -119,7 +114,7 @@ class KafkaPythonWriter(ProducerWriter):
             if self._transactional:
                 self._begin()
                 send = self._producer.send_offsets_to_transaction
-                _within(self._timeout, send, marked, reader.identity)
+                within(self._timeout, send, marked, reader.identity)
             else:
                 reader.consumer.commit(marked, self._timeout * 1000)
 
@@ -128,27 +123,16 @@ class KafkaPythonWriter(ProducerWriter):
         if self._open:
             self._open = False
             with self._translating(self._doing("commit")):
-                _within(self._timeout, self._producer.commit_transaction)
+                within(self._timeout, self._producer.commit_transaction)
         self._written.clear()
 
     def close(self) -> None:
         if self._open:
             with suppress(errors.KafkaError, TimeoutError):
-                _within(1, self._producer.abort_transaction)
+                within(1, self._producer.abort_transaction)
         try:
             self._producer.close(timeout=0)
         except errors.KafkaError:
             # Its close gives up when the flush does, and would leave the sender retrying for ever.
             self._producer._sender.force_close()
             self._producer._closed = True
-
-
-def _within(timeout: float, call: Callable[..., object], *arguments: Any) -> None:
-    """A watchdog for the transactional calls, which have no timeout of their own."""
-    thread = Helpers("commit")
-    done = thread.submit(call, *arguments)
-    thread.shutdown(wait=False)
-    try:
-        done.result(timeout)
-    except TimeoutError:
-        raise TimeoutError(f"no answer in {timeout:g} s") from None
