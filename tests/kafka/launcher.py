@@ -1,5 +1,6 @@
 """Runs the command line in a process that can be made to die at a chosen step of a commit."""
 
+import faulthandler
 import itertools
 import os
 import signal
@@ -56,14 +57,18 @@ class Process:
         return psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
 
     def wait(self, expected=0, timeout=300):
-        assert self.process.wait(timeout) == expected, self.output
+        try:
+            self.process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self.signal(signal.SIGABRT)  # It then logs where each of its threads is.
+        assert self.process.wait() == expected, self.output
 
     def signal(self, number):
         self.process.send_signal(number)
 
     def stop(self):
         self.signal(signal.SIGTERM)
-        self.wait()
+        self.wait(timeout=120)
 
     def kill(self):
         self.process.kill()
@@ -117,6 +122,7 @@ if __name__ == "__main__":
     from streamnb.consumers.cli.app import main
     from streamnb.consumers.kafka import feed
 
+    faulthandler.enable()
     feed.STEP_BYTES = int(os.environ["STEP_BYTES"] or feed.STEP_BYTES)
     if os.environ["DIE_AT"]:
         _arm(os.environ["DIE_AT"])

@@ -18,6 +18,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError
+from kafka.protocol.admin import ElectionType
+
 KAFKA_VERSION = "4.3.1"
 LOG4J_VERSION = "2.25.4"  # That of the log4j-core which this Kafka depends on.
 LOGGER = ("org.apache.logging.log4j", "log4j-slf4j-impl", LOG4J_VERSION)
@@ -211,6 +215,26 @@ class Cluster:
         jars()  # Fetched once, and not by each thread.
         self.nodes = _at_once(new_node, range(3))
         self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+
+    def heal(self, timeout=300):
+        """Start any node that is down, and wait until each leads its share of the partitions."""
+        for node in self.nodes:
+            if node.process.poll() is not None:
+                node.start()
+        deadline = time.monotonic() + timeout
+        while not self._is_whole():
+            assert time.monotonic() < deadline, "the cluster's replicas did not catch up"
+            time.sleep(0.3)
+
+    def _is_whole(self):
+        servers = self.bootstrap.split(",")
+        with suppress(KafkaError), KafkaAdminClient(bootstrap_servers=servers) as admin:
+            partitions = [p for topic in admin.describe_topics() for p in topic["partitions"]]
+            if all(len(p["isr_nodes"]) == len(p["replica_nodes"]) for p in partitions):
+                if all(p["leader_id"] == p["replica_nodes"][0] for p in partitions):
+                    return True
+                admin.elect_leaders(ElectionType.PREFERRED)  # Kafka would, within five minutes.
+        return False
 
     def __enter__(self):
         try:

@@ -13,11 +13,11 @@ def _require_tools():
         (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(reason)
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """Three brokers with stock settings, for one test, which may kill them."""
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Three brokers with stock settings, for one module, whose tests may kill them."""
     _require_tools()
-    with Cluster(tmp_path / "kafka") as running:
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
         yield running
 
 

@@ -1,0 +1,286 @@
+"""Both clients, alone and as a group, with late labels, through faults on three stock brokers.
+
+The four set-ups read the same topics and meet the same faults at once.
+"""
+
+import argparse
+import itertools
+import random
+import signal
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.crashes import assert_each_predicted_once
+from benchmarks.daemon import CLIENTS, new_name
+from benchmarks.timing import generated_text, table
+from streamnb import load
+from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
+from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.topics import find_topic, partitions_of
+from tests.kafka.helpers import eventually, flags, learned_from, rejects_in, tickets, values_of
+from tests.kafka.launcher import Process
+from tests.support.broker import Cluster
+
+BROKER_KILL, WORKER_KILL = "broker kill", "worker kill"
+START, ROLLING_RESTART = "start in mid-failover", "rolling restart"
+FAULTS = [BROKER_KILL, WORKER_KILL, START, ROLLING_RESTART, *[WORKER_KILL, BROKER_KILL, START] * 2]
+MESSAGES, FAULT_COUNT, CHANGELOG_BYTES = 500_000, 20, 100e6
+PARTITIONS, REPLICAS, IN_SYNC = 6, 3, "2"
+PATIENCE = 600
+
+
+class Stream:
+    """Generated messages and their labels, cut into parts that are sent one after another.
+
+    A label comes a few parts after its message, or before it. Some are repeated, corrected or
+    retracted, and some messages get none. `classes` and `terms` are a plain count of the outcome.
+    """
+
+    def __init__(self, count, parts):
+        chance = random.Random(0)
+        self.count, self.classes, self.terms = count, Counter(), Counter()
+        self.parts = [([], []) for _ in range(parts)]
+        for number, row in enumerate(generated_text(count, vocabulary=20_000)):
+            # A first letter keeps every word a word, and never a number.
+            words = [f"w{word}" for word in row["text"].split()]
+            part, truth = number * parts // count, row["label"]
+            self.parts[part][0].append(_record(number, text=" ".join(words)))
+            events = chance.choice(
+                [
+                    [(1, truth)],
+                    [(5, truth)],
+                    [(-1, truth)],
+                    [(1, truth), (3, truth)],
+                    [(1, "mistake"), (4, truth)],
+                    [(2, truth), (3, None)],
+                    [],
+                ]
+            )
+            for delay, label in events:
+                content = {"label": label} if label else {"retract": True}
+                labels = self.parts[min(max(part + delay, 0), parts - 1)][1]
+                labels.append(_record(number, **content))
+            if events and events[-1][1]:
+                self.classes[truth] += 1
+                self.terms.update(zip(words, itertools.repeat(truth)))
+
+    def check(self, model):
+        snapshot = model.snapshot()
+        words = snapshot.spell(snapshot.term_of_pair())
+        labels = [snapshot.labels[label] for label in snapshot.terms.labels.tolist()]
+        terms = zip(zip(words, labels, strict=True), snapshot.terms.counts.tolist(), strict=True)
+        classes = {label: count for label, count in model.class_counts.items() if count}
+        assert classes == self.classes, f"{classes} were learned, and not {self.classes}"
+        assert {pair: count for pair, count in terms if count} == self.terms, "term counts differ"
+
+
+def _record(number, **fields):
+    return b"%d" % number, msgspec.json.encode({"id": number, **fields})
+
+
+class Setup(ExitStack):
+    """The processes of one lone worker, or of one group of `size`."""
+
+    def __init__(self, bootstrap, kind, size, inputs, folder, step_bytes):
+        super().__init__()
+        self.kind, self.size, self.running = kind, size or 1, []
+        self.group = new_name()
+        self.model_topic = size and f"{self.group}-model"
+        self.output = f"{self.group}-out"
+        self._folder, self._step_bytes = folder / self.group, step_bytes
+        self._folder.mkdir()
+        settings = {"bootstrap": bootstrap, "client": kind, "model": "multinomial"}
+        settings |= {"topic": inputs[0], "labels_topic": inputs[1], "output": self.output}
+        settings |= {"group": self.group} | ({"model_topic": self.model_topic} if size else {})
+        self._arguments = ["run", *flags(settings)]
+        self._serial = itertools.count()
+
+    def __str__(self):
+        return f"a group of {self.size}" if self.model_topic else "alone"
+
+    def start(self):
+        number = next(self._serial)
+        state = self._folder / (f"state-{number}" if self.model_topic else "state")
+        arguments, log = [*self._arguments, "--state", state], self._folder / f"{number}.log"
+        worker = Process(arguments, log, step_bytes=self._step_bytes)
+        self.running.append(self.enter_context(worker))
+
+    def kill_one(self):
+        self.check_alive()
+        self.running.pop(0).kill()
+
+    def check_alive(self):
+        for worker in self.running:
+            assert worker.process.poll() is None, f"{self.kind}, {self}:\n{worker.output}"
+
+    def is_at_work(self):
+        ready = "Took partitions" if self.model_topic else "Reading"
+        return all(worker.has_logged(ready) for worker in self.running)
+
+    def interruptions(self):
+        logs = self._folder.glob("*.log")
+        return sum(log.read_text().count("Going back to the last commit") for log in logs)
+
+    def check(self, client, stream):
+        """Raise unless the stopped workers left exact counts, and each prediction once."""
+        created = [self.output]
+        if self.model_topic:
+            stream.check(export_model(client, self.model_topic))
+            assert not values_of(client, f"{self.model_topic}.rejected")
+            created += [self.model_topic + end for end in ("", ".waiting", ".history", ".rejected")]
+        else:
+            stream.check(load(self._folder / "state" / "model.snb"))
+            assert not rejects_in(self._folder / "state")
+        assert_each_predicted_once(client, self.output, stream.count)
+        for name in created:
+            assert find_topic(client, name).replicas == REPLICAS, name
+            assert client.topic_settings(name)[MIN_IN_SYNC] == IN_SYNC, name
+
+    def changelog_bytes(self, client):
+        """Return the size of the committed records on the group's changelog of waiting messages."""
+        partitions = find_topic(client, f"{self.model_topic}.waiting").partitions
+        span = client.offsets(partitions, "earliest"), client.offsets(partitions, "written")
+        steps = read_steps(client, *span)
+        return sum(len(value) for _, runs in steps for run in runs for value in run.values)
+
+
+class Trial(ExitStack):
+    """The four set-ups at work on a cluster, and the faults that strike them."""
+
+    def __init__(self, cluster, folder, group_size, step_bytes):
+        super().__init__()
+        self._cluster, self._victims = cluster, itertools.cycle(cluster.nodes)
+        self.client = self._connect("confluent")
+        self._watcher = self._connect("kafka-python")  # It asks for offsets at less cost.
+        self._inputs = [(name := new_name()), f"{name}-labels"]
+        for topic in self._inputs:
+            self.client.create_topic(topic, PARTITIONS, {MIN_IN_SYNC: IN_SYNC}, REPLICAS)
+        self._partitions = partitions_of(find_topic(self.client, name) for name in self._inputs)
+        self._writer = self.enter_context(closing(self.client.writer(timeout=PATIENCE)))
+        self._sent = 0
+        self.setups = [
+            self.enter_context(
+                Setup(cluster.bootstrap, kind, size, self._inputs, folder, step_bytes)
+            )
+            for kind in CLIENTS
+            for size in (None, group_size)
+        ]
+        self.backlogs = Counter()
+        """For each set-up, how many faults began while it had records that it had not committed."""
+
+    def _connect(self, kind):
+        client = ConnectionOptions(self._cluster.bootstrap, kind).connect()
+        return self.enter_context(closing(client))
+
+    def run(self, stream, faults, report=lambda *_: None):
+        """Send two parts of the stream for each fault: one just before it, and one during it."""
+        parts = iter(stream.parts)
+        learned_from(tickets(5))  # Or each worker might compile the kernels for itself.
+        for setup in self.setups:
+            for _ in range(setup.size):
+                setup.start()
+        self._catch_up()
+        for fault in faults:
+            self._cluster.heal()
+            started = time.monotonic()
+            self._send(*next(parts))
+            self.backlogs.update(filter(self._is_behind, self.setups))
+            with ThreadPoolExecutor(1) as thread:
+                self._strike(fault, lambda: thread.submit(self._send, *next(parts))).result()
+            self._catch_up()
+            for setup in self.setups:
+                while len(setup.running) > setup.size:
+                    setup.running.pop(0).stop()
+            report(fault, f"{time.monotonic() - started:.0f}")
+        workers = [worker for setup in self.setups for worker in setup.running]
+        for worker in workers:
+            worker.signal(signal.SIGTERM)
+        for worker in workers:
+            worker.wait(timeout=120)
+        for setup in self.setups:
+            setup.check(self.client, stream)
+
+    def _strike(self, fault, send_more):
+        """Bring about a fault, and return what `send_more` returned once it was under way."""
+        if fault == ROLLING_RESTART:
+            sending = send_more()
+            for node in self._cluster.nodes:
+                node.stop()
+                self._cluster.heal()
+            return sending
+        if fault != WORKER_KILL:
+            (victim := next(self._victims)).kill()
+        for setup in self.setups if fault != BROKER_KILL else ():
+            if fault == WORKER_KILL or not setup.model_topic:
+                setup.kill_one()
+            setup.start()
+        sending = send_more()
+        if fault == BROKER_KILL:  # For the other fault, it stays dead until the work is done.
+            victim.start()
+        return sending
+
+    def _send(self, *records_by_topic):
+        for topic, records in zip(self._inputs, records_by_topic, strict=True):
+            if records:
+                keys, values = zip(*records, strict=True)
+                self._writer.send(topic, values, keys)
+        self._writer.commit()
+        self._sent += sum(map(len, records_by_topic))
+
+    def _is_behind(self, setup):
+        committed = self._watcher.committed(setup.group, self._partitions, settled=False)
+        return sum(at.offset for at in committed.values()) < self._sent
+
+    def _catch_up(self):
+        def done():
+            time.sleep(0.2)
+            for setup in self.setups:
+                setup.check_alive()
+            with suppress(Interrupted):
+                return all(s.is_at_work() and not self._is_behind(s) for s in self.setups)
+
+        eventually(done, PATIENCE)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=MESSAGES)
+    parser.add_argument("--faults", type=int, default=FAULT_COUNT)
+    parser.add_argument("--keep", type=Path, help="a new folder in which to leave all logs")
+    given, started = parser.parse_args(), time.monotonic()
+    faults = list(itertools.islice(itertools.cycle(FAULTS), given.faults))
+    stream = Stream(given.messages, 2 * len(faults))
+    with ExitStack() as stack:
+        folder = (given.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
+        cluster = stack.enter_context(Cluster(folder / "kafka"))
+        trial = stack.enter_context(Trial(cluster, folder, group_size=2, step_bytes=2**20))
+        trial.run(stream, faults, table("Faults", "fault", "seconds until all had caught up"))
+        row = table(
+            f"{stream.count:,} messages through {len(faults)} faults",
+            "client",
+            "workers",
+            "faults that met a backlog",
+            "went back to the last commit",
+            "waiting changelog",
+            "result",
+        )
+        for setup in trial.setups:
+            size = setup.model_topic and setup.changelog_bytes(trial.client)
+            counts = trial.backlogs[setup], setup.interruptions()
+            changelog = f"{size / 1e6:,.0f} MB" if size else ""
+            row(setup.kind, setup, *counts, changelog, "counts exact, each prediction once")
+            if size is not None and stream.count >= MESSAGES:
+                assert size > CHANGELOG_BYTES, "the changelog is too small to prove anything"
+    print(f"\nIt took {time.monotonic() - started:.0f} seconds.")
+
+
+if __name__ == "__main__":
+    main()
