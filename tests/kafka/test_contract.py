@@ -14,7 +14,7 @@ from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import StreamnbError
 from streamnb.messages import unpack
-from tests.kafka.helpers import eventually, on, put, records_of, values_of
+from tests.kafka.helpers import CLIENTS, eventually, on, put, records_of, values_of
 
 
 @pytest.fixture
@@ -196,6 +196,21 @@ def test_members_share_like_partitions_and_the_departed_are_fenced(client, topic
     one.close()
     with pytest.raises(Interrupted):
         writer.stage(one, {everything[0]: 2})
+        writer.commit()
+
+
+@on("kafka-python")
+def test_a_member_waits_to_hear_of_all_its_topics(client, topic, first, opened):
+    later = Partition(f"{topic}-labels", 0)
+    member = opened(client.reader(topic, [topic, later.topic]))
+    threading.Timer(0.5, client.create_topic, [later.topic, 1, {}]).start()
+    assert eventually(lambda: member.join(5)) == [first, later]
+
+
+@on(*CLIENTS)
+def test_a_write_to_a_partition_that_is_not_known_is_an_interruption(client, topic, first):
+    with closing(client.writer(topic)) as writer, pytest.raises(Interrupted, match=topic):
+        writer.send(topic, [b"a"], None, [1])
         writer.commit()
 
 

@@ -1,5 +1,6 @@
 """Reading and group membership on kafka-python."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -12,6 +13,8 @@ from kafka import (
 )
 
 from streamnb.consumers.kafka.client import (
+    TIMEOUT,
+    Interrupted,
     Reader,
     Rebalanced,
     Translate,
@@ -39,6 +42,7 @@ class KafkaPythonReader(Reader):
         self._translating = translating
         self.consumer = consumer
         consumer._fetcher.PartitionRecords = PartitionRecords
+        self._topics = subscribe
         self._membership = _Membership(consumer) if subscribe else None
         # Kept from the join: an expelled consumer reports no generation, which fences nothing.
         self.identity = consumer.group_metadata()
@@ -47,6 +51,7 @@ class KafkaPythonReader(Reader):
 
     def join(self, timeout: float) -> list[Partition] | None:
         assert self._membership
+        self._await_metadata()
         # The public poll would go on to fetch, before the caller has said where from.
         coordinator = self.consumer._coordinator
         if coordinator.rejoining:
@@ -57,6 +62,15 @@ class KafkaPythonReader(Reader):
             return None
         self.identity = self._membership.joined
         return sorted(Partition(*partition) for partition in self.consumer.assignment())
+
+    def _await_metadata(self) -> None:
+        """A group's leader leaves out of the assignment any topic that it has not yet heard of."""
+        cluster, deadline = self.consumer._cluster, time.monotonic() + TIMEOUT
+        while unknown := [name for name in self._topics if not cluster.partitions_for_topic(name)]:
+            if time.monotonic() > deadline:
+                raise Interrupted(f"cannot join the group: no broker describes topic {unknown[0]}")
+            cluster.request_update()
+            time.sleep(0.01)
 
     def assign(self, offsets: Offsets) -> None:
         if not self._membership:

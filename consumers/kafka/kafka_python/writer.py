@@ -60,11 +60,22 @@ class KafkaPythonWriter(ProducerWriter):
                     self._send_run(TopicPartition(topic, number), run)
             else:
                 self._sent += (
-                    self._producer.send(topic, value, key, None, number, at)
+                    self._send_one(topic, value, key, number, at)
                     for number, (at, key, value) in zip(
                         partitions or repeat(None), records, strict=False
                     )
                 )
+
+    def _send_one(
+        self, topic: str, value: bytes | None, key: bytes | None, number: int | None, at: int
+    ) -> Any:
+        try:
+            return self._producer.send(topic, value, key, None, number, at)
+        except ValueError as error:
+            if "partition" not in str(error):
+                raise
+            # Its metadata came from a broker that is behind, or the topic has been replaced.
+            raise errors.UnknownTopicOrPartitionError(str(error)) from None
 
     def _send_run(self, partition: Any, run: list[_Record]) -> None:
         """`send` opens each batch, and the rest go straight in, at a quarter of the cost.
@@ -76,7 +87,7 @@ class KafkaPythonWriter(ProducerWriter):
         while record:
             at, key, value = record
             topic, number = partition
-            self._sent.append(self._producer.send(topic, value, key, None, number, at))
+            self._sent.append(self._send_one(topic, value, key, number, at))
             with accumulator._tp_lock(partition):
                 if batches := accumulator._batches[partition]:
                     append = batches[-1].records.append
