@@ -40,7 +40,7 @@ from streamnb.kernels.steps import (
 )
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Reader
+from streamnb.reader import Reader, Values
 from streamnb.spans import Span
 from streamnb.workspace import copied
 
@@ -53,6 +53,7 @@ _FIELDS_LOGGED = 30
 _RESERVED_ROWS, _RESERVED_TERMS = 2**11, 2**15
 """Any stream soon has this many, and growing up to it would stall the first batches."""
 _FOLLOWED_STEPS = 2048
+_FEW_ROWS = 16
 
 Follow = Callable[[Outcome], None]
 """Given a batch's predictions in parts, as they are made. A part is good until the next batch."""
@@ -163,10 +164,8 @@ class Learner:
             unreadable = {} if self._setup.is_over else dict(problems)
             job.start()
             plan = self._timing.plan(arrivals, reader, job)
-            taken, rest = batch, None
-            if plan.cut or arrivals.size < batch.size:
-                cut = plan.cut or Cut(arrivals.size)
-                taken, rest = batch.split(cut.row, reader.messages(), cut.last_wait)
+            cut = plan.cut or (Cut(arrivals.size) if arrivals.size < batch.size else None)
+            taken, *rest = _split(batch, reader.messages(), cut) if cut else [batch]
             self._observe_setup(taken, unreadable)
             rejects = {row: problems[row] for row in sorted(problems) if row < taken.size}
             outcome = Outcome(
@@ -336,6 +335,20 @@ class Learner:
     def close(self) -> None:
         if self._join:
             self._join.store.close()
+
+
+def _split(batch: Batch, messages: Values, cut: Cut) -> list[Batch]:
+    """Return the rows before `cut`, and then the rest in one part or two.
+
+    The rest is read again each time that it is cut, so a long one is halved.
+    """
+    taken, rest = batch.split(cut.row, messages, cut.last_wait)
+    if rest.size <= 4 * max(taken.size, _FEW_ROWS):
+        return [taken, rest]
+    return [
+        taken,
+        *rest.split(rest.size // 2, Values(messages.data, messages.starts[cut.row :]), None),
+    ]
 
 
 def _balanced_books(plan: Plan, rejected: int, records: int) -> Books:

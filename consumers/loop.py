@@ -8,15 +8,23 @@ from streamnb.consumers.outcome import Outcome
 Sink = Callable[[Batch, Outcome], None]
 
 
-def consume(source: Iterable[Batch], process: Callable[[Batch], Outcome], *sinks: Sink) -> None:
+def consume(
+    source: Iterable[Batch],
+    process: Callable[[Batch], Outcome],
+    *sinks: Sink,
+    is_stopping: Callable[[], bool] = lambda: False,
+) -> None:
     """Predict and learn each batch, then pass it to each sink in order; checkpoints go last.
 
-    A batch that would take too much memory reaches the sinks as several smaller ones.
+    A batch that would take too much memory reaches the sinks as several smaller ones. Once
+    `is_stopping`, no more of them are begun.
     """
-    rest: Batch | None
-    for rest in source:
-        while rest:
-            outcome = process(rest)
+    for batch in source:
+        pending = [batch]
+        while pending:
+            outcome = process(pending.pop(0))
             for sink in sinks:
                 sink(outcome.batch, outcome)
-            rest = outcome.rest
+            if is_stopping():
+                return
+            pending[:0] = outcome.rest

@@ -38,7 +38,7 @@ class Outcome:
 
     batch: Batch
     """The rows that this is the outcome of."""
-    rest: Batch | None
+    rest: list[Batch]
     """What is left of the batch that was given, and must be processed next."""
     books: Books
     rejects: dict[int, str]

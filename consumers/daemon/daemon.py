@@ -160,7 +160,8 @@ class Daemon:
                 model.name,
                 f"{model.learned:,}",
             )
-            consume(worker.batches(), worker.process, worker.commit, self._report)
+            sinks = worker.commit, self._report, worker.show_progress
+            consume(worker.batches(), worker.process, *sinks, is_stopping=self._job.stopping.is_set)
             worker.save()
 
     def _report(self, batch: Batch, outcome: Outcome) -> None:

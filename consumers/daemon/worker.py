@@ -148,6 +148,11 @@ class Worker(ABC):
         self._watched = self._read_until = -math.inf
         self._tried = 0
 
+    def show_progress(self, *_: object) -> None:
+        """Bring the status up to date. The lag includes what is left of a split batch."""
+        under_way = sum(offset - self.positions[p] for p, offset in self.feed.positions.items())
+        self.job.tracker.turn(self.learner, self.feed.lag + under_way)
+
     def batches(self) -> Iterator[Batch]:
         while not self.job.stopping.is_set():
             if not self.attend():
@@ -155,7 +160,7 @@ class Worker(ABC):
                 continue
             self._watch()
             self.feed.shrink_steps(self.job.halvings)
-            self.job.tracker.turn(self.learner, self.feed.lag)
+            self.show_progress()
             try:
                 if self.on_trial and not self._passes_trial():
                     continue
@@ -165,7 +170,6 @@ class Worker(ABC):
                 continue
             if taken := self._take():
                 yield self.batch_of(*taken)
-                self.job.tracker.turn(self.learner, self.feed.lag)  # It may have been the last.
             elif self.finished():
                 return
 
@@ -202,10 +206,6 @@ class Worker(ABC):
         self.writer.stage(self.reader, self.positions, mark)
         self.writer.commit()
         self.job.in_doubt = None
-        if outcome.rest:
-            self.job.tracker.turn(self.learner, self.feed.lag + outcome.rest.size)
-            if self.job.stopping.is_set():
-                outcome.rest = None  # The next run reads those rows again.
         if (share := (self.clock.monotonic() - started) / TIMEOUT) < 0.3:
             self.job.halvings = max(0, halvings - (share < 0.1))
 

@@ -26,7 +26,7 @@ from streamnb.consumers.labels.store import (
 )
 
 _CHUNK_ENTRIES = 32
-_CHUNK_BYTES = 2**18
+_CHUNK_BYTES = 2**15
 """A label reads the whole chunk of its message, so large entries get small chunks."""
 _KEY = struct.Struct(">QQI")
 """The chunk's earliest `since` in microseconds from the year 1, a serial, and the partition."""

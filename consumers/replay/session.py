@@ -171,10 +171,12 @@ class Replay:
 def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:
     """Take a candidate through the whole of a batch, and return the rows that are bad for it."""
     rejects: dict[int, str] = {}
+    first = 0
 
     def note(part: Batch, outcome: Outcome) -> None:
-        first = batch.size - part.size - (outcome.rest.size if outcome.rest else 0)
+        nonlocal first
         rejects.update((first + row, reason) for row, reason in outcome.rejects.items())
+        first += part.size
 
     consume([batch], trial.process, note)
     return rejects

@@ -62,7 +62,7 @@ class Recorder:
                 vars(outcome.books),
                 bool(latest_rollback(worker.learner.model.notes)),
             )
-            happened["batch split"] += outcome.rest is not None
+            happened["batch split"] += bool(outcome.rest)
             happened["split between waits"] += batch.last_wait is not None
             happened["evicted"] += worker.learner.model.engine.evicted > 0
             commit(worker, batch, outcome)

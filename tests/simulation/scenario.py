@@ -35,6 +35,7 @@ _LIMITS = {
     "daemon.history._NEWEST": [2],
     "daemon.worker.POLL_SECONDS": [0.3, 1, 1],
     "learner._FOLLOWED_STEPS": [2, 2048],
+    "learner._FEW_ROWS": [1],
     "learner._RESERVED_ROWS": [1],
     "learner._RESERVED_TERMS": [1],
 }
