@@ -4,13 +4,16 @@ DATA ?= ../shared/data
 BIN = $(VENV)/bin
 export DATA
 
-.PHONY: demo test lint kafka bench clean
+.PHONY: demo test simulate lint kafka bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/streamnb demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+simulate: $(VENV)/.installed-test
+	$(BIN)/python -m tests.simulation
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
