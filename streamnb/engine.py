@@ -88,11 +88,12 @@ class Engine:
     def run(self, features: Extractor, job: Job, first: int, last: int) -> None:
         """Take a job's steps from `first` to `last`, on the batch that `features` has taken."""
         while True:
-            given = self.statistics.box, self.message.box, features.box, job.box
-            if self._kernel is None:
-                self._kernel = bind(self.variant.run, *given, first, last)
+            tables, kernel = self.statistics.box, self._kernel
+            if kernel is None:
+                given = tables, self.message.box, features.box, job.box
+                kernel = self._kernel = bind(self.variant.run, *given, first, last)
             with self._writing:
-                outcome = self._kernel(*given, first, last)
+                outcome = kernel(tables, self.message.box, features.box, job.box, first, last)
             if not (outcome or self.standby):
                 return
             done, first = first, int(job.state["step"])
@@ -265,7 +266,7 @@ class Engine:
                 f"The model has reached its cap of {cap:,} terms. Rare, stale ones now make room "
                 "for new ones; raise max_terms to keep more."
             )
-        if live > 2 * kept:
+        if live > 3 * kept:
             self._rebuild()
 
     def _refresh(self, changes: Changes) -> None:

@@ -20,7 +20,7 @@ _BUDGET = 2**14
 """Parts and tokens."""
 _AHEAD_BUDGET = 2**18
 
-MAX_TERMS = 6_000_000
+MAX_TERMS = 4_000_000
 MAX_TERMS_BYTES = 2**28
 """The most terms that one message may make, repeats included, and their most bytes together."""
 _MOST = {"tokens": MAX_TERMS + 1024, "spelling": MAX_TERMS_BYTES}

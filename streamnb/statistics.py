@@ -168,7 +168,8 @@ class Statistics(Storage):
         """A copy that shares nothing."""
         arrays, state, classes = self.arrays, self.state, len(self.labels)
         fields = arrays.fields[: state["fields"]]
-        count, pairs = state["live_terms"], state["pairs"]
+        count = state["live_terms"]
+        pairs = int(arrays.terms["classes"][: state["terms"]].sum()) + 1  # And one to write over.
         terms = TermColumns(
             fields=np.empty(count, np.uint16),
             text_sizes=np.empty(count, np.uint16),

@@ -36,7 +36,8 @@ _TERM_ARRAYS = {
     **{"term_slots": 2, "term_text": 8},
 }
 """With about how many items each has for a term."""
-_AMPLE = 2**24
+_AMPLE = {"terms": 2**22, "labels": 2**24, "term_text": 2**24}
+"""The sizes up to which arrays grow in large steps. The first holds the default cap on terms."""
 _CLAIMED_AHEAD = 2**15
 """Terms."""
 _WORK_ROWS = 10
@@ -161,7 +162,7 @@ class Storage(Workspace[Tables]):
         """Return copies far longer than is needed yet: room costs nothing until it is used."""
         arrays = {name: getattr(self.arrays, name) for name in names}
         size = len(arrays[names[0]])
-        size = max(at_least, 2 * size, min(32 * max(size, at_least // 2), _AMPLE))
+        size = max(at_least, size + size // 2, min(32 * max(size, at_least // 2), _AMPLE[names[0]]))
         return {name: enlarged(array[:used], size) for name, array in arrays.items() if len(array)}
 
     def keep_only(self, changes: Changes, keep: NDArray[np.bool_]) -> None:

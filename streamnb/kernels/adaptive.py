@@ -17,9 +17,16 @@ from streamnb.kernels.gaussian import pooled
 from streamnb.kernels.hashing import Record
 from streamnb.kernels.memo import CLASSES, ROWS, add_row, has_room_for_views
 from streamnb.kernels.message import Message, tokens_of
-from streamnb.kernels.moments import MEMORIES, add_sample, age_short_memories, recalled
+from streamnb.kernels.moments import (
+    MEMORIES,
+    add_sample,
+    age_short_memories,
+    follow_long_memory,
+    recalled,
+)
 from streamnb.kernels.steps import REPEAT
 from streamnb.kernels.tables import (
+    M2,
     MEAN,
     WEIGHT,
     Tables,
@@ -27,8 +34,10 @@ from streamnb.kernels.tables import (
 )
 from streamnb.kernels.vectors import (
     blocks,
+    higher,
     log,
     vectors,
+    where,
 )
 
 _MANY_FIELDS = 8
@@ -36,6 +45,9 @@ _FARTHEST = 4.0
 """Standard deviations beyond which a number is no more telling."""
 _OUTLIER = 8.0
 """Standard deviations at which a number farther out is learned."""
+_MOSTLY_GONE = 1e-3
+_LEAST_VARIANCE, _MOST_APART = 1e-250, 1e15
+"""Limits on a field's variance, and a class's distance in deviations, that prevent overflow."""
 
 
 @inline
@@ -44,6 +56,7 @@ def prepare(tables: Tables, message: Message) -> None:
     for index in range(message.state[0].parts):
         part = message.parts[index]
         if part.kind == NUMBER and part.field >= 0:
+            part.unclamped = part.number
             weight, mean, variance = pooled(tables, part.field, 0)
             if variance and weight >= 10 and (part.number - mean) ** 2 > _OUTLIER**2 * variance:
                 part.number = mean + np.copysign(_OUTLIER * np.sqrt(variance), part.number - mean)
@@ -81,7 +94,7 @@ def _score_number(tables: Tables, part: Record, scale: float) -> None:
     """Gaussians with one variance for all classes, which makes each score linear in the number."""
     state, field = tables.state[0], tables.fields[part.field]
     overall = pooled(tables, part.field, 0)[2]
-    for memory in range(_memories(tables) if overall else 0):
+    for memory in range(_memories(tables) if overall > _LEAST_VARIANCE else 0):
         if memory:
             share = recalled(memory, state.age - field.recent_stamp)
         else:
@@ -93,6 +106,7 @@ def _score_number(tables: Tables, part: Record, scale: float) -> None:
         for block in range(blocks(state.classes)):
             seen = vectors(rows[WEIGHT])[block] * share
             distance = (vectors(rows[MEAN])[block] - whole.mean) * per_sigma * seen / (seen + 1)
+            distance = higher(where(distance < _MOST_APART, distance, _MOST_APART), -_MOST_APART)
             put_view(tables, view, block, scale * distance * (z - 0.5 * distance))
 
 
@@ -114,14 +128,30 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
 
 
 @inline
+def _was_learned_unclamped(tables: Tables, part: Record, label: int, weight: float) -> bool:
+    """A field's first outlier may be learned as it is, and then makes all of its class's M2."""
+    rows = tables.totals[part.field]
+    held, m2 = rows[WEIGHT, label], rows[M2, label]
+    spread = (part.unclamped - rows[MEAN, label]) ** 2 * weight * held / (held - weight)
+    return bool(abs(spread - m2) < _MOSTLY_GONE * m2)
+
+
+@inline
 def learn_part(tables: Tables, message: Message, part: Record, step: Record, weight: float) -> None:
     state, label = tables.state[0], step.label
+    m2 = 0.0
+    if weight < 0 and part.kind == NUMBER:
+        m2 = tables.totals[part.field, M2, label]
+        if not step.action & REPEAT and _was_learned_unclamped(tables, part, label, -weight):
+            part.number = part.unclamped
     count_message(tables, message, part, label, weight)
     if part.kind in (PRIOR, NUMBER):
         age_short_memories(tables, part.field)
         for memory in range(1, MEMORIES):
             recent = step.weight * recalled(memory, state.age - step.age - 1)
             add_sample(tables, part.field, memory, label, recent, part.number)
+            if m2 and tables.totals[part.field, M2, label] < _MOSTLY_GONE * m2:
+                follow_long_memory(tables, part.field, memory, label)
     has_memo = step.faith and tables.memo[ROWS] and label < tables.memo[CLASSES]
     if has_memo and part.kind == PRIOR:
         find_misses(tables, label)

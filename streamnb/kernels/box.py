@@ -19,6 +19,7 @@ from numba.extending import (
     lower_getattr_generic,
     models,
     register_model,
+    typeof_impl,
     unbox,
 )
 
@@ -35,12 +36,21 @@ class _BoxType(types.Type):
         super().__init__(f"{layout.__module__}.{layout.__name__}")
 
 
-class Box:
-    """It holds on to the arrays, which must be C-contiguous and never change their types."""
+class Box(int):
+    """The address of the words that describe the arrays. An integer is the fastest to unbox.
+
+    It holds on to the arrays, which must be C-contiguous and never change their types.
+    """
+
+    _words: "array.array[int]"
+
+    def __new__(cls, arrays: Any) -> "Box":
+        words = array.array("q", bytes(8 * _WORDS_PER_ARRAY * len(arrays)))
+        box = super().__new__(cls, words.buffer_info()[0])
+        box._words = words
+        return box
 
     def __init__(self, arrays: Any) -> None:
-        self._words = array.array("q", bytes(8 * _WORDS_PER_ARRAY * len(arrays)))
-        self.address = self._words.buffer_info()[0]
         self._arrays = arrays
         self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
         for span, words in _words_for(arrays, arrays._fields):
@@ -69,15 +79,13 @@ def _new_type(arrays: Any) -> _BoxType:
     return _types.setdefault(type(arrays), _BoxType(type(arrays), members))
 
 
+typeof_impl.register(Box)(lambda box, _: box._numba_type_)
 register_model(_BoxType)(functools.partial(models.PrimitiveModel, be_type=_WORD.as_pointer()))
 
 
 @unbox(_BoxType)  # type: ignore[untyped-decorator]
 def _unbox(_: _BoxType, box: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(box, "address")
-    pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
-    c.pyapi.decref(address)
-    return NativeValue(pointer)
+    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(box), _WORD.as_pointer()))
 
 
 @infer_getattr

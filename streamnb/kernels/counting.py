@@ -231,4 +231,4 @@ def drop_empty_pairs(tables: Tables, message: Message, part: Record, label: int)
     for at in tokens_of(part):
         index = message.tokens[at].term
         if index >= 0:
-            drop_if_empty(tables, tables.fields[part.field], tables.terms[index], label)
+            drop_if_empty(tables, tables.fields[part.field], index, label)

@@ -28,6 +28,7 @@ PART = np.dtype(
         ("middle", "i8"),  # the tokens before this are those whose terms have dense rows
         ("last", "i8"),
         ("number", "f8"),
+        ("unclamped", "f8"),  # AdaptiveNB's number before it is pulled in
         ("index", "i8"),
         ("field", "i8"),  # in the model, or -1
         ("known", "i8"),  # tokens that the model has learned

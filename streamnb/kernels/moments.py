@@ -75,6 +75,16 @@ def add_sample(
 
 
 @inline
+def follow_long_memory(tables: Tables, field: int, memory: int, label: int) -> None:
+    """Give a short memory the mean and variance of the long one, from which an outlier has gone."""
+    long, short = tables.totals[field], tables.totals[field, 3 * memory :]
+    if long[WEIGHT, label] and short[WEIGHT, label]:
+        short[MEAN, label] = long[MEAN, label]
+        short[M2, label] = long[M2, label] / long[WEIGHT, label] * short[WEIGHT, label]
+        sum_pool(tables, field, memory)
+
+
+@inline
 def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
     rows, whole = (
         tables.totals[unsigned(field), 3 * memory :],

@@ -89,7 +89,8 @@ def most_new_pairs(tables: Tables, index: int, added: int, classes: int) -> int:
     size, had = (signed(term.size), signed(term.classes)) if index >= 0 else (0, 0)
     if size == classes and had >= enough:
         return 0
-    pairs = (1 << _power(classes)) + WIDTH - 1 if had + added >= enough else 0
+    alignment = WIDTH - 1 if enough > 1 else 0  # Blocks of one size stay aligned.
+    pairs = (1 << _power(classes)) + alignment if had + added >= enough else 0
     if had + 1 < enough:  # Until it is dense, it moves through blocks of each size, each aligned.
         pairs += (4 << _power(size + min(added, enough))) - 3
     return pairs
@@ -203,8 +204,9 @@ def drop_row(tables: Tables, field: Record, term: Record) -> None:
 
 
 @inline
-def drop_if_empty(tables: Tables, field: Record, term: Record, label: int) -> None:
+def drop_if_empty(tables: Tables, field: Record, index: int, label: int) -> None:
     """Remove a pair that has reached zero. A term with no pairs is no longer known."""
+    term = tables.terms[index]
     at = find_pair(tables, term, label)
     if at < 0 or tables.counts[at] > 0:
         return
@@ -212,6 +214,8 @@ def drop_if_empty(tables: Tables, field: Record, term: Record, label: int) -> No
     term.classes -= 1
     if not term.classes:
         drop_row(tables, field, term)
+        if len(tables.documents):
+            tables.documents[index] = 0.0
 
 
 @inline

@@ -269,4 +269,4 @@ def absorb_terms(
             )
         _absorb_row(tables, other, merge.labels, index, between(first, last), scale)
         for at in range(first, last if sign < 0 else first):
-            drop_if_empty(tables, field, term, merge.labels[other.labels[at]])
+            drop_if_empty(tables, field, index, merge.labels[other.labels[at]])

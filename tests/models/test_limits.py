@@ -1,5 +1,8 @@
 """No message, and no other worker, can make a model outgrow its stated limits."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -11,7 +14,7 @@ from streamnb.delta import apply_delta
 from streamnb.kernels.tables import FIELD_BUDGET, MAX_CLASSES
 from streamnb.messages import pack
 from streamnb.statistics import class_limit, field_limit
-from tests.support.streams import batch_of
+from tests.support.streams import batch_of, feed, terms_of
 
 CLASSES = 2000
 LIMIT = field_limit(CLASSES)
@@ -126,3 +129,62 @@ def test_a_long_array_is_predicted_in_bounded_memory():
     model.learn_many([{"x": index} for index in range(300)], range(300))
     assert sum(model.predict_proba_one({"x": [7] * 100_000}).values()) == approx(1)
     assert model.engine.statistics.arrays.memo.nbytes < 2**26
+
+
+@pytest.mark.parametrize(
+    ("settings", "x", "reason"),
+    [
+        ({}, lambda: {"x": [1] * (2**20 + 1)}, "more than 1,048,576 values"),
+        ({}, lambda: {"n" * 250: [{"a": None}] * 300_000}, "bytes of their names"),
+        ({}, lambda: {"x": "!" * 2_100_000}, "more than 4,000,000 terms"),
+        ({"combine": 3}, lambda: {"x": "a b c d e f g h " * 30_000}, "more than 4,000,000 terms"),
+        ({}, lambda: {"x": "e\u0301" * 3_000_000}, "with combining marks"),
+    ],
+)
+def test_a_message_too_large_to_hold_is_bad(settings, x, reason):
+    model = AdaptiveNB(**settings)
+    with pytest.raises(ValueError, match=reason):
+        model.learn_one(x(), "a")
+    reader = model.stream_reader([], ignore=[])
+    problems = reader.read(pack([{"x": "a b"}, x(), {"x": "c"}]))
+    assert list(problems) == [1]
+    reader.features.extract_ahead(np.arange(3))
+    assert reader.features.arrays.rows["tokens"][:3].tolist()[1:] == [0, 1]
+
+
+def test_a_stream_goes_on_past_a_message_with_too_many_terms():
+    learner = Learner(AdaptiveNB())
+    _, (outcome,) = feed(
+        learner, [{"text": text, "label": "a"} for text in ("!" * 2_100_000, "hi")]
+    )
+    assert (list(outcome.rejects), learner.model.learned) == ([0], 1)
+
+
+@pytest.mark.parametrize("word", ["w1", "é1", "退", "e\u0301"])
+def test_a_text_that_outgrows_its_room_loses_no_word(word):
+    terms = terms_of(MultinomialNB, f"{word} " * 70_000, ngrams=2)
+    assert sorted(terms.values()) == [69_999, 70_000]
+
+
+def test_a_class_that_is_learned_out_of_turn_has_room():
+    model, text = MultinomialNB(), " ".join(f"w{index}" for index in range(2000))
+    model.learn_many(["x"] * 11 + [text] * 2, [*range(11), 0, 11], [0] * 11 + [1, 1])
+    statistics = model.engine.statistics
+    assert statistics.state["pairs"] <= len(statistics.arrays.counts)
+    assert model.class_counts == {0: 1, 11: 1}
+
+
+UNDER_A_CAP = """
+import resource, streamnb
+
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+model = streamnb.AdaptiveNB()
+model.learn_many([{"x": label} for label in range(300)], range(300))
+model.learn_one(" ".join(f"w{index}" for index in range(2**20)), 0)
+print(streamnb.loads(model.copy().to_bytes()).learned)
+"""
+
+
+def test_a_text_of_8_mib_is_learned_and_saved_in_4_gib_of_addresses():
+    done = subprocess.run([sys.executable, "-c", UNDER_A_CAP], capture_output=True, text=True)
+    assert done.stdout == "301\n", done.stderr

@@ -3,10 +3,19 @@ import inspect
 
 import pandas as pd
 import pytest
-from river import checks, compose, datasets, evaluate, feature_extraction, metrics, naive_bayes
+from river import (
+    checks,
+    compose,
+    datasets,
+    ensemble,
+    evaluate,
+    feature_extraction,
+    metrics,
+    naive_bayes,
+)
 
 from streamnb import GaussianNB, MultinomialNB
-from tests.support.generated import ALL_MODELS, messages
+from tests.support.generated import ALL_MODELS, messages, suited
 
 
 @pytest.mark.parametrize("model", ALL_MODELS)
@@ -51,3 +60,30 @@ def test_progressive_validation():
     assert (
         evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy()).get() > 0.85
     )
+
+
+@pytest.mark.parametrize("metric", [metrics.Accuracy, metrics.CrossEntropy])
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, lambda model: ensemble.BaggingClassifier(model, seed=0)]
+)
+def test_river_may_pass_any_keywords(metric, wrap):
+    pairs = suited(MultinomialNB, 100)
+    plain = evaluate.progressive_val_score(pairs, wrap(MultinomialNB()), metric())
+    stream = [(x, y, {"t": 5, "source": "web"}) for x, y in pairs]
+    assert (
+        evaluate.progressive_val_score(stream, wrap(MultinomialNB()), metric()).get() == plain.get()
+    )
+
+
+def test_keywords_in_batches():
+    model = MultinomialNB()
+    model.learn_many(["a", "b"], [0, 1], source="web")
+    assert model.predict_many(["b"], t=5).tolist() == [1]
+    assert model.predict_proba_many(["b"], t=5).shape == (1, 2)
+
+
+def test_a_weight_under_another_name_is_not_ignored():
+    with pytest.raises(TypeError, match="given as w"):
+        MultinomialNB().learn_one("a", 0, weight=2)
+    with pytest.raises(TypeError, match="given as w"):
+        MultinomialNB().learn_many(["a"], [0], sample_weight=[2])
