@@ -170,3 +170,12 @@ def test_librdkafka_is_not_trusted_to_time_out_when_it_sends_offsets():
     with pytest.raises(TimeoutError):
         writer.stage(ConfluentReader(nullcontext, mock.Mock(), ()), {FIRST: 1})
     released.set()
+
+
+def test_an_assignment_that_comes_while_librdkafka_closes_is_ignored():
+    consumer = mock.Mock()
+    reader = ConfluentReader(nullcontext, consumer, ["t"])
+    consumer.consumer_group_metadata.side_effect = RuntimeError("not available")
+    consumer.close = lambda: consumer.subscribe.call_args.kwargs["on_assign"](consumer, [])
+    reader.close()
+    assert reader.join(0) is None

@@ -42,10 +42,13 @@ class ConfluentReader(Reader):
         self._positions: Offsets = {}
         self._given: list[Partition] | None = None
         self._member = self._rebalanced = bool(subscribe)
+        self._closing = False
         if subscribe:
             consumer.subscribe(list(subscribe), on_assign=self._assigned, on_revoke=self._revoked)
 
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        if self._closing:  # The group may have been left already, and then has no metadata.
+            return
         self._given, self._rebalanced = (
             sorted(Partition(p.topic, p.partition) for p in partitions),
             True,
@@ -123,6 +126,7 @@ class ConfluentReader(Reader):
             (self.consumer.pause if paused else self.consumer.resume)([TopicPartition(*partition)])
 
     def close(self) -> None:
+        self._closing = True
         with suppress(KafkaException):
             close_or_abandon("consumer", self.consumer.close)
 
