@@ -92,15 +92,14 @@ class Engine:
             if kernel is None:
                 given = tables, self.message.box, features.box, job.box
                 kernel = self._kernel = bind(self.variant.run, *given, first, last)
-            with self._writing:
-                outcome = kernel(tables, self.message.box, features.box, job.box, first, last)
-            if not (outcome or self.standby):
-                return
-            done, first = first, int(job.state["step"])
             if self.standby:
-                self._shadow(self.standby, features, job.arrays.steps[done:first])
+                outcome = self._run_shadowed(kernel, self.standby, features, job, first, last)
+            else:
+                with self._writing:
+                    outcome = kernel(tables, self.message.box, features.box, job.box, first, last)
             if not outcome:
                 return
+            first = int(job.state["step"])
             if outcome == status.NOT_EXTRACTED:
                 features.extract(job.arrays.steps["row"][first:last][:_ROWS_AHEAD].copy())
             else:
@@ -118,17 +117,34 @@ class Engine:
         twin._writing = kernel_lock()
         return twin
 
-    def _shadow(self, waiting: Standby, features: Extractor, steps: NDArray[Any]) -> None:
-        """Have the standby learn what the statistics in charge have just learned."""
-        if not (steps["action"] & LEARN).any():
-            return
-        waiting.statistics.add_labels(self.statistics.labels[len(waiting.statistics.labels) :])
-        job, twin = self._spare(), copy.copy(self)
+    def _run_shadowed(
+        self, kernel: Run, waiting: Standby, features: Extractor, job: Job, first: int, last: int
+    ) -> int:
+        """Call the kernel once, and have the standby learn what the statistics in charge did."""
+        shadow, twin = self._spare(), copy.copy(self)
         twin.statistics, twin.standby = waiting.statistics, None
-        twin.statistics.state["judged"] = 0
-        twin.run(features, job, 0, standby.plan_shadow(job, steps))
-        twin.statistics.arrays.mistakes[:] = twin.statistics.state["judged"] = 0
-        waiting.statistics, self.evicted = twin.statistics, twin.evicted
+        shadow.state["step"], job.state["step"] = 0, first
+
+        def catch_up() -> None:
+            """Go on from wherever the standby has got to."""
+            steps = job.arrays.steps[first : job.state["step"]]
+            if (steps["action"] & LEARN).any():
+                twin.statistics.add_labels(self.statistics.labels[len(twin.statistics.labels) :])
+                twin.statistics.state["judged"] = 0
+                count = standby.plan_shadow(shadow, steps)
+                twin.run(features, shadow, int(shadow.state["step"]), count)
+                twin.statistics.arrays.mistakes[:] = twin.statistics.state["judged"] = 0
+                waiting.statistics, self.evicted = twin.statistics, twin.evicted
+
+        try:
+            with self._writing:
+                given = self.statistics.box, self.message.box, features.box, job.box
+                outcome = kernel(*given, first, last)
+            catch_up()
+        except BaseException:
+            catch_up()  # Later, the batch's features would be gone.
+            raise
+        return outcome
 
     def _review_standby(self) -> list[int]:
         """Answer an alarm, or compare with the standby. Returns the model's age at each drift."""

@@ -60,7 +60,8 @@ class Standby:
 def hand_over(changes: Changes, leaving: Statistics, taking_over: Statistics) -> None:
     """The stream's own record stays with whichever statistics are in charge.
 
-    That includes its counts of messages, for an exception may have kept a few from the standby.
+    That includes its counts of messages, for a fork, or one exception on top of another, may keep a
+    few from the standby.
     """
     taking_over.add_labels(leaving.labels)
     classes, tuning = len(leaving.labels), taking_over.arrays.tuning[0]

@@ -40,8 +40,6 @@ class Operation:
     start: Callable
     do: Callable
     steps: int = 1
-    is_exact: bool = True
-    """Whether finishing after an interrupt gives just what an unbroken run gives."""
     _after: dict = field(default_factory=dict)
 
     def run(self, model):
@@ -78,9 +76,7 @@ class Operation:
         assert held == self.after(done)
         if done < self.steps:
             self.do(model, done, self.steps)
-        if self.is_exact:
-            assert contents(model) == self.after(self.steps)
-        assert model.class_counts == self.after(self.steps)[0]
+        assert contents(model) == self.after(self.steps)
         table = model.predict_proba_many(self.questions)
         assert table.sum(axis=1) == approx(1)
 
@@ -113,9 +109,7 @@ def _drifting(model_class):
     pairs = suited(model_class, 750)
     burst = [(x, f"c{(int(y[1]) + 1) % 3}") for x, y in pairs[600:630]]
     model, rest = trained(model_class(), pairs[:600]), burst + pairs[630:]
-    return Operation(
-        "drift", model.copy, lambda m, a, b: trained(m, rest[a:b]), len(rest), is_exact=False
-    )
+    return Operation("drift", model.copy, lambda m, a, b: trained(m, rest[a:b]), len(rest))
 
 
 @cache
