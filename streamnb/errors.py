@@ -13,5 +13,5 @@ class ModelFileError(StreamnbError, ValueError):
     """A model file is damaged, too new, or needs something that was not supplied."""
 
 
-class LimitError(ValueError):
+class LimitError(StreamnbError, ValueError):
     """A model has no room for so many classes or fields."""

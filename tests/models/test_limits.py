@@ -83,13 +83,17 @@ def test_junk_fields_leave_room_for_some_new_classes():
     assert loads(model.to_bytes()).to_bytes() == model.to_bytes()
 
 
-def test_a_merge_past_the_limit_changes_nothing():
+def test_a_merge_past_the_limit_changes_nothing(streamnb, tmp_path):
     model, other = with_classes(GaussianNB(), CLASSES), GaussianNB()
     other.learn_one(wide(3 * LIMIT), "new")
     before = model.to_bytes()
     with pytest.raises(ValueError, match="1,500 fields has at most 1,333 classes"):
         model.merge(other)
     assert model.to_bytes() == before
+    model.save(tmp_path / "a.snb")
+    other.save(tmp_path / "b.snb")
+    done = streamnb("merge", tmp_path / "a.snb", tmp_path / "b.snb", "-o", tmp_path / "c.snb")
+    assert (done.status, "at most 1,333 classes" in done.err) == (1, True)
 
 
 def test_a_stored_model_over_the_limit_opens_whole():
