@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, wait
+from contextlib import suppress
 
 import numpy as np
 
+from streamnb.consumers import limits
 from streamnb.consumers.batch import Batch, Prepare
-from streamnb.reader import Reader
+from streamnb.reader import Reader, TooMuchToRead
 
 
 class Readers:
@@ -17,7 +19,8 @@ class Readers:
         self._prepared: tuple[Batch, dict[int, str]] | None = None
 
     def prepare(self, batch: Batch) -> None:
-        self._prepared = batch, _extract(self.spare, batch)
+        with suppress(TooMuchToRead):  # The batch will be split when its turn comes.
+            self._prepared = batch, _extract(self.spare, batch)
 
     def read(self, batch: Batch) -> dict[int, str]:
         """Make `batch` the current reader's. Returns what is wrong with each bad row."""
@@ -27,11 +30,11 @@ class Readers:
             return prepared[1]
         if batch.read_ahead:  # A kernel that stopped for features would then wait for the GIL.
             return _extract(self.current, batch)
-        return self.current.read(batch.messages)
+        return self.current.read(batch.messages, limits.READER_MEMORY)
 
 
 def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
-    problems = reader.read(batch.messages)
+    problems = reader.read(batch.messages, limits.READER_MEMORY)
     reader.features.extract_ahead(np.arange(batch.size))
     return problems
 

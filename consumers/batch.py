@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.messages import array_header
-
-if TYPE_CHECKING:
-    from streamnb.reader import Values
 
 TOMBSTONE = "tombstone: the record has no value"
 
@@ -85,9 +82,15 @@ class Batch:
     """Called as the kernel starts. Reading any sooner would only take turns with Python."""
 
     def split(
-        self, row: int, messages: "Values", last_wait: WaitRank | None
+        self, row: int, items: tuple[bytes, bytes], last_wait: WaitRank | None = None
     ) -> tuple["Batch", "Batch"]:
-        """Return the rows before `row`, which end the waits up to `last_wait`, and the rest."""
+        """Return the rows before `row`, which end the waits up to `last_wait`, and the rest.
+
+        If row 5's time ends 1,000 waits and memory allows 600, the first part is rows 0 to 4 and
+        those 600 waits. The rest begins at row 5, which then ends the other 400.
+
+        `items` are the two parts' messages, each without an array's header.
+        """
         origins: tuple[Origin, Origin]
         if isinstance(self.origin, DivisibleOrigin):
             origins = self.origin.split(row, last_wait)
@@ -95,15 +98,15 @@ class Batch:
             origins = self.origin, _LaterRows(self.origin.origin, self.origin.first + row)
         else:
             origins = self.origin, _LaterRows(self.origin, row)
-        first = self._rows(0, row, messages, origins[0])
+        first = self._rows(0, row, items[0], origins[0])
         first.read_until, first.last_wait, first.is_last = None, last_wait, False
-        return first, self._rows(row, self.size, messages, origins[1])
+        return first, self._rows(row, self.size, items[1], origins[1])
 
-    def _rows(self, start: int, stop: int, messages: "Values", origin: Origin) -> "Batch":
+    def _rows(self, start: int, stop: int, items: bytes, origin: Origin) -> "Batch":
         columns = {name: getattr(self, name) for name in _COLUMNS}
         return replace(
             self,
-            messages=array_header(stop - start) + messages.packed(slice(start, stop)),
+            messages=array_header(stop - start) + items,
             size=stop - start,
             origin=origin,
             problems={

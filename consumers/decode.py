@@ -12,6 +12,8 @@ from streamnb.messages import MAX_DEPTH, array_header, pack_items
 MAX_MESSAGE_BYTES = 8 * 2**20
 _AT_ONCE = 256
 """Values whose Python objects stay in the processor's cache."""
+_AT_ONCE_BYTES = 2**21
+"""Python objects may take dozens of times the bytes that they were decoded from."""
 
 decode_json = msgspec.json.Decoder().decode
 
@@ -26,12 +28,16 @@ def decode_values(
         some: Any = values[first : first + _AT_ONCE]
         messages: Sequence[Any] | None = None
         with suppress(TypeError, ValueError, msgspec.DecodeError, RecursionError):
-            if max(map(len, some)) <= MAX_MESSAGE_BYTES:
+            if sum(map(len, some)) <= _AT_ONCE_BYTES:
                 messages = list(map(decode, some))
-        if messages is None:
-            messages, reasons = zip(*(_decode_one(value, decode) for value in some), strict=True)
-            problems |= {row: why for row, why in enumerate(reasons, first) if why}
-        pieces.append(pack_items(messages))
+        if messages is not None:
+            pieces.append(pack_items(messages))
+            continue
+        for row, value in enumerate(some, first):
+            message, reason = _decode_one(value, decode)
+            pieces.append(pack_items([message]))
+            if reason:
+                problems[row] = reason
     return b"".join(pieces), problems
 
 

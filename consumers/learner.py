@@ -40,7 +40,7 @@ from streamnb.kernels.steps import (
 )
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Reader, Values
+from streamnb.reader import Reader, TooMuchToRead, Values
 from streamnb.spans import Span
 from streamnb.workspace import copied
 
@@ -154,9 +154,19 @@ class Learner:
         """The time by which the waits for late labels have been ended."""
         return self._join.watermark if self._join else -math.inf
 
+    def time_reached(self, partition: int) -> float:
+        """Return the watermark that the stored waiting messages of a partition were left at."""
+        return self._join.time_reached(partition) if self._join else -math.inf
+
     def process(self, batch: Batch, follow: Follow | None = None) -> Outcome:
         """Predict and learn as much of a batch as memory allows. The outcome holds the rest."""
-        problems = self._readers.read(batch) | batch.problems
+        try:
+            problems = self._readers.read(batch) | batch.problems
+        except TooMuchToRead as stop:
+            first, later = batch.split(stop.row, stop.items)
+            outcome = self.process(first, follow)
+            outcome.rest.append(later)
+            return outcome
         reader, job, options = self._reader, self._job, self.options
         weights, times = self._weights(problems), self._times(batch, problems)
         with self.model.lock:
@@ -202,7 +212,7 @@ class Learner:
     ) -> Arrivals:
         """Give each row its class, and find how many rows can be learned at once."""
         reader, statistics = self._reader, self.model.engine.statistics
-        admission = Admission(reader, statistics, problems)
+        admission = Admission(reader, statistics, problems, recalls=self._join is not None)
         labels = self.classes.read(
             reader.picked(self.options.label),
             problems if self._learns else dict(problems),
@@ -282,7 +292,7 @@ class Learner:
 
     def _times(self, batch: Batch, problems: dict[int, str]) -> NDArray[np.float64]:
         if batch.times is not None:
-            return batch.times
+            return _unless_future(batch.times)
         times = np.full(batch.size, math.nan)
         if self.needs_time and self._learns:
             for row, value in enumerate(self._reader.picked(self.options.time).decoded()):
@@ -293,7 +303,7 @@ class Learner:
                         raise ValueError("it is missing; name it with --time")
                 except ValueError as error:
                     problems.setdefault(row, f"the time field {self.options.time!r}: {error}")
-            times[times > time.time() + FUTURE_SECONDS] = math.nan
+            times = _unless_future(times)
         return times
 
     def _observe_setup(self, batch: Batch, problems: dict[int, str]) -> None:
@@ -337,18 +347,23 @@ class Learner:
             self._join.store.close()
 
 
+def _unless_future(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.where(times > time.time() + FUTURE_SECONDS, math.nan, times)
+
+
 def _split(batch: Batch, messages: Values, cut: Cut) -> list[Batch]:
     """Return the rows before `cut`, and then the rest in one part or two.
 
     The rest is read again each time that it is cut, so a long one is halved.
     """
-    taken, rest = batch.split(cut.row, messages, cut.last_wait)
+
+    def items(start: int, middle: int) -> tuple[bytes, bytes]:
+        return messages.packed(slice(start, middle)), messages.packed(slice(middle, batch.size))
+
+    taken, rest = batch.split(cut.row, items(0, cut.row), cut.last_wait)
     if rest.size <= 4 * max(taken.size, _FEW_ROWS):
         return [taken, rest]
-    return [
-        taken,
-        *rest.split(rest.size // 2, Values(messages.data, messages.starts[cut.row :]), None),
-    ]
+    return [taken, *rest.split(rest.size // 2, items(cut.row, cut.row + rest.size // 2))]
 
 
 def _balanced_books(plan: Plan, rejected: int, records: int) -> Books:

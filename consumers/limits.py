@@ -14,6 +14,9 @@ BATCH_MEMORY = 32 * 2**20
 Each is copied a few times on its way to the store and the changelog.
 """
 
+READER_MEMORY = 48 * 2**20
+"""Bytes of flattened values, or of their names, past which a batch may not make them grow."""
+
 _MEMO_ROWS_PER_FIELD = 5
 """The most that AdaptiveNB keeps: a short string is scored both as a category and as text."""
 _FLOAT_BYTES = 8
@@ -31,32 +34,36 @@ def memo_bytes(reader: Reader, statistics: Statistics, keeps_memos: int) -> NDAr
 class Admission:
     """Holds one batch to the limit on fields × classes, wherever the stream was cut into batches.
 
-    Classes are added before a batch is learned, and fields as it is. So near the limit, where
-    the order of the two matters, a row that brings a class is learned by itself.
+    Classes are added before a batch is learned, and fields as it is. So where the order of the
+    two could matter, a row that brings a class begins a batch. If the batch `recalls` waiting
+    messages, any number of fields could come with them.
     """
 
-    def __init__(self, reader: Reader, statistics: Statistics, problems: dict[int, str]) -> None:
+    def __init__(
+        self, reader: Reader, statistics: Statistics, problems: dict[int, str], *, recalls: bool
+    ) -> None:
         self._reader, self._statistics, self._problems = reader, statistics, problems
-        self._most_fields: int | None = None
+        self._most_fields = MAX_FIELDS if recalls else None
         self.size = reader.size
         """How many of the batch's rows can be learned together."""
-        self._reject_wide_rows(len(statistics.labels))
+        self._reject(reader.too_wide(len(statistics.labels)))
 
-    def _reject_wide_rows(self, classes: int) -> None:
-        for row, reason in self._reader.too_wide(classes).items():
-            if row < self.size:
-                self._problems.setdefault(row, reason)
+    def _reject(self, reasons: dict[int, str]) -> None:
+        for row, reason in reasons.items():
+            self._problems.setdefault(row, reason)
 
     def admits_class(self, row: int) -> bool:
         """Return whether the new label in `row` may be offered to the model now."""
         fields, classes = self._statistics.named_fields, len(self._statistics.labels) + 1
         if self._most_fields is None:
             self._most_fields = min(fields + self._reader.distinct_fields(), MAX_FIELDS)
-        if row >= self.size:
-            return False
         if self._most_fields <= field_limit(classes) or classes > class_limit(fields):
             return True
-        self.size = max(row, 1)
-        if row == 0:
-            self._reject_wide_rows(classes)
-        return row == 0 and row not in self._problems
+        if row:
+            self.size = row
+            return False
+        too_wide = self._reader.too_wide(classes)
+        if 0 in too_wide:  # Its class is not added, so the other rows are not held to that.
+            self.size, too_wide = 1, {0: too_wide[0]}
+        self._reject(too_wide)
+        return 0 not in too_wide

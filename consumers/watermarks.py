@@ -1,8 +1,8 @@
 """What the timestamps of one partition or log prove about the passing of time.
 
-Records are in the order in which they were written, so a timestamp is believed only if none of
-the next few is earlier. A doubt can only make a wait longer. Timestamps that are in order are all
-taken as they are.
+Records are in the order in which they were written, so each timestamp is compared with its
+neighbours'. A doubt can only make a wait longer. Timestamps that are in order are all taken as
+they are.
 """
 
 import math
@@ -12,41 +12,46 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-LOOK_AHEAD = 16
-"""How many following records a timestamp is compared with. It must be a power of two."""
+NEIGHBOURS = 16
+"""How many records on each side a timestamp is compared with. It must be a power of two."""
 
 Seconds = NDArray[np.float64]
 
 
 class JudgedTimes(NamedTuple):
-    """Three times for each record, in epoch seconds."""
+    """Two times for each record, in epoch seconds."""
 
     watermarks: Seconds
-    """The time that the record proves its partition to have reached, or minus infinity."""
+    """The record's time if no later neighbour's is earlier, and otherwise minus infinity."""
     wait_starts: Seconds
-    """The latest time at which the record may have been written. Its wait starts no sooner."""
-    plausible: Seconds
-    """The record's own time, brought back to that of the records after it if it is past all."""
+    """The record's time if no earlier neighbour's is later, or else its neighbours' latest."""
 
 
-def judge_times(times: Seconds, before: float, after: Sequence[float], now: float) -> JudgedTimes:
-    """Judge consecutive timestamps, given the one `before` them and up to LOOK_AHEAD `after`.
+def judge_times(
+    times: Seconds, before: Sequence[float] | Seconds, after: Sequence[float] | Seconds, now: float
+) -> JudgedTimes:
+    """Judge consecutive timestamps, given up to NEIGHBOURS that come `before` and `after` them.
 
-    NaN stands for a missing time. It counts as `now`, as does all that lies past the last record.
+    NaN stands for a missing time, which may be as late as `now`. So may all that follows the end.
     """
-    known = np.concatenate([[before], times, after, [now]])
-    if (known[2:] >= known[1:-1]).all() and not before > known[1]:
-        return JudgedTimes(times, times, times)
-    following = np.concatenate([known[2:], np.full(LOOK_AHEAD, now)])
-    earliest = latest = np.where(np.isnan(following), now, following)
-    for power in range(int(math.log2(LOOK_AHEAD))):
-        earliest = np.minimum(earliest[: -(2**power)], earliest[2**power :])
-        latest = np.maximum(latest[: -(2**power)], latest[2**power :])
-    earliest, latest, previous = earliest[: len(times)], latest[: len(times)], known[: len(times)]
-    # A record that is older than the one before it was still written after that one.
-    wait_starts = np.fmax(times, np.minimum(previous, latest))
+    known = np.concatenate([before, times, after, [now]])
+    if (known[1:] >= known[:-1]).all():
+        return JudgedTimes(times, times)
+    earlier = np.concatenate([np.full(NEIGHBOURS - len(before), -math.inf), before, times])
+    later = np.concatenate([times, after, np.full(NEIGHBOURS, now)])[1:]
+    later[np.isnan(later)] = now
+    latest_before = _over_neighbours(np.fmax, earlier)[: len(times)]
+    latest_after = _over_neighbours(np.maximum, later)[: len(times)]
+    earliest_after = _over_neighbours(np.minimum, later)[: len(times)]
+    is_behind = np.isnan(times) | (times < latest_before)
     return JudgedTimes(
-        watermarks=np.where(times <= earliest, times, -math.inf),
-        wait_starts=np.where(np.isnan(times), latest, wait_starts),
-        plausible=np.minimum(times, latest),
+        watermarks=np.where(times <= earliest_after, times, -math.inf),
+        wait_starts=np.where(is_behind, np.fmax(latest_before, latest_after), times),
     )
+
+
+def _over_neighbours(choose: np.ufunc, times: Seconds) -> Seconds:
+    """Return the least or the greatest of each NEIGHBOURS consecutive times."""
+    for power in range(int(math.log2(NEIGHBOURS))):
+        times = choose(times[: -(2**power)], times[2**power :])
+    return times

@@ -40,6 +40,8 @@ class Delta:
             engine.statistics.add_labels(live.labels[len(engine.statistics.labels) :])
             engine.statistics.state["classes"] = live.state["classes"]
             engine.statistics.state["age"] = live.state["age"] - len(chosen)
+            if sign < 0:  # A term evicted here would stay in its old class for everyone else.
+                engine.statistics.state["max_terms"] = np.iinfo(np.int64).max
             repeated = self._job.plan(len(chosen))
             steps.take(chosen, out=repeated)
             repeated["action"], repeated["source"] = LEARN | RECALL | REPEAT, -1

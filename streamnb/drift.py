@@ -5,7 +5,7 @@ from collections.abc import Iterable
 # The engine of `river.drift.ADWIN`, whose package takes over half a second to import.
 from river._river_rust.drift import AdaptiveWindowing
 
-_MAX_HISTORY = 2048
+MAX_HISTORY = 2048
 _SCALE = 5.0
 """ADWIN allows for single values that span 0 to 1. A block's mean varies far less than that."""
 
@@ -31,8 +31,8 @@ class DriftDetector:
             risen: bool = self._adwin.get_total() / self._adwin.get_width() > before
             self._restart([])
             return risen
-        if len(self.history) + 1 < _MAX_HISTORY:
+        if len(self.history) + 1 < MAX_HISTORY:
             self.history.append(error)
         else:
-            self._restart([*self.history[_MAX_HISTORY // 2 :], error])
+            self._restart([*self.history[MAX_HISTORY // 2 :], error])
         return False

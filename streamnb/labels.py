@@ -36,8 +36,9 @@ def first_spellings(
     ours: Iterable[Hashable], theirs: Iterable[Hashable], notes: Mapping[str, Any]
 ) -> list[Hashable]:
     """`theirs` as `ours` spell them, if the model with these `notes` was fed by a stream."""
-    if "stream" not in notes:
+    stream = notes.get("stream")
+    if not isinstance(stream, dict) or "case_sensitive_labels" not in stream:
         return list(theirs)
-    case_sensitive = notes["stream"]["case_sensitive_labels"]
+    case_sensitive = stream["case_sensitive_labels"]
     spelled = {label_key(label, case_sensitive): label for label in reversed(list(ours))}
     return [spelled.get(label_key(label, case_sensitive), label) for label in theirs]

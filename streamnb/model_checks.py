@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.drift import _MAX_HISTORY
+from streamnb.drift import MAX_HISTORY
 from streamnb.kernels import tuning
 from streamnb.kernels.cells import MAX_COUNT, MAX_NAME_BYTES, PRIOR
 from streamnb.kernels.stream import DRIFT_BLOCK
@@ -20,7 +20,7 @@ from streamnb.kernels.tables import CLASS_FIELD, MASS, MAX_CLASSES, TUNING, VIEW
 from streamnb.kernels.tokenizer import MAX_WORD_BYTES
 from streamnb.kernels.vectors import WIDTH
 from streamnb.snapshot import KINDS, Snapshot
-from streamnb.storage import _DRIFT_BLOCKS
+from streamnb.storage import DRIFT_BLOCKS
 from streamnb.text.settings import MAX_NGRAMS
 from streamnb.text.wordlists import UserWord
 
@@ -79,7 +79,7 @@ _PROGRESS = {
     "unconfirmed_time": _FINITE._replace(nan=True),
     "times_agreed": _FLAG,
     "restarted": _AGE,
-    "judged": Range(0, DRIFT_BLOCK * _DRIFT_BLOCKS, whole=True),
+    "judged": Range(0, DRIFT_BLOCK * DRIFT_BLOCKS, whole=True),
     "errors": _TALLY,
     "pause_at": Range(-_MAX_AGE, np.inf),
     "reported_fields": _FLAG,
@@ -135,7 +135,7 @@ def check_statistics(snapshot: Snapshot) -> None:
     _check_counters(progress, _PROGRESS)
     _check_counters(progress.get("tuning"), _TUNING)
     _check_numbers("mistakes", progress.get("mistakes"), _TALLY)
-    require(len(progress["mistakes"]) == _DRIFT_BLOCKS, "recent mistakes")
+    require(len(progress["mistakes"]) == DRIFT_BLOCKS, "recent mistakes")
     classes = progress["classes"]
     require(isinstance(classes, int) and classes <= len(snapshot.labels), "the classes")
     require(all(label == label for label in snapshot.labels), "a label that is NaN")
@@ -183,7 +183,7 @@ def check_engine(snapshot: Snapshot) -> None:
     progress, standby = snapshot.progress, snapshot.standby
     _check_counters(progress, {"evicted": Range(0, _FINITE.high, whole=True)})
     _check_numbers("block_errors", progress.get("block_errors"), _SCORE)
-    require(len(progress["block_errors"]) < _MAX_HISTORY, "recent errors")
+    require(len(progress["block_errors"]) < MAX_HISTORY, "recent errors")
     if standby:
         _check_counters(progress.get("standby"), _STANDBY)
         require(snapshot.fields.blend.shape[1] and standby.fields.blend.shape[1], "the standby")

@@ -1,5 +1,6 @@
 """Reads batches of messages into cells, doing in Python the little that kernels cannot."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -85,6 +86,13 @@ class Values(NamedTuple):
         return numbers, new[: values.number(self.data, self.starts, known, slots, numbers, new)]
 
 
+class TooMuchToRead(Exception):
+    """A batch must be read in two parts: the `items` before `row`, and those from it on."""
+
+    def __init__(self, row: int, items: tuple[bytes, bytes]) -> None:
+        self.row, self.items = row, items
+
+
 class Reader(Workspace[Cells]):
     """`picks` names the values, such as the label, that the caller wants for itself."""
 
@@ -150,8 +158,11 @@ class Reader(Workspace[Cells]):
         self.claim(rows=rows, picks=rows, cells=2 * rows, names=16 * rows)
         self.features.reserve(rows)
 
-    def read(self, data: bytes) -> dict[int, str]:
-        """Read a MessagePack array of messages. Returns what is wrong with each bad row."""
+    def read(self, data: bytes, memory: float = math.inf) -> dict[int, str]:
+        """Read a MessagePack array of messages. Returns what is wrong with each bad row.
+
+        Raises TooMuchToRead if a row after the first needs an array of over `memory` bytes to grow.
+        """
         self._lone = b""
         self.data = data = data + PADDING
         problems, row = {}, 0
@@ -165,6 +176,9 @@ class Reader(Workspace[Cells]):
                 describe(data[start:end].decode(errors="ignore"))
             elif outcome == status.ROWS_FULL:
                 self.grow("rows", "picks", at_least=self.size, factor=2, keep=0)
+            elif row and getattr(self.arrays, _GROWS[outcome]).nbytes > memory:
+                first, at = self.arrays.rows["start"][[0, row]].tolist()
+                raise TooMuchToRead(row, (data[first:at], data[at : -len(PADDING)]))
             else:
                 self.grow(_GROWS[outcome], at_least=self.size)
         self.features.take(self.counters[_ROWS], self._extract, self.box, self.data)

@@ -41,7 +41,7 @@ _AMPLE = {"terms": 2**22, "labels": 2**24, "term_text": 2**24}
 _CLAIMED_AHEAD = 2**15
 """Terms."""
 _WORK_ROWS = 10
-_DRIFT_BLOCKS = 64
+DRIFT_BLOCKS = 64
 
 
 class Layout(NamedTuple):
@@ -102,7 +102,7 @@ class Storage(Workspace[Tables]):
                 counts=np.zeros(8 * terms),
                 extras=np.zeros(8 * terms * (blends or layout.derived_width > 0)),
                 free_blocks=np.full(16, -1, np.int64),
-                mistakes=np.zeros(_DRIFT_BLOCKS),
+                mistakes=np.zeros(DRIFT_BLOCKS),
                 inliers=np.zeros(tables.INLIER_SLOTS, tables.INLIERS),
                 memo=np.zeros(256),
                 blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),

@@ -25,9 +25,8 @@ class Follower(Member):
         self.dead_letter = self.dead_letter or f"{self.model_topic}.rejected-by-followers"
         if self.job.model.load:
             raise SettingsError("--load would be ignored by a follower of --model-topic")
-        deadline = (
-            self.clock.monotonic() + TIMEOUT
-        )  # It may have been started along with the workers.
+        # It may have been started along with the workers.
+        deadline = self.clock.monotonic() + TIMEOUT
         while not self.client.topic(self.model_topic) and self.clock.monotonic() < deadline:
             self.clock.sleep(0.2)
         self.read_log()

@@ -77,7 +77,8 @@ class GroupWorker(Member):
         if changed := self.job.first_change(base.reading) or (added and "--topic"):
             raise SettingsError(
                 f"{changed} disagrees with the group on topic {self.model_topic}: give every "
-                "worker the same, or export the model and --load it into a new --model-topic"
+                "worker the same; or export the model and --load it into a new --model-topic, "
+                "which starts with no waiting messages"
             )
 
     def new_learner(self) -> Learner:

@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from streamnb.consumers.daemon.job import Job
-from streamnb.consumers.daemon.model_log import (
-    ModelLog,
-)
+from streamnb.consumers.daemon.model_log import ModelLog
 from streamnb.consumers.daemon.state import lock_folder
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka.client import Client, Committed, Interrupted

@@ -145,6 +145,9 @@ class Worker(ABC):
         stop = self.job.stop and self.job.stop.offsets
         self.feed = Feed(self.reader, self.clock, start, stop, ordered=ordered)
         self.positions = dict(start)
+        for partition in start:  # So that the first records have something to be compared with.
+            if (reached := self.learner.time_reached(partition.number)) > 0:
+                self.feed.times_before[partition] = (int(reached * 1000),)
         self._watched = self._read_until = -math.inf
         self._tried = 0
 

@@ -9,7 +9,7 @@ from streamnb.consumers.clock import Clock
 from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
 from streamnb.consumers.kafka.step import Range, Step, judge_run, merge_order
-from streamnb.consumers.watermarks import LOOK_AHEAD
+from streamnb.consumers.watermarks import NEIGHBOURS
 
 STEP_BYTES = 16 * 2**20
 _SMALLEST_STEP_BYTES = 2**18
@@ -42,8 +42,9 @@ class Feed:
         self.step_bytes = STEP_BYTES
         self.watermarks = dict.fromkeys(start, -math.inf)
         """If `ordered`, the time that each partition's records have proved it to have reached."""
+        self.times_before: dict[Partition, tuple[int, ...]] = dict.fromkeys(start, ())
+        """If `ordered`, each partition's latest timestamps. The caller may say what came before."""
         self._reader, self._clock = reader, clock
-        self._last_times = dict.fromkeys(start, -1)
         self._stop = stop
         self._ordered = ordered
         self._fetched = dict(start)
@@ -77,7 +78,7 @@ class Feed:
         deadline = self._clock.monotonic() + _FILL_SECONDS
         while True:
             behind, held = self.behind(), self._held()
-            awaited = [p for p in behind if self._ordered and len(self.buffers[p]) <= LOOK_AHEAD]
+            awaited = [p for p in behind if self._ordered and len(self.buffers[p]) <= NEIGHBOURS]
             if held >= self.step_bytes and not awaited:
                 return
             self.fetch(timeout if behind or not held else 0, awaited)
@@ -120,24 +121,28 @@ class Feed:
         ranges, runs = [], []
         for partition, buffer in self.buffers.items():
             first, count = self.positions[partition], counts.get(partition, 0)
-            held = Range(
-                partition, first, self._fetched[partition], len(buffer), self._last_times[partition]
-            )
-            span = held.split(buffer, count)[0]
-            if span.end > first:
-                ranges.append(span)
-                runs.append(self._cut(partition, span.end))
-                if self._ordered:
-                    judged = judge_run(runs[-1], now, after=span.times_after)
-                    mark = judged.watermarks.max(initial=self.watermarks[partition])
-                    self.watermarks[partition] = float(mark)
+            end = int(buffer.offsets[count]) if count < len(buffer) else self._fetched[partition]
+            if end > first:
+                span = Range(partition, first, end, count)
+                ranges.append(self._with_neighbours(span, now) if self._ordered else span)
+                runs.append(self._cut(partition, end))
         return Step(ranges, now), runs
+
+    def _with_neighbours(self, span: Range, now: float) -> Range:
+        """Return a range that is being taken with the timestamps around it, and note its own."""
+        partition, buffer = span.partition, self.buffers[span.partition]
+        whole = span._replace(records=len(buffer), times_before=self.times_before[partition])
+        span, rest = whole.split(buffer, span.records)
+        self.times_before[partition] = rest.times_before
+        marks = judge_run(buffer[: span.records], now, after=span.times_after).watermarks
+        self.watermarks[partition] = float(marks.max(initial=self.watermarks[partition]))
+        return span
 
     def _ready(self, now: float) -> dict[Partition, int]:
         """How many records of each buffer go into the next step."""
         filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
         behind = self.behind() if self._ordered else []
-        if not filled or any(len(self.buffers[partition]) <= LOOK_AHEAD for partition in behind):
+        if not filled or any(len(self.buffers[partition]) <= NEIGHBOURS for partition in behind):
             return {}
         sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
         if not behind and sizes.sum() <= self.step_bytes:
@@ -145,12 +150,9 @@ class Feed:
         lengths = [len(buffer) for buffer in filled.values()]
         order = merge_order([judge_run(buffer, now) for buffer in filled.values()])
         count = int(sizes[order].cumsum().searchsorted(self.step_bytes)) + 1
-        if (
-            behind
-        ):  # What comes after such a partition's last record that can be judged must wait for more.
-            last_rows = (
-                np.cumsum(lengths)[[partition in behind for partition in filled]] - 1 - LOOK_AHEAD
-            )
+        if behind:  # What follows such a partition's last judged record must wait for more.
+            ends = np.cumsum(lengths)[[partition in behind for partition in filled]]
+            last_rows = ends - 1 - NEIGHBOURS
             count = min(count, int(np.isin(order, last_rows).argmax()) + 1)
         sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
         return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
@@ -180,6 +182,4 @@ class Feed:
         count = buffer.count_before(end)
         self.buffers[partition] = buffer[count:] if count < len(buffer) else NO_RECORDS
         self.positions[partition] = end
-        if count:
-            self._last_times[partition] = int(buffer.times[count - 1])
         return buffer[:count]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.batch import Batch, WaitRank
 from streamnb.consumers.decode import decode_values
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
-from streamnb.consumers.watermarks import LOOK_AHEAD, JudgedTimes, Seconds, judge_times
+from streamnb.consumers.watermarks import NEIGHBOURS, JudgedTimes, Seconds, judge_times
 
 Decode = Callable[[bytes], Any]
 
@@ -24,17 +24,17 @@ class Range(NamedTuple):
     first: int
     end: int
     records: int
-    time_before: int = -1
+    times_before: tuple[int, ...] = ()
     times_after: tuple[int, ...] = ()
 
     def split(self, run: Records, count: int) -> tuple["Range", "Range"]:
         """Return the ranges of the first `count` records of this one's `run`, and of the rest."""
         end = int(run.offsets[count]) if count < len(run) else self.end
-        after = (*run.times[count : count + LOOK_AHEAD].tolist(), *self.times_after)[:LOOK_AHEAD]
-        before = int(run.times[count - 1]) if count else self.time_before
+        after = (*run.times[count : count + NEIGHBOURS].tolist(), *self.times_after)[:NEIGHBOURS]
+        before = (*self.times_before, *run.times[:count][-NEIGHBOURS:].tolist())[-NEIGHBOURS:]
         return (
             self._replace(end=end, records=count, times_after=after),
-            self._replace(first=end, records=self.records - count, time_before=before),
+            self._replace(first=end, records=self.records - count, times_before=before),
         )
 
 
@@ -46,7 +46,7 @@ class Step(msgspec.Struct, frozen=True):
     """The time of processing, at which timestamps are capped."""
     read_until: float | None = None
     complete_until: float | None = None
-    """Records from after this time may yet turn up in some partition, so no watermark passes it."""
+    """The latest that a watermark may be, since some partition may have unseen records after it."""
     last_wait: WaitRank | None = None
 
     @property
@@ -92,11 +92,14 @@ class KafkaOrigin:
         )
 
 
-def judge_run(run: Records, now: float, before: int = -1, after: Sequence[int] = ()) -> JudgedTimes:
+def judge_run(
+    run: Records, now: float, before: Sequence[int] = (), after: Sequence[int] = ()
+) -> JudgedTimes:
     """Judge consecutive records' timestamps. One that is -1 or ahead of `now` is missing."""
-    seconds = np.concatenate([[before], run.times, after]) / 1000
+    seconds = np.concatenate([before, run.times, after]) / 1000
     seconds[(seconds < 0) | (seconds > now)] = math.nan
-    return judge_times(seconds[1 : 1 + len(run)], seconds[0], seconds[1 + len(run) :], now)
+    first, end = len(before), len(before) + len(run)
+    return judge_times(seconds[first:end], seconds[:first], seconds[end:], now)
 
 
 def merge_order(judged: Sequence[JudgedTimes]) -> NDArray[np.intp]:
@@ -118,7 +121,7 @@ def make_batch(
     wait_starts: Seconds | None = None
     if len(runs) > 1 or (runs and labels_topic):
         judged = [
-            judge_run(run, step.now, span.time_before, span.times_after)
+            judge_run(run, step.now, span.times_before, span.times_after)
             for span, run in zip(step.ranges, runs, strict=True)
         ]
         order = merge_order(judged)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.labels.timing import Arrivals, Plan
-from streamnb.consumers.watermarks import Seconds
 from streamnb.job import Job
 from streamnb.kernels.hashing import Records
 from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
@@ -29,15 +28,14 @@ class _Held(NamedTuple):
 
 class Delay:
     def __init__(self, span: Span) -> None:
-        self._span = span
-        self._clock = self._latest = -math.inf
-        """The watermark, and the latest time of any message. Both count messages if `span` does."""
+        self._span, self._clock = span, -math.inf if span.in_seconds else 0.0
         self._held: deque[_Held] = deque()
         self._position = 0
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
         rows = arrivals.good_rows()
-        moments, starts = self._moments(arrivals, rows)
+        marks = arrivals.batch.watermarks
+        moments = self._moments((arrivals.times if marks is None else marks)[rows])
         ending = arrivals.batch.is_last
         messages = reader.messages()
         earlier = self._release(
@@ -45,7 +43,7 @@ class Delay:
         )
 
         own = np.flatnonzero(arrivals.labels[rows] >= 0)
-        due = starts[own] + self._span.length
+        due = moments[own] + self._span.length
         # Each label goes just before the first later message that is at least as late as it.
         before = np.maximum(moments.searchsorted(due), own + 1)
         ready = len(own) if ending else int(before.searchsorted(len(rows)))
@@ -85,18 +83,13 @@ class Delay:
             waiting = Values(messages.data, messages.starts[steps["row"]])
             self._held.append(_Held(due, steps, waiting, job.arrays.traces[start:end].copy()))
 
-    def _moments(self, arrivals: Arrivals, rows: NDArray[np.int64]) -> tuple[Seconds, Seconds]:
-        """Return the watermark at each row, and when its label starts to wait. Neither falls."""
+    def _moments(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
         if self._span.in_seconds:
-            marks, times = arrivals.batch.watermarks, arrivals.times[rows]
-            moments = np.fmax.accumulate(
-                np.append(self._clock, times if marks is None else marks[rows])
-            )
-            starts = np.fmax.accumulate(np.append(self._latest, times))
+            moments: NDArray[np.float64] = np.fmax.accumulate(np.append(self._clock, times))[1:]
         else:
-            moments = starts = self._position + np.arange(len(rows) + 1.0)
-        self._clock, self._latest = float(moments[-1]), float(starts[-1])
-        return moments[1:], starts[1:]
+            moments = self._clock + np.arange(1.0, len(times) + 1)
+        self._clock = float(moments[-1]) if len(moments) else self._clock
+        return moments
 
     def _release(self, until: float, job: Job) -> list[_Held]:
         released = []

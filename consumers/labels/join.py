@@ -81,13 +81,19 @@ class Join:
         lanes = list(self._room.lanes.values())
         return sum(lane.messages for lane in lanes), sum(lane.early_labels for lane in lanes)
 
+    def time_reached(self, partition: int) -> float:
+        self._room.refresh()
+        lane = self._room.lanes.get(partition if self._share else 0)
+        return lane.clock if lane else -math.inf
+
     def take_unmatched(self) -> list[Unmatched]:
         unmatched, self._unmatched = self._unmatched, []
         return unmatched
 
     def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
         room, batch, rows = self._room, arrivals.batch, arrivals.good_rows()
-        room.open(arrivals.memo_bytes + len(batch.messages) / max(batch.size, 1))
+        room.refresh()
+        room.size_chunks(arrivals.memo_bytes + len(batch.messages) / max(batch.size, 1))
         self._arrivals, self._rows, self._books = arrivals, rows, Books()
         self._retracts, self._messages = reader.picked(RETRACT), reader.messages()
         spans = reader.arrays.rows[: reader.size]

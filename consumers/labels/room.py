@@ -137,9 +137,12 @@ class Room:
         self.loaded_bytes = 0
         """The memory of the chunks that have been read since the last `save`."""
 
-    def open(self, entry_bytes: float) -> None:
-        """Get ready for a batch whose entries will be of about this size."""
+    def size_chunks(self, entry_bytes: float) -> None:
+        """Fit new chunks to entries of about this size."""
         self._chunk_entries = int(min(max(_CHUNK_BYTES // max(entry_bytes, 1), 1), _CHUNK_ENTRIES))
+
+    def refresh(self) -> None:
+        """Take in what was restored to the store, if anything was."""
         if self._store.reloaded:
             self._store.reloaded, self._due = False, []
             self.lanes = {int(key): _decode_lane(lane) for key, lane in self._store.items(LANES)}

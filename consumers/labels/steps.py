@@ -22,6 +22,8 @@ _RECALLED = (
 _FLOAT = 8
 _LESSON_BYTES = 1000
 """What a lesson takes as Python objects and as a step, apart from its message and memo."""
+_FLATTENING = 8
+"""A recalled message counts this many times over, for its values take more once they are read."""
 
 
 def pieces(data: bytes, starts: Integers, ends: Integers) -> Iterator[bytes]:
@@ -69,7 +71,7 @@ class Steps:
         """Its source counts the arrivals and then the lessons, or is -1 for an earlier batch."""
         chunk, entry = place[0], place[0].entries[place[1]]
         source = -1
-        self.lesson_bytes += _LESSON_BYTES + len(entry.message) + len(entry.memo)
+        self.lesson_bytes += _LESSON_BYTES + _FLATTENING * len(entry.message) + len(entry.memo)
         if fate and id(fate) in self._lesson_of:
             source = len(self._entries) + self._lesson_of[id(fate)]
         elif entry.position >= self._first_position:

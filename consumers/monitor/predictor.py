@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from streamnb.consumers.batch import Batch, Origin
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.learner import Learner
+from streamnb.consumers.loop import consume
+from streamnb.consumers.outcome import Outcome
 from streamnb.consumers.predictions import predictions
 from streamnb.messages import pack
 from streamnb.models.base import NaiveBayes
@@ -34,12 +36,19 @@ class Predictor:
         """A JSON object for each message, and why any has an error in place of a prediction."""
         batch = Batch(pack(messages), len(messages), cast(Origin, None))
         self._learner.options = replace(self._options, explain=explain or self._options.explain)
+        answers: list[bytes] = []
+        rejects: dict[int, str] = {}
+
+        def answer(part: Batch, outcome: Outcome) -> None:
+            first = len(answers)
+            answers.extend(predictions(outcome, {}))
+            for row, reason in outcome.rejects.items():
+                answers.insert(first + row, msgspec.json.encode({"error": reason}))
+                rejects[first + row] = reason
+
         with self.stream.model.lock:
-            outcome = self._learner.process(batch)
-        answers = predictions(outcome, {})
-        for row, reason in outcome.rejects.items():
-            answers.insert(row, msgspec.json.encode({"error": reason}))
-        return answers, outcome.rejects
+            consume([batch], self._learner.process, answer)
+        return answers, rejects
 
 
 @functools.cache

@@ -64,9 +64,8 @@ class Inputs:
         else:
             batches = self._read_topic(self.topic.topic[0])
         needs_every_time = joining or bool(self.replay.time_format)
-        if not (
-            needs_every_time or (self.replay.delay and parse_span(self.replay.delay).in_seconds)
-        ):
+        delays = bool(self.replay.delay and parse_span(self.replay.delay).in_seconds)
+        if not (needs_every_time or delays):
             return batches
         labels = None
         if joining:
@@ -74,9 +73,8 @@ class Inputs:
             files = FileOptions(encoding=self.files.encoding)
             known = _known(trials, {stream.label: "--label"})
             labels = read_logs(self.replay.labels, files, known, on_read)
-        return Timeline(stream.time, self.replay.time_format, needs_every_time).merge(
-            batches, labels
-        )
+        timeline = Timeline(stream.time, self.replay.time_format, needs_every_time, delays)
+        return timeline.merge(batches, labels)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
         decode = self.registry.decoder(decode_json)

@@ -14,15 +14,19 @@ import numpy as np
 
 from streamnb.consumers.batch import Batch, Origin
 from streamnb.consumers.logs.origins import split_messages
+from streamnb.consumers.replay.rejects import place
 from streamnb.consumers.replay.sample import flatten
 from streamnb.consumers.times import FUTURE_SECONDS, parse_formatted_time, parse_time
-from streamnb.consumers.watermarks import LOOK_AHEAD, judge_times
+from streamnb.consumers.watermarks import NEIGHBOURS, judge_times
+from streamnb.errors import StreamnbError
 from streamnb.messages import unpack
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 2**20
 _JUDGED_ROWS = 64
 """Few, since each holds on to its message and may be large."""
+_EARLY_SECONDS, _EARLY_SHARE = 600, 0.05
+"""A log is out of order if over this share of it is taken over this long before its time."""
 _NIL = msgspec.Raw(b"\xc0")
 
 
@@ -58,10 +62,14 @@ class Timeline:
     time_format: str | None = None
     needs_every_time: bool = True
     """If not, a row with no time is bad only until some row has had one."""
+    delays_labels: bool = False
+    """Whether the messages' own labels are held back by time."""
 
     def merge(self, events: Iterable[Batch], labels: Iterable[Batch] | None) -> Iterator[Batch]:
         """Batches with `times`. Of a message and a label at one time, the message is first."""
         logs = [_in_turn(self._rows(events, False)), _in_turn(self._rows(labels or (), True))]
+        if labels is not None or self.delays_labels:
+            logs[labels is not None] = self._in_order(logs[labels is not None])
         rows: list[_Row] = []
         size = 0
         for row in heapq.merge(*logs, key=attrgetter("watermark")):
@@ -99,21 +107,35 @@ class Timeline:
             return parse_formatted_time(value, self.time_format)
         return parse_time(value)
 
+    def _in_order(self, rows: Iterator[_Row]) -> Iterator[_Row]:
+        """Pass on a log that holds labels, unless many of them would be learned too soon."""
+        early, first = 0, None
+        for count, row in enumerate(rows, 1):
+            if row.time > row.watermark + _EARLY_SECONDS:
+                early, first = early + 1, first or row
+                if early > 2 * NEIGHBOURS + _EARLY_SHARE * count:
+                    raise StreamnbError(
+                        f"{place(first.origin.position(first.index))}: this row and {early - 1:,} "
+                        f"more of the first {count:,} come before earlier ones, so their labels "
+                        f"would be learned too soon: sort the log by {self.field!r}"
+                    )
+            yield row
+
 
 def _in_turn(rows: Iterator[_Row]) -> Iterator[_Row]:
-    """Yield a log's rows, each with its time judged by those that follow it."""
-    watermark, before, now = -math.inf, math.nan, time.time() + FUTURE_SECONDS
-    held = list(islice(rows, LOOK_AHEAD))
+    """Yield a log's rows, each with its time judged by those around it."""
+    watermark, before, now = -math.inf, np.zeros(0), time.time() + FUTURE_SECONDS
+    held = list(islice(rows, NEIGHBOURS))
     while held:
         more = list(islice(rows, _JUDGED_ROWS))
         held += more
-        count = len(held) - LOOK_AHEAD * bool(more)
+        count = len(held) - NEIGHBOURS * bool(more)
         times = np.array([row.time for row in held])
-        judged = judge_times(times[:count], before, times[count:].tolist(), now)
-        before = times[count - 1]
-        for row, mark, *own in zip(held, *map(np.ndarray.tolist, judged), strict=False):
+        marks, starts = judge_times(times[:count], before, times[count:], now)
+        before = np.append(before, times[:count])[-NEIGHBOURS:]
+        for row, mark, start in zip(held, marks.tolist(), starts.tolist(), strict=False):
             row.watermark = watermark = max(watermark, mark)
-            row.wait_start, row.time = own
+            row.wait_start = start
             yield row
         del held[:count]
 

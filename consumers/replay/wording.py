@@ -45,7 +45,7 @@ def overview(summary: Summary) -> str:
     return (
         f"{summary.model} model: {summary.messages:,} messages, "
         f"{percent(summary.labelled_share)} with a label, {summary.learned:,} learned, "
-        f"{summary.rejected:,} rejected, in {summary.seconds:.3g} s "
+        f"{summary.outcomes['rejected']:,} rejected, in {summary.seconds:.3g} s "
         f"({summary.messages / summary.seconds:,.0f} a second)"
     )
 

@@ -62,11 +62,6 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def variant_kernel(function: Function, hook: Callable[..., Any]) -> Function:
-    """A kernel that closes over a model's `hook`. Its closure keeps its cached code apart."""
-    return kernel(function)
-
-
 def bind(function: Function, *examples: object) -> Function:
     """A kernel's machine code for arguments typed like `examples`, without numba's dispatch.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamnb.kernels import status
 from streamnb.kernels.clock import advance
-from streamnb.kernels.compiler import inline, variant_kernel
+from streamnb.kernels.compiler import inline, kernel
 from streamnb.kernels.counting import (
     count_part,
     drop_empty_pairs,
@@ -261,4 +261,4 @@ def compile_run(hooks: Hooks) -> Run:
                 learn(tables, message, features, step)
         return status.DONE
 
-    return variant_kernel(run, score_part)
+    return kernel(run)

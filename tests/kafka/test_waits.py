@@ -55,6 +55,22 @@ def test_no_single_timestamp_ends_a_wait(connection, client, topic, state, suffi
     assert_same_model(load(state / "model.snb"), learned_from(messages))
 
 
+@on("memory")
+def test_the_first_timestamp_after_a_restart_is_judged_too(connection, client, topic, state):
+    start, labels = int(time.time()) - MONTH, f"{topic}-labels"
+    settings = {"labels_topic": labels, "label_wait": "1h", "until_end": False}
+    times = [1000 * (start + seconds) for seconds in (*range(20), -MONTH, 86401)]
+    put(client, topic, [{"id": n, "text": "refund"} for n in range(22)], times=times)
+    put(client, labels, [{"id": 20, "label": "billing"}], times=[1000 * (start + 87000)])
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 1)
+        first = daemon(connection, topic, state, **settings)
+        first.observers.append(lambda *_: first.status().messages == 20 and first.stop())
+        assert first.run().messages == 20
+    second = daemon(connection, topic, state, **settings | {"until_end": True})
+    assert second.run().outcomes["applied"] == 1
+
+
 @on("memory", "confluent")
 def test_a_partition_that_moves_to_a_worker_further_on_keeps_its_time(
     connection, client, topic, monkeypatch

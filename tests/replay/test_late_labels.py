@@ -93,11 +93,21 @@ def test_no_single_time_ends_a_wait_early(replay, write, rows, log, days):
     assert summary["records"] == 600
 
 
-def test_one_stray_time_neither_hurries_nor_holds_delayed_labels(replay, write, rows):
+@pytest.mark.parametrize("days", [20, 30_000])
+def test_stray_times_neither_hurry_nor_hold_delayed_labels(replay, write, rows, days):
     clean = timed(rows)
-    stray = [row | {"ts": row["ts"] + 86400 * 20 * (row["id"] == 5)} for row in clean]
+    stray = [row | {"ts": row["ts"] + 86400 * days * (row["id"] in (5, 6))} for row in clean]
     scores = [replay(write(log), "--delay=5h", "--json").json["accuracy"] for log in (clean, stray)]
     assert scores[1] == pytest.approx(scores[0], abs=0.01)
+
+
+def test_labels_out_of_time_order_are_refused(replay, write, rows):
+    events, labels = split(timed(rows), 86400)
+    joined = replay(write(events), "--labels", write(labels[::-1], "l"))
+    delayed = replay(write(timed(rows)[::-1], "l"), "--delay=1d")
+    for result in joined, delayed:
+        assert result.status == 1
+        assert "l, line 1: " in result.err and "sort the log by 'ts'" in result.err
 
 
 def test_a_comparison_is_the_same_when_batches_are_split(replay, write, rows, monkeypatch):

@@ -35,7 +35,7 @@ def believe_every_timestamp(patch):
     """Let any one timestamp move the watermark, and take a missing one for now."""
 
     def judge_times(times, before, after, now):
-        return JudgedTimes(*[np.where(np.isnan(times), now, times)] * 3)
+        return JudgedTimes(*[np.where(np.isnan(times), now, times)] * 2)
 
     patch("streamnb.consumers.kafka.step.judge_times", judge_times)
 
@@ -45,7 +45,7 @@ def share_one_clock(patch):
     plan = Join.plan
 
     def planning(join, *given):
-        join._room.open(0)
+        join._room.refresh()
         join.watermark = max([join.watermark, *(lane.clock for lane in join._room.lanes.values())])
         return plan(join, *given)
 

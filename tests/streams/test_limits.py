@@ -5,9 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from streamnb import AdaptiveNB, GaussianNB
+from streamnb import AdaptiveNB, GaussianNB, MultinomialNB
 from streamnb.consumers.learner import Learner
 from streamnb.consumers.loop import consume
+from streamnb.delta import apply_delta
 from streamnb.spans import parse_span
 from tests.support.streams import batch_of, feed
 
@@ -30,6 +31,41 @@ def test_the_same_messages_pass_the_limit_wherever_batches_are_cut(monkeypatch):
         results.append((lines, learner.model.to_bytes()))
     assert results[0][0] == [5, 6, 12, 13, 14, 15]
     assert results[0] == results[1] == results[2]
+
+
+def test_a_recalled_message_meets_the_limit_as_of_its_label(monkeypatch, tmp_path):
+    monkeypatch.setattr("streamnb.statistics.FIELD_BUDGET", 100)
+    stream = [numbers("a", 40) | {"id": 0, "ts": 0}, {"id": 0, "ts": 1, "label": "a", "_late": 1}]
+    stream += [{"id": 9, "ts": 2, "label": name, "_late": True} for name in "bcd"]
+    for size in 1, 4:
+        with closing(Learner(GaussianNB(), waiting=tmp_path / "w")) as learner:
+            feed(learner, stream[:1])
+            feed(learner, stream[1:], size)
+            assert len(learner.model.fields) == 40
+
+
+def test_a_batch_of_many_values_is_read_in_parts(monkeypatch):
+    stream = [{"id": n, "tags": [n % 7] * 9000, "label": n % 3} for n in range(40)]
+    stream[25] = b"not JSON"
+    whole, split = Learner(AdaptiveNB()), Learner(AdaptiveNB())
+    expected, _ = feed(whole, stream)
+    monkeypatch.setattr("streamnb.consumers.limits.READER_MEMORY", 1)
+    predictions, parts = feed(split, stream)
+    assert len(parts) > 2
+    assert (predictions, split.model.to_bytes()) == (expected, whole.model.to_bytes())
+    assert [o.batch.origin.position(row)["line"] for o in parts for row in o.rejects] == [26]
+
+
+def test_a_correction_reaches_other_workers_whole_at_the_term_cap(tmp_path):
+    words = [" ".join(f"w{n}x{k}" for k in range(5)) for n in range(10)]
+    shared = MultinomialNB(max_terms=1000)
+    with closing(Learner(MultinomialNB(max_terms=10), waiting=tmp_path, share=True)) as learner:
+        for number, text in enumerate(words):
+            feed(learner, [{"id": number, "ts": 0, "text": text, "label": "wrong"}])
+            apply_delta(shared, learner.take_delta())
+        feed(learner, [{"id": n, "ts": 1, "retract": True, "_late": True} for n in range(10)])
+        apply_delta(shared, learner.take_delta())
+    assert shared.n_terms == 0
 
 
 @pytest.mark.parametrize("timing", ["join", "delay", "share"])
