@@ -43,14 +43,14 @@ class Admission:
         self, reader: Reader, statistics: Statistics, problems: dict[int, str], *, recalls: bool
     ) -> None:
         self._reader, self._statistics, self._problems = reader, statistics, problems
+        self._unreadable = set(problems)
         self._most_fields = MAX_FIELDS if recalls else None
         self.size = reader.size
         """How many of the batch's rows can be learned together."""
         self._reject(reader.too_wide(len(statistics.labels)))
 
     def _reject(self, reasons: dict[int, str]) -> None:
-        for row, reason in reasons.items():
-            self._problems.setdefault(row, reason)
+        self._problems |= {row: why for row, why in reasons.items() if row not in self._unreadable}
 
     def admits_class(self, row: int) -> bool:
         """Return whether the new label in `row` may be offered to the model now."""

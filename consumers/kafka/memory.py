@@ -182,7 +182,8 @@ class _Reader(Reader):
                 group.stable = True
                 group.generation += 1
                 cluster.changed.notify_all()
-            if not cluster.changed.wait_for(lambda: group.stable, timeout):
+            is_stable = cluster.changed.wait_for(lambda: group.stable, timeout)
+            if not is_stable or self not in group.members:
                 return None
             self._generation = group.generation
             share = slice(group.members.index(self), None, len(group.members))
