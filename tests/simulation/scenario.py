@@ -12,6 +12,7 @@ import pytest
 from streamnb.consumers import Daemon
 from streamnb.consumers.daemon import rollback
 from streamnb.consumers.kafka.client import Interrupted
+from streamnb.consumers.kafka.records import Partition
 from streamnb.errors import StreamnbError
 from tests.simulation.checks import check_run
 from tests.simulation.cluster import Cluster, Connection, Process
@@ -221,7 +222,14 @@ class Scenario:
         if "labels_topic" in self.settings:
             self._wait("the waits to end", have_waits_ended)
         self._wait("the group to settle", is_settled)
-        self.clock.sleep(5)
+        if self.most_workers:
+            end = len(cluster.logs[Partition("model", 0)])
+
+            def have_all_deltas():
+                daemons = [running.daemon for running in self._workers + self._followers]
+                return all(d._worker and d._worker.log.position >= end for d in daemons)
+
+            self._wait("every delta to be merged", have_all_deltas)
 
     def _probe(self):
         """Every worker now has the whole model, so these predictions owe nothing to timing."""
