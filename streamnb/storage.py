@@ -73,7 +73,7 @@ class Storage(Workspace[Tables]):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.labels: list[Hashable] = []
-        """In order of first appearance. This only grows, so class numbers keep their meaning."""
+        """Each class's label, by first appearance. It only grows, so numbers keep their meaning."""
         self._claimed: dict[str, int] = {}
         fields, terms, classes = 8, 1024, 2 * WIDTH
         state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))

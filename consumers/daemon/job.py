@@ -49,7 +49,7 @@ class Job:
     stop: Ends | None = None
     """Where --until-end stops."""
     halvings: int = 0
-    """Of the largest step, so that a slow link still commits before transactions time out."""
+    """How often the largest step is halved, so that a slow link still commits in time."""
     in_doubt: Attempt | None = None
     written_topics: dict[str, str] = field(default_factory=dict)
     """The id of each output topic, by which its deletion is noticed."""

@@ -20,7 +20,7 @@ import numpy as np
 import streamnb.kernels
 
 _LIBRARIES = frozenset({"numba", "llvmlite", "numpy", *sys.stdlib_module_names})
-"""Their versions stand for their code."""
+"""The modules whose code is not followed, because their versions stand for it."""
 _VERSIONS = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 

@@ -46,7 +46,7 @@ _slot_of = inline(slot_of)
 
 @inline
 def _inliers(tables: Tables, field: int, label: int) -> Moments:
-    """Their weight is 0 if the class has none."""
+    """Return the moments set aside for a class, with a weight of 0 if it has none."""
     entry = tables.inliers[_slot_of(field, label)]
     is_theirs = entry.field == field and entry.label == label
     return entry.weight if is_theirs else 0.0, entry.mean, entry.m2

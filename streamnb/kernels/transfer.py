@@ -87,7 +87,7 @@ class Merge(NamedTuple):
     labels: Integers
     field_keys: Integers
     keys: Integers
-    """Of each term, and three times AHEAD to spare."""
+    """Each term's key, and three times AHEAD to spare."""
     hints: NDArray[np.int32]
 
 
