@@ -15,7 +15,7 @@ from streamnb.consumers.daemon.model_log import (
     write_entry,
 )
 from streamnb.consumers.kafka.client import TIMEOUT, Client
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_whole
 from streamnb.consumers.kafka.records import nest
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.errors import StreamnbError
@@ -70,10 +70,9 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
 
 def read_kept(client: Client, topic: str, kept: Kept) -> Base:
     history = find_topic(client, history_topic(topic))
-    start = client.offsets(history.partitions, "earliest")
     assembler = Assembler(history.name)
-    for _, runs in read_steps(client, start, client.offsets(history.partitions, "written")):
-        for entry in (entry for run in runs for entry in assembler.entries(run)):
+    for run in read_whole(client, history):
+        for entry in assembler.entries(run):
             if entry.id == kept.id:
                 return msgspec.msgpack.decode(entry.data, type=Base)
     raise StreamnbError(f"that checkpoint is no longer on topic {history.name}: try a later time")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from streamnb.consumers.kafka.client import Client, Topic, Writer
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_whole
 from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.topics import ensure_topic
 
@@ -40,12 +40,9 @@ class Bookmarks:
             writer.send(self.topic.name, values, keys, [0] * len(keys))
 
     def read(self) -> Places:
-        start = self._client.offsets(self.topic.partitions, "earliest")
-        stop = self._client.offsets(self.topic.partitions, "written")
         latest: dict[bytes, bytes] = {}
-        for _, runs in read_steps(self._client, start, stop):
-            for run in runs:
-                latest.update(zip(run.keys, run.values, strict=True))
+        for run in read_whole(self._client, self.topic):
+            latest.update(zip(run.keys, run.values, strict=True))
 
         def offsets(suffix: bytes) -> Offsets:
             found = {partition: latest.get(key + suffix) for partition, key in self._keys.items()}

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from streamnb.consumers.batch import Batch
 from streamnb.consumers.decode import decode_json
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
@@ -46,6 +46,13 @@ def read_range(
         for step, runs in read_steps(client, dict(sorted(first.items())), stop, ordered=True):
             if any(map(len, runs)):
                 yield make_batch(step, runs, decode)
+
+
+def read_whole(client: Client, topic: Topic) -> Iterator[Records]:
+    """Yield all of a topic's committed records, once the transactions now open have ended."""
+    start = client.offsets(topic.partitions, "earliest")
+    for _, runs in read_steps(client, start, client.offsets(topic.partitions, "written")):
+        yield from runs
 
 
 def read_steps(

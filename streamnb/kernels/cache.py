@@ -84,7 +84,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
 
 
 class _NoCache(caching.NullCache):  # type: ignore[misc]
-    """With no writable folder at all, compile in each process rather than fail."""
+    """Stands in for the cache when no folder is writable, so each process compiles its kernels."""
 
     def load_overload(self, signature: object, context: object) -> None:
         _announce("Set NUMBA_CACHE_DIR to a writable folder to keep them.")
