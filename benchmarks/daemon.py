@@ -24,12 +24,12 @@ from benchmarks.timing import (
     write_log,
 )
 from streamnb.consumers import Daemon
-from streamnb.consumers.garbage import collecting_rarely
 from streamnb.consumers.kafka.confluent import client as confluent
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.kafka_python import client as kafka_python
 from streamnb.consumers.kafka.topics import ensure_topic
-from streamnb.consumers.options import DEFAULT_MODEL
+from streamnb.consumers.options.stream import DEFAULT_MODEL
+from streamnb.consumers.pipeline.garbage import collecting_rarely
 from tests.support.broker import Broker
 
 CLIENTS = ["kafka-python", "confluent"]

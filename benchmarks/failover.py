@@ -20,7 +20,7 @@ from benchmarks.crashes import assert_each_predicted_once
 from benchmarks.daemon import CLIENTS, new_name
 from benchmarks.timing import generated_text, table
 from streamnb import load
-from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_steps

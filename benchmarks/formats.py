@@ -11,8 +11,8 @@ import rjieba
 from river import evaluate, metrics, naive_bayes
 
 from benchmarks import peers, timing
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.logs.read import read_logs
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.read import read_logs
 
 FORMATS = ["jsonl", "csv", "tsv", "parquet"]
 

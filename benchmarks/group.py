@@ -15,13 +15,13 @@ import psutil
 from benchmarks.crashes import assert_each_predicted_once, real_messages
 from benchmarks.daemon import CLIENTS, fill, new_name, numbered, scratch_broker
 from benchmarks.timing import TEXT, generated_text, read_set, run_parts, table, timed
-from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.cli.produce import key_of
+from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.produce import key_of
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import DEFAULT_MODEL, ModelOptions
-from streamnb.delta import apply_delta
+from streamnb.consumers.options.stream import DEFAULT_MODEL, ModelOptions
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.persistence.delta import apply_delta
 from tests.kafka.helpers import (
     assert_same_model,
     daemon,

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.daemon import CLIENTS, new_name
-from streamnb.consumers.options import DEFAULT_MODEL
+from streamnb.consumers.options.stream import DEFAULT_MODEL
 from tests.support.broker import free_port
 
 _SAMPLE_SECONDS = 0.2

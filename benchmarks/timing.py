@@ -123,7 +123,7 @@ def compared(ours, theirs, work=1.0):
 def replay(*flags):
     """`streamnb replay` in this process, timed by its own `seconds`. The result is its summary."""
     from streamnb.consumers.cli.app import main
-    from streamnb.consumers.loop import consume
+    from streamnb.consumers.pipeline.loop import consume
 
     def clocked(*arguments):
         spent.append(timed(lambda: consume(*arguments), collect=False))

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 
-from streamnb.consumers.demo_messages import support_messages
+from streamnb.consumers.demo.messages import support_messages
 
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 for message in support_messages(sys.maxsize, change_at=24_000):

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from streamnb.consumers.cli.app import main
-from streamnb.consumers.demo_messages import support_messages
+from streamnb.consumers.demo.messages import support_messages
 from streamnb.models.catalog import MODELS
 
 CLUSTER = "--bootstrap memory://warm-up"

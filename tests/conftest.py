@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from streamnb.consumers.daemon.status import Tracker
+from streamnb.consumers.monitor.status import Tracker
 from streamnb.consumers.replay.trial import Trial
 
 pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.browser"]

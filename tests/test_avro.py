@@ -19,11 +19,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamnb import load
-from streamnb.consumers.decode import decode_json, decode_values
-from streamnb.consumers.kafka import avro
+from streamnb.consumers.formats import avro
+from streamnb.consumers.formats.decode import decode_json, decode_values
+from streamnb.consumers.formats.registry_options import AUTH_VARIABLE, RegistryOptions
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.registry_options import AUTH_VARIABLE, RegistryOptions
 from streamnb.errors import SettingsError, StreamnbError
 from tests.kafka import helpers as kafka
 

@@ -46,7 +46,7 @@ def test_compose_accepts_the_file():
 def test_warming_up_reaches_every_kernel():
     uncompiled = python(
         "import gc, pkgutil, numba, streamnb, warm_up\n"
-        "from streamnb.kernels.cache import DiskCache\n"
+        "from streamnb.kernels.runtime.cache import DiskCache\n"
         "warm_up.warm_up()\n"
         "for module in pkgutil.walk_packages(streamnb.kernels.__path__, 'streamnb.kernels.'):\n"
         "    __import__(module.name)\n"
@@ -60,7 +60,7 @@ def test_warming_up_reaches_every_kernel():
 
 def test_kernels_load_from_a_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "small.py").write_text(
-        "from streamnb.kernels.compiler import kernel\n@kernel\ndef same(x): return x"
+        "from streamnb.kernels.runtime.compiler import kernel\n@kernel\ndef same(x): return x"
     )
     variables = os.environ | {
         "NUMBA_CACHE_LOCATOR_CLASSES": "baked_kernels.Locator",

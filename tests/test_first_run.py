@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-SMALL = "from streamnb.kernels.compiler import kernel\n@kernel\ndef same(x): return x"
+SMALL = "from streamnb.kernels.runtime.compiler import kernel\n@kernel\ndef same(x): return x"
 
 
 def python(code, folder, **variables):

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 import streamnb
-from streamnb.kernels import cache
-from streamnb.kernels.box import Box
-from streamnb.kernels.fingerprint import Fingerprint
+from streamnb.kernels.runtime import cache
+from streamnb.kernels.runtime.box import Box
+from streamnb.kernels.runtime.fingerprint import Fingerprint
 from tests.test_first_run import python
 
-HEADER = "from streamnb.kernels.compiler import inline, kernel\n"
+HEADER = "from streamnb.kernels.runtime.compiler import inline, kernel\n"
 VARIANTS = """
 def variant(first, second):
     return kernel(lambda x: first(x) + second(x))

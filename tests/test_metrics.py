@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from streamnb.metrics import Confusion, LearningCurve, Metrics, Ranking
+from streamnb.evaluation.metrics import Confusion, LearningCurve, Metrics, Ranking
 
 
 def stream(classes, size=3000, sharpness=1.0, seed=0):

@@ -11,7 +11,7 @@ import typer
 
 from streamnb.consumers.cli import daemon, models, replay
 from streamnb.consumers.cli.logs import start_logging
-from streamnb.consumers.garbage import collecting_rarely
+from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
 
 log = logging.getLogger("streamnb")

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from streamnb.consumers.cli.logs import start_logging
-from streamnb.consumers.option import option
-from streamnb.consumers.options import flag
+from streamnb.consumers.options.option import option
+from streamnb.consumers.options.stream import flag
 from streamnb.errors import SettingsError
 
 _known: set[str] = set()

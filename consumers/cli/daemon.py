@@ -10,12 +10,12 @@ import typer
 
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.daemon.options import RunOptions
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.registry_options import RegistryOptions
-from streamnb.consumers.logs.options import FileOptions
 from streamnb.consumers.monitor.options import MonitorOptions
-from streamnb.consumers.option import option
-from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.options.option import option
+from streamnb.consumers.options.stream import ModelOptions, StreamOptions
 from streamnb.errors import SettingsError
 
 log = logging.getLogger("streamnb")
@@ -49,7 +49,7 @@ class DemoOptions:
 @command
 def demo(connection: ConnectionOptions, options: DemoOptions, model: ModelOptions) -> None:
     """Watch the daemon learn a generated, drifting stream; on Kafka if --bootstrap is given."""
-    from streamnb.consumers.demo import run_demo
+    from streamnb.consumers.demo.run import run_demo
 
     run_demo(connection, model, options.messages, options.rate)
 
@@ -77,10 +77,10 @@ def produce(
     files: FileOptions,
 ) -> None:
     """Put logs on a topic, as JSON keyed by id."""
-    from streamnb.consumers.kafka.produce import produce_batches
+    from streamnb.consumers.cli.produce import produce_batches
+    from streamnb.consumers.files.known import KnownFields
+    from streamnb.consumers.files.read import read_logs
     from streamnb.consumers.kafka.topics import ensure_topic
-    from streamnb.consumers.logs.known import KnownFields
-    from streamnb.consumers.logs.read import read_logs
 
     for path in set(logs) - {"-"}:
         Path(path).stat()  # A misspelt name should not leave half of the logs sent.
@@ -104,7 +104,7 @@ class ExportOptions:
 @command
 def export(connection: ConnectionOptions, options: ExportOptions) -> None:
     """Write a group's shared model as a file."""
-    from streamnb.consumers.daemon.model_log import export_model
+    from streamnb.consumers.daemon.group.model_log import export_model
 
     with closing(connection.connect()) as client:
         model = export_model(client, options.model_topic)

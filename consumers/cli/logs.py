@@ -5,7 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from streamnb.consumers.terminal import printable
+from streamnb.consumers.outputs.terminal import printable
 
 
 class _Handler(logging.Handler):

@@ -11,10 +11,15 @@ from typing import Annotated
 import typer
 
 from streamnb.consumers.cli.command import command
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.option import option
-from streamnb.consumers.options import DecisionOptions, ModelOptions, StreamOptions, prior_option
-from streamnb.consumers.outputs import STANDARD_OUTPUT, check_outputs, writing
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.options.option import option
+from streamnb.consumers.options.stream import (
+    DecisionOptions,
+    ModelOptions,
+    StreamOptions,
+    prior_option,
+)
+from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
 
 log = logging.getLogger("streamnb")
 
@@ -38,7 +43,7 @@ def predict(
     ] = None,
 ) -> None:
     """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
-    from streamnb.consumers.predict import predict_logs
+    from streamnb.consumers.cli.predict import predict_logs
 
     if own.rejected:
         taken = {path: "the model", STANDARD_OUTPUT: "where predictions go"}
@@ -59,7 +64,7 @@ class InspectOptions:
 def inspect(path: ModelPath, options: InspectOptions) -> None:
     """Show a model's settings, classes, fields, strongest terms and offsets."""
     from streamnb import load
-    from streamnb.consumers import inspection
+    from streamnb.consumers.cli import inspection
 
     facts = inspection.describe(load(path), options.top)
     print(inspection.as_json(facts) if options.json else inspection.as_text(facts))

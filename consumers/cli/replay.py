@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from streamnb.consumers.cli.command import command
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.registry_options import RegistryOptions
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.options.stream import ModelOptions, StreamOptions
 from streamnb.consumers.replay.options import OutputOptions, ReplayOptions, TopicOptions
 
 Logs = Annotated[

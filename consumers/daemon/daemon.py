@@ -9,28 +9,28 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.daemon.job import Job
-from streamnb.consumers.daemon.lone import LoneWorker
+from streamnb.consumers.daemon.lone.state import State
+from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
-from streamnb.consumers.daemon.state import State
-from streamnb.consumers.daemon.status import Status, Tracker
 from streamnb.consumers.daemon.worker import Worker
-from streamnb.consumers.decode import decode_json
-from streamnb.consumers.garbage import collecting_rarely
+from streamnb.consumers.formats.decode import decode_json
+from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.client import Client, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.kafka.topics import parse_moment
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import Sink, consume
 from streamnb.consumers.monitor.options import MonitorOptions
-from streamnb.consumers.options import ModelOptions, StreamOptions
-from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.monitor.status import Status, Tracker
+from streamnb.consumers.options.stream import ModelOptions, StreamOptions
+from streamnb.consumers.pipeline.garbage import collecting_rarely
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.loop import Sink, consume
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.errors import SettingsError
-from streamnb.spans import parse_duration
+from streamnb.support.spans import parse_duration
 
 log = logging.getLogger("streamnb")
 
@@ -132,9 +132,9 @@ class Daemon:
     def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
         job = self._job
         if self.options.model_topic:
-            from streamnb.consumers.daemon.follower import Follower
-            from streamnb.consumers.daemon.group import GroupWorker
-            from streamnb.consumers.daemon.member import scratch_folder
+            from streamnb.consumers.daemon.group.follower import Follower
+            from streamnb.consumers.daemon.group.member import scratch_folder
+            from streamnb.consumers.daemon.group.worker import GroupWorker
 
             scratch = stack.enter_context(scratch_folder(self.options.state))
             kind = Follower if self.options.no_learn else GroupWorker

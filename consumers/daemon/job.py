@@ -6,16 +6,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from streamnb.consumers.clock import Clock
 from streamnb.consumers.daemon.options import RunOptions
-from streamnb.consumers.daemon.status import Tracker
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.labels.mapping import read_label_map
-from streamnb.consumers.options import ModelOptions, StreamOptions, flag
-from streamnb.consumers.outcome import Outcome
-from streamnb.spans import parse_duration
+from streamnb.consumers.monitor.status import Tracker
+from streamnb.consumers.options.stream import ModelOptions, StreamOptions, flag
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.clock import Clock
+from streamnb.support.spans import parse_duration
 
 
 class Ends(NamedTuple):

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from streamnb.consumers.option import option
+from streamnb.consumers.options.option import option
 from streamnb.errors import SettingsError
-from streamnb.spans import parse_duration
+from streamnb.support.spans import parse_duration
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 

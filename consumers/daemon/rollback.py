@@ -8,15 +8,15 @@ from typing import NamedTuple
 import msgspec
 
 from streamnb import load, loads
-from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
-from streamnb.consumers.daemon.bases import next_base, read_kept, write_base
+from streamnb.consumers.daemon.group.bases import next_base, read_kept, write_base
+from streamnb.consumers.daemon.group.model_log import read_model_log
 from streamnb.consumers.daemon.history import latest_until
-from streamnb.consumers.daemon.model_log import read_model_log
-from streamnb.consumers.daemon.state import State
+from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.records import nest
 from streamnb.consumers.labels.rollbacks import note_rollback
 from streamnb.consumers.labels.store import copy_store
+from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.errors import StreamnbError
 
 

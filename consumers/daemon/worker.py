@@ -13,10 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from streamnb.consumers import limits
-from streamnb.consumers.batch import Batch
 from streamnb.consumers.daemon.job import Attempt, Ends, Job
-from streamnb.consumers.daemon.publish import Publisher, dead_letters
 from streamnb.consumers.kafka.client import (
     TIMEOUT,
     Client,
@@ -30,10 +27,13 @@ from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
 from streamnb.consumers.kafka.step import KafkaOrigin, Step, make_batch
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import consume
-from streamnb.consumers.outcome import Outcome
-from streamnb.consumers.setup_check import TRIAL_MESSAGES
+from streamnb.consumers.outputs.publish import Publisher, dead_letters
+from streamnb.consumers.pipeline import limits
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.loop import consume
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES
+from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
 
 log = logging.getLogger("streamnb")

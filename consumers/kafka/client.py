@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-from streamnb.consumers.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.errors import StreamnbError
 
 TIMEOUT = 10.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from streamnb.consumers.option import option
+from streamnb.consumers.options.option import option
 from streamnb.errors import SettingsError
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from streamnb.consumers.clock import Clock
 from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
 from streamnb.consumers.kafka.step import Range, Step, judge_run, merge_order
-from streamnb.consumers.watermarks import NEIGHBOURS
+from streamnb.consumers.stream.clock import Clock
+from streamnb.consumers.stream.watermarks import NEIGHBOURS
 
 STEP_BYTES = 16 * 2**20
 _SMALLEST_STEP_BYTES = 2**18

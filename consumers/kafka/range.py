@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.decode import decode_json
+from streamnb.consumers.formats.decode import decode_json
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
 from streamnb.consumers.kafka.step import Decode, Step, make_batch
 from streamnb.consumers.kafka.topics import find_topic, parse_moment
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.times import parse_time
 
 Bound = int | str | datetime | None
 

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch, WaitRank
-from streamnb.consumers.decode import decode_values
+from streamnb.consumers.formats.decode import decode_values
 from streamnb.consumers.kafka.records import Offsets, Partition, Records
-from streamnb.consumers.watermarks import NEIGHBOURS, JudgedTimes, Seconds, judge_times
+from streamnb.consumers.stream.batch import Batch, WaitRank
+from streamnb.consumers.stream.watermarks import NEIGHBOURS, JudgedTimes, Seconds, judge_times
 
 Decode = Callable[[bytes], Any]
 

@@ -16,9 +16,9 @@ from streamnb.consumers.kafka.client import (
     Topic,
 )
 from streamnb.consumers.kafka.records import Partition
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.spans import parse_duration
+from streamnb.support.spans import parse_duration
 
 log = logging.getLogger("streamnb")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
 
-from streamnb.threads import Helpers
+from streamnb.support.threads import Helpers
 
 log = logging.getLogger("streamnb")
 

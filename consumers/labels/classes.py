@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.labels.mapping import apply_label_map, read_label_map
-from streamnb.consumers.options import StreamOptions
-from streamnb.kernels.hashing import index_of
-from streamnb.kernels.values import KNOWN
-from streamnb.labels import label_key, label_text
+from streamnb.consumers.options.stream import StreamOptions
+from streamnb.inputs.reader import Values
+from streamnb.kernels.parsing.values import KNOWN
+from streamnb.kernels.runtime.hashing import index_of
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Values
+from streamnb.support.labels import label_key, label_text
 
 log = logging.getLogger("streamnb")
 

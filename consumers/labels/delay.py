@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.labels.timing import Arrivals, Plan
-from streamnb.job import Job
-from streamnb.kernels.hashing import Records
-from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL
-from streamnb.reader import Reader, Values
-from streamnb.spans import Span
+from streamnb.engine.job import Job
+from streamnb.inputs.reader import Reader, Values
+from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL
+from streamnb.support.spans import Span
 
 _LATE = RECALL | JUDGE | LEARN
 

@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import WaitRank
-from streamnb.consumers.books import Books
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.rollbacks import was_rolled_back
 from streamnb.consumers.labels.room import Entry, Fate, Place, Room
 from streamnb.consumers.labels.steps import Steps, pieces
 from streamnb.consumers.labels.store import EARLY, IDS, Store
 from streamnb.consumers.labels.timing import Arrivals, Cut, Plan
-from streamnb.consumers.options import RETRACT, StreamOptions
-from streamnb.consumers.outcome import Unmatched
-from streamnb.consumers.watermarks import Seconds
+from streamnb.consumers.options.stream import RETRACT, StreamOptions
+from streamnb.consumers.pipeline.outcome import Unmatched
+from streamnb.consumers.stream.batch import WaitRank
+from streamnb.consumers.stream.books import Books
+from streamnb.consumers.stream.watermarks import Seconds
+from streamnb.engine.job import Job
 from streamnb.errors import SettingsError
-from streamnb.job import Job
-from streamnb.kernels.steps import AS_PREDICTED
-from streamnb.labels import label_text
-from streamnb.reader import Reader
-from streamnb.spans import parse_duration
+from streamnb.inputs.reader import Reader
+from streamnb.kernels.scoring.steps import AS_PREDICTED
+from streamnb.support.labels import label_text
+from streamnb.support.spans import parse_duration
 
 _MAX_EARLY_LABELS = 100
 """For one id."""

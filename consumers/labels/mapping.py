@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from streamnb.errors import SettingsError
-from streamnb.labels import label_key, label_text
 from streamnb.models.base import NaiveBayes
+from streamnb.support.labels import label_key, label_text
 
 
 def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:

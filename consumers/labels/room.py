@@ -14,7 +14,6 @@ from typing import Any
 
 import msgspec
 
-from streamnb.consumers.batch import WaitRank
 from streamnb.consumers.labels.store import (
     EARLY,
     FATES,
@@ -24,6 +23,7 @@ from streamnb.consumers.labels.store import (
     Store,
     no_changes,
 )
+from streamnb.consumers.stream.batch import WaitRank
 
 _CHUNK_ENTRIES = 32
 _CHUNK_BYTES = 2**15

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.room import Chunk, Entry, Fate, Place
 from streamnb.consumers.labels.timing import Plan
-from streamnb.job import Job
-from streamnb.kernels.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
-from streamnb.reader import Reader
+from streamnb.engine.job import Job
+from streamnb.inputs.reader import Reader
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
 
 Integers = NDArray[np.int64]
 

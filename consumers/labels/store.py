@@ -16,7 +16,7 @@ import msgspec
 import rocksdict
 
 from streamnb.errors import StreamnbError
-from streamnb.files import replacing, sync_folder
+from streamnb.support.files import replacing, sync_folder
 
 QUEUE, FATES, IDS, EARLY, LANES = TABLES = ("queue", "fates", "ids", "early", "lanes")
 

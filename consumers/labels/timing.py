@@ -5,12 +5,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch, WaitRank
-from streamnb.consumers.books import Books
-from streamnb.job import Job
-from streamnb.kernels.hashing import Records
-from streamnb.kernels.steps import JUDGE, LEARN, PREDICT
-from streamnb.reader import Reader
+from streamnb.consumers.stream.batch import Batch, WaitRank
+from streamnb.consumers.stream.books import Books
+from streamnb.engine.job import Job
+from streamnb.inputs.reader import Reader
+from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
 
 
 class Arrivals(NamedTuple):

@@ -15,16 +15,16 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 from prometheus_client.exposition import choose_encoder
 
-from streamnb.consumers.daemon.status import Status
-from streamnb.consumers.decode import decode_json
-from streamnb.consumers.learner import Learner
+from streamnb.consumers.formats.decode import decode_json
 from streamnb.consumers.monitor.budget import Budget
 from streamnb.consumers.monitor.guard import Guard, Refusal
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.history import History
 from streamnb.consumers.monitor.metrics import Metrics
 from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
-from streamnb.messages import MAX_DEPTH
+from streamnb.consumers.monitor.status import Status
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.support.packing import MAX_DEPTH
 
 if TYPE_CHECKING:
     from streamnb.consumers import Daemon

@@ -2,7 +2,7 @@
 
 import time
 
-from streamnb.consumers.daemon.status import Status
+from streamnb.consumers.monitor.status import Status
 
 _RESTORING_PATIENCE = 10
 """Compiling kernels and loading a large model take longer than any turn of the loop."""

@@ -4,7 +4,7 @@ import time
 from collections import Counter, deque
 from typing import Any
 
-from streamnb.consumers.daemon.status import Status
+from streamnb.consumers.monitor.status import Status
 
 SAMPLE_SECONDS = 2.0
 _SAMPLES = 450

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from streamnb.consumers.daemon.status import WINDOW, Status
+from streamnb.consumers.monitor.status import WINDOW, Status
 
 MAX_CLASS_LABELS = 100
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from streamnb.consumers.option import option
-from streamnb.consumers.secret import read_secret
+from streamnb.consumers.options.option import option
+from streamnb.consumers.options.secret import read_secret
 from streamnb.errors import SettingsError
-from streamnb.spans import parse_duration
+from streamnb.support.spans import parse_duration
 
 TOKEN_VARIABLE = "STREAMNB_HTTP_TOKEN"
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:\[\]]*)):)?(?P<port>[0-9]{1,5})")

@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch, Origin
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import consume
-from streamnb.consumers.outcome import Outcome
-from streamnb.consumers.predictions import predictions
-from streamnb.messages import pack
+from streamnb.consumers.outputs.predictions import predictions
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.loop import consume
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.batch import Batch, Origin
+from streamnb.inputs.reader import Values
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Values
+from streamnb.support.packing import pack
 
 
 class Predictor:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from streamnb.consumers.logs.numbers import MISSING, readings
-from streamnb.consumers.times import SERIAL_EPOCH, parse_time
+from streamnb.consumers.files.numbers import MISSING, readings
+from streamnb.consumers.stream.times import SERIAL_EPOCH, parse_time
 
 if TYPE_CHECKING:
     from streamnb.models.store import FieldSummary

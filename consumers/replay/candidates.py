@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from streamnb.consumers.options import ModelOptions, StreamOptions
+from streamnb.consumers.options.stream import ModelOptions, StreamOptions
 from streamnb.errors import SettingsError
 
 _MOST_CANDIDATES = 100

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 from rich.cells import cell_len
 
 from streamnb.consumers.replay.wording import shortened
-from streamnb.metrics import CALIBRATION_BINS, Calibration, Counts, Floats, LearningCurve
+from streamnb.evaluation.metrics import CALIBRATION_BINS, Calibration, Counts, Floats, LearningCurve
 
 Parameters = ParamSpec("Parameters")
 

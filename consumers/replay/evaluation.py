@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.consumers.books import Books
 from streamnb.consumers.labels.classes import Classes
-from streamnb.consumers.options import DecisionOptions
-from streamnb.consumers.outcome import Outcome, Scored
+from streamnb.consumers.options.stream import DecisionOptions
+from streamnb.consumers.pipeline.outcome import Outcome, Scored
 from streamnb.consumers.replay.summary import ClassReport, RecallAtRate, Scores, Sure
-from streamnb.metrics import NO_PREDICTION, Metrics
+from streamnb.consumers.stream.books import Books
+from streamnb.evaluation.metrics import NO_PREDICTION, Metrics
 
 _PENDING_ROWS = 2**15
 

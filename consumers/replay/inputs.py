@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.decode import decode_json
+from streamnb.consumers.files.known import KnownFields, known_fields
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.read import read_logs
+from streamnb.consumers.formats.decode import decode_json
+from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.records import Offsets, nest, unnest
-from streamnb.consumers.kafka.registry_options import RegistryOptions
 from streamnb.consumers.kafka.step import KafkaOrigin
-from streamnb.consumers.logs.known import KnownFields, known_fields
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.logs.read import read_logs
-from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
 from streamnb.consumers.replay.timeline import Timeline
 from streamnb.consumers.replay.trial import Trial
+from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes
-from streamnb.spans import parse_span
+from streamnb.support.spans import parse_span
 
 
 @dataclass

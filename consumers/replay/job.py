@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.outcome import Outcome
-from streamnb.consumers.outputs import STANDARD_OUTPUT, check_outputs, writing
-from streamnb.consumers.predictions import prediction_lines
+from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
+from streamnb.consumers.outputs.predictions import prediction_lines
+from streamnb.consumers.outputs.rejects import Rejects
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.inputs import Inputs
 from streamnb.consumers.replay.options import OutputOptions
-from streamnb.consumers.replay.rejects import Rejects
 from streamnb.consumers.replay.session import Replay
 from streamnb.consumers.replay.terminal import ProgressBar, print_summary
+from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError
 
 log = logging.getLogger("streamnb")

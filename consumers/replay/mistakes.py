@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.outcome import Outcome, Scored
-from streamnb.consumers.replay.rejects import place
+from streamnb.consumers.outputs.rejects import place
+from streamnb.consumers.pipeline.outcome import Outcome, Scored
 from streamnb.consumers.replay.sample import flatten
-from streamnb.explanation import Explanation, explain
-from streamnb.messages import pack
+from streamnb.consumers.stream.batch import Batch
+from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.models.base import NaiveBayes
+from streamnb.support.packing import pack
 
 _KEPT = 200
 

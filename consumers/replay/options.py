@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from streamnb.consumers.option import option
+from streamnb.consumers.options.option import option
 from streamnb.errors import SettingsError
 
 Metric = Literal["accuracy", "macro_f1", "kappa", "log_loss", "ece", "roc_auc", "pr_auc", "recall"]

@@ -5,11 +5,11 @@ from importlib import resources
 import jinja2
 import numpy as np
 
+from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay import charts, wording
 from streamnb.consumers.replay.summary import Summary
 from streamnb.consumers.replay.trial import Trial
-from streamnb.consumers.terminal import printable
-from streamnb.labels import label_text
+from streamnb.support.labels import label_text
 
 _MATRIX_CLASSES = 20
 _MOST_ROWS = 1000

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.logs.origins import split_messages
-from streamnb.messages import MAX_DEPTH, array_header, unpack
-from streamnb.reader import Values
+from streamnb.consumers.files.origins import split_messages
+from streamnb.consumers.stream.batch import Batch
+from streamnb.inputs.reader import Values
+from streamnb.support.packing import MAX_DEPTH, array_header, unpack
 
 _SIZE = 2000
 _LARGEST_MESSAGE = 2**14

@@ -12,19 +12,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
-from streamnb.consumers.batch import END, Batch
-from streamnb.consumers.logs.known import listed, loosely
-from streamnb.consumers.loop import Sink, consume
-from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.files.known import listed, loosely
+from streamnb.consumers.outputs.rejects import Rejects
+from streamnb.consumers.pipeline.loop import Sink, consume
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.audit import are_serial_dates
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.options import ReplayOptions
-from streamnb.consumers.replay.rejects import Rejects
 from streamnb.consumers.replay.sample import Sample
 from streamnb.consumers.replay.summary import Compared, Scores, Summary
 from streamnb.consumers.replay.trial import Trial
+from streamnb.consumers.stream.batch import END, Batch
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.spans import parse_span
+from streamnb.support.spans import parse_span
 
 log = logging.getLogger("streamnb")
 

@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from streamnb.consumers.batch import Batch
+from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay import wording
 from streamnb.consumers.replay.summary import Summary
-from streamnb.consumers.terminal import printable
+from streamnb.consumers.stream.batch import Batch
 
 _MOST_ROWS = 20
 

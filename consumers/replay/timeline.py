@@ -12,14 +12,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb.consumers.batch import Batch, Origin
-from streamnb.consumers.logs.origins import split_messages
-from streamnb.consumers.replay.rejects import place
+from streamnb.consumers.files.origins import split_messages
+from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.replay.sample import flatten
-from streamnb.consumers.times import FUTURE_SECONDS, parse_formatted_time, parse_time
-from streamnb.consumers.watermarks import NEIGHBOURS, judge_times
+from streamnb.consumers.stream.batch import Batch, Origin
+from streamnb.consumers.stream.times import FUTURE_SECONDS, parse_formatted_time, parse_time
+from streamnb.consumers.stream.watermarks import NEIGHBOURS, judge_times
 from streamnb.errors import StreamnbError
-from streamnb.messages import unpack
+from streamnb.support.packing import unpack
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 2**20

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.logs.known import listed
-from streamnb.consumers.outcome import Outcome
+from streamnb.consumers.files.known import listed
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.audit import audit_fields
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.evaluation import Evaluation
 from streamnb.consumers.replay.mistakes import Mistakes
 from streamnb.consumers.replay.summary import Scores, Summary
-from streamnb.labels import label_text
-from streamnb.spans import Span
+from streamnb.consumers.stream.batch import Batch
+from streamnb.support.labels import label_text
+from streamnb.support.spans import Span
 
 
 class Trial:

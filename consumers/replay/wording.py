@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
-from streamnb.consumers.books import Books
+from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay.summary import Summary
-from streamnb.consumers.terminal import printable
-from streamnb.metrics import ROLLING_WINDOW
+from streamnb.consumers.stream.books import Books
+from streamnb.evaluation.metrics import ROLLING_WINDOW
 
 
 class Line(NamedTuple):

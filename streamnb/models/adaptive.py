@@ -1,13 +1,14 @@
 from dataclasses import dataclass
 
-from streamnb.engine import Variant
+from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
-from streamnb.kernels import adaptive, blend, tuning
-from streamnb.kernels.cells import CATEGORY, NUMBER, TEXT
-from streamnb.kernels.steps import JUDGE, LEARN, PREDICT
-from streamnb.kernels.stream import Hooks
+from streamnb.inputs.reader import Routing
+from streamnb.kernels.adaptive import blend, tuning
+from streamnb.kernels.adaptive import views as adaptive
+from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
+from streamnb.kernels.scoring.stream import Hooks
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Routing
 from streamnb.text.settings import TextSettings
 
 

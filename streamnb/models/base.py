@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
-from streamnb.batches import Rows, distinct_values, to_list
-from streamnb.bulk import Answers, planned, predict_pieces, read_in_order
+from streamnb.engine.bulk import Answers, planned, predict_pieces, read_in_order
+from streamnb.engine.job import Job
+from streamnb.engine.unlearning import prepare_unlearn
 from streamnb.errors import LimitError
-from streamnb.explanation import Explanation, explain
-from streamnb.job import Job
-from streamnb.kernels.cells import COUNT, MAX_COUNT
-from streamnb.kernels.steps import LEARN, PREDICT
-from streamnb.messages import pack
+from streamnb.evaluation.explanation import Explanation, explain
+from streamnb.inputs.batches import Rows, distinct_values, to_list
+from streamnb.inputs.reader import CELLS, Reader
+from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT
+from streamnb.kernels.scoring.steps import LEARN, PREDICT
 from streamnb.models.store import StoredModel
-from streamnb.reader import CELLS, Reader
-from streamnb.unlearning import prepare_unlearn
+from streamnb.support.packing import pack
 
 X = str | Mapping[Any, Any]
 Time = float | datetime | None

@@ -1,8 +1,8 @@
-from streamnb.engine import Variant
+from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
-from streamnb.kernels import bernoulli
-from streamnb.kernels.features import BINARY
-from streamnb.kernels.stream import Hooks
+from streamnb.kernels.parsing.features import BINARY
+from streamnb.kernels.scoring.stream import Hooks
+from streamnb.kernels.textbook import bernoulli
 from streamnb.models.counts import CountModel
 
 

@@ -4,7 +4,6 @@ import copy
 import os
 from pathlib import Path
 
-from streamnb import model_checks, model_file
 from streamnb.errors import ModelFileError, SettingsError
 from streamnb.models.adaptive import AdaptiveNB
 from streamnb.models.base import NaiveBayes
@@ -15,6 +14,7 @@ from streamnb.models.gaussian import GaussianNB
 from streamnb.models.mixed import MixedNB
 from streamnb.models.multinomial import MultinomialNB
 from streamnb.models.store import OWN_TOKENIZER
+from streamnb.persistence import model_checks, model_file
 from streamnb.text.settings import Tokenizer
 
 MODELS: dict[str, type[NaiveBayes]] = {

@@ -1,6 +1,6 @@
-from streamnb.engine import Variant
-from streamnb.kernels import complement
-from streamnb.kernels.stream import Hooks
+from streamnb.engine.engine import Variant
+from streamnb.kernels.scoring.stream import Hooks
+from streamnb.kernels.textbook import complement
 from streamnb.models.counts import CountModel
 
 

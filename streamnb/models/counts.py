@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from streamnb.kernels.cells import COUNT, TEXT
+from streamnb.inputs.reader import Routing
+from streamnb.kernels.parsing.cells import COUNT, TEXT
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Routing
 from streamnb.text.settings import TextSettings
 
 

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from streamnb.kernels.cells import IGNORED, NUMBER
+from streamnb.inputs.reader import Routing
+from streamnb.kernels.parsing.cells import IGNORED, NUMBER
 from streamnb.models.base import NaiveBayes
 from streamnb.models.mixed import MIXED
-from streamnb.reader import Routing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

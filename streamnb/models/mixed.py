@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
-from streamnb.engine import Variant
-from streamnb.kernels import mixed
-from streamnb.kernels.cells import CATEGORY, NUMBER, TEXT
-from streamnb.kernels.stream import Hooks
+from streamnb.engine.engine import Variant
+from streamnb.inputs.reader import Routing
+from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
+from streamnb.kernels.scoring.stream import Hooks
+from streamnb.kernels.textbook import mixed
 from streamnb.models.base import NaiveBayes
-from streamnb.reader import Routing
 from streamnb.text.settings import TextSettings
 
 MIXED = Variant.of(Hooks(mixed.score_part))

@@ -7,8 +7,9 @@ from datetime import timedelta
 from typing import Any
 
 from streamnb.errors import SettingsError
-from streamnb.kernels import cells, tables
-from streamnb.spans import parse_span
+from streamnb.kernels.parsing import cells
+from streamnb.kernels.tables import layout as tables
+from streamnb.support.spans import parse_span
 from streamnb.text.settings import whole_number
 
 DECLARATIONS = {

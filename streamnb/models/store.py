@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 from weakref import WeakSet
 
-from streamnb import model_file
-from streamnb.engine import Engine, Variant
+from streamnb.engine.engine import Engine, Variant
+from streamnb.engine.snapshot import KINDS, Snapshot
+from streamnb.engine.statistics import Statistics
+from streamnb.engine.storage import Layout
 from streamnb.errors import LimitError, SettingsError
-from streamnb.explanation import strongest_terms
-from streamnb.extractor import Extractor
-from streamnb.files import replacing
-from streamnb.kernels.cells import COUNT, IGNORED, PRIOR
-from streamnb.labels import first_spellings
-from streamnb.locks import model_lock
+from streamnb.evaluation.explanation import strongest_terms
+from streamnb.inputs.extractor import Extractor
+from streamnb.inputs.reader import Reader, Routing
+from streamnb.kernels.parsing.cells import COUNT, IGNORED, PRIOR
 from streamnb.models.settings import Settings
-from streamnb.reader import Reader, Routing
-from streamnb.snapshot import KINDS, Snapshot
-from streamnb.statistics import Statistics
-from streamnb.storage import Layout
+from streamnb.persistence import model_file
+from streamnb.support.files import replacing
+from streamnb.support.labels import first_spellings
+from streamnb.support.locks import model_lock
 from streamnb.text.settings import WEIGHTINGS, TextSettings
 
 OWN_TOKENIZER = "own:"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamnb.kernels.characters import (
+from streamnb.kernels.parsing.characters import (
     HAN,
     LETTER,
     PUNCTUATION,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from streamnb.errors import SettingsError
-from streamnb.kernels import cells, features
-from streamnb.kernels.hashing import hash_of, index_of
+from streamnb.kernels.parsing import cells, features
+from streamnb.kernels.runtime.hashing import hash_of, index_of
 from streamnb.text.folding import fold, quote
 from streamnb.text.segmenter import Segmenter
 from streamnb.text.wordlists import Source, read_stop_words, read_user_dict

@@ -12,14 +12,14 @@ import pytest
 
 from streamnb import MultinomialNB
 from streamnb.consumers import Daemon
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.demo_messages import support_messages
+from streamnb.consumers.demo.messages import support_messages
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import flag
-from streamnb.messages import pack
+from streamnb.consumers.options.stream import flag
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.stream.batch import Batch
+from streamnb.support.packing import pack
 from tests.support.streams import holdings
 
 CLIENTS = ["kafka-python", "confluent"]

@@ -15,15 +15,15 @@ import psutil
 # Each step is the call before which the process dies.
 COMMIT_STEPS = {
     "learned": "worker.Worker.commit",
-    "predictions sent": "journal.Journal.append",
+    "predictions sent": "lone.journal.Journal.append",
     "journalled": "lone.append_to",
     "rejects written": "Writer.stage",
     "offsets staged": "Writer.commit",
     "committing": "Writer.commit",
-    "committed": "journal.Journal.confirm",
-    "checkpoint begun": "state.State.save",
-    "checkpoint half saved": "state.replacing",
-    "checkpoint saved": "state.State.prune",
+    "committed": "lone.journal.Journal.confirm",
+    "checkpoint begun": "lone.state.State.save",
+    "checkpoint half saved": "lone.state.replacing",
+    "checkpoint saved": "lone.state.State.prune",
 }
 
 

@@ -7,7 +7,6 @@ from unittest import mock
 
 import pytest
 
-from streamnb.consumers.clock import Clock
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Committed, Interrupted, Topic
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
@@ -16,6 +15,7 @@ from streamnb.consumers.kafka.kafka_python.requests import Requests
 from streamnb.consumers.kafka.remote import Description, RemoteClient
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.stream.clock import Clock
 from streamnb.errors import StreamnbError
 
 KAFKA_2_4, KAFKA_2_5 = {1: 11, 9: 6, 28: 2}, {1: 11, 9: 7, 28: 3}

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from streamnb.consumers.daemon import changelog
-from streamnb.consumers.daemon.changelog import read_changes, write_changes
+from streamnb.consumers.daemon.group import changelog
+from streamnb.consumers.daemon.group.changelog import read_changes, write_changes
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import StreamnbError
 from tests.kafka.helpers import on, put

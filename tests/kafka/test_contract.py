@@ -13,7 +13,7 @@ from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import StreamnbError
-from streamnb.messages import unpack
+from streamnb.support.packing import unpack
 from tests.kafka.helpers import CLIENTS, eventually, on, put, records_of, values_of
 
 

@@ -90,7 +90,7 @@ def test_predictions_encoded_while_the_kernel_runs_are_the_same(
         settings["publish_from"] = format_time(start + 30) if job == "publish from" else None
     whole, parts = f"{topic}-whole", f"{topic}-parts"
     daemon(connection, topic, tmp_path / "whole", output=whole, **settings).run()
-    monkeypatch.setattr("streamnb.consumers.learner._FOLLOWED_STEPS", 7)
+    monkeypatch.setattr("streamnb.consumers.pipeline.learner._FOLLOWED_STEPS", 7)
     daemon(connection, topic, tmp_path / "parts", output=parts, **settings).run()
     assert records_of(client, parts) == records_of(client, whole)
     assert len(records_of(client, parts)) == (270 if job == "publish from" else 300)

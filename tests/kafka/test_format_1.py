@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Committed

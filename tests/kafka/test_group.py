@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.bases import next_base, write_base
-from streamnb.consumers.daemon.model_log import Assembler, export_model, read_model_log
+from streamnb.consumers.daemon.group.bases import next_base, write_base
+from streamnb.consumers.daemon.group.model_log import Assembler, export_model, read_model_log
 from streamnb.consumers.daemon.rollback import roll_back_group
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Interrupted
@@ -133,9 +133,9 @@ def test_a_worker_in_doubt_rebuilds_from_the_topic(
 
 
 def test_bases_keep_the_topic_in_proportion_to_the_model(connection, client, topic, monkeypatch):
-    monkeypatch.setattr("streamnb.consumers.daemon.group._SMALLEST_LOG_BYTES", 0)
-    monkeypatch.setattr("streamnb.consumers.daemon.group._DELETION_DELAY", 0.05)
-    monkeypatch.setattr("streamnb.consumers.daemon.model_log._PIECE_BYTES", 1000)
+    monkeypatch.setattr("streamnb.consumers.daemon.group.worker._SMALLEST_LOG_BYTES", 0)
+    monkeypatch.setattr("streamnb.consumers.daemon.group.worker._DELETION_DELAY", 0.05)
+    monkeypatch.setattr("streamnb.consumers.daemon.group.model_log._PIECE_BYTES", 1000)
     messages, log = tickets(1000), Partition(f"{topic}-model", 0)
     put(client, topic, messages, partitions=2)
     worker = member(connection, topic, until_end=False)

@@ -7,8 +7,8 @@ import pytest
 
 from streamnb import load
 from streamnb.consumers.cli.app import main
-from streamnb.consumers.daemon.journal import Journal
-from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.daemon.group.model_log import export_model
+from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from tests.kafka.helpers import (
     Crash,

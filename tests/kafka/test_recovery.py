@@ -11,11 +11,11 @@ from dataclasses import replace
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon import lone
 from streamnb.consumers.daemon.history import worth_keeping
-from streamnb.consumers.daemon.journal import Journal
+from streamnb.consumers.daemon.lone import worker as lone
+from streamnb.consumers.daemon.lone.journal import Journal
+from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.daemon.rollback import roll_back_state
-from streamnb.consumers.daemon.state import State
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.errors import ModelFileError, SettingsError, StreamnbError

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.group import GroupWorker
-from streamnb.consumers.daemon.model_log import export_model
+from streamnb.consumers.daemon.group.model_log import export_model
+from streamnb.consumers.daemon.group.worker import GroupWorker
 from tests.kafka.helpers import (
     CLIENTS,
     assert_same_model,

@@ -2,10 +2,10 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from streamnb.consumers.logs import source
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.logs.read import read_logs
-from streamnb.messages import unpack
+from streamnb.consumers.files import source
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.read import read_logs
+from streamnb.support.packing import unpack
 
 
 @dataclass

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from streamnb.consumers.decode import MAX_MESSAGE_BYTES
-from streamnb.consumers.logs.known import KnownFields
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.logs.read import read_logs
+from streamnb.consumers.files.known import KnownFields
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.read import read_logs
+from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.errors import StreamnbError
-from streamnb.messages import unpack
+from streamnb.support.packing import unpack
 
 CLEAN = 'id,text,amount,vip,label\n007,"hi, you",1234.5,true,a\n008,退款,-2,false,1\n'
 MESSAGES = [

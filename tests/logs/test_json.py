@@ -7,11 +7,11 @@ import sys
 import pytest
 import zstandard
 
-from streamnb.consumers.decode import MAX_MESSAGE_BYTES
-from streamnb.consumers.logs.options import FileOptions
-from streamnb.consumers.logs.read import read_logs
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.read import read_logs
+from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.messages import unpack
+from streamnb.support.packing import unpack
 
 MESSAGES = [{"text": "café 退款", "n": 1.5, "label": "a"}, {"user": {"tags": [1]}, "label": "b"}]
 LINES = "".join(json.dumps(message, ensure_ascii=False) + "\n" for message in MESSAGES)
@@ -112,7 +112,7 @@ def test_standard_input_that_trickles_is_not_kept_waiting(monkeypatch, first, se
 
 def test_json_lines_need_no_pyarrow():
     code = (
-        "import sys; from streamnb.consumers.logs.read import FileOptions, read_logs;"
+        "import sys; from streamnb.consumers.files.read import FileOptions, read_logs;"
         "print(sum(b.size for b in read_logs(['-'], FileOptions())), 'pyarrow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], input=DATA) == b"2 False\n"

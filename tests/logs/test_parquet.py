@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import StreamnbError
 
 

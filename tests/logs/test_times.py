@@ -1,6 +1,6 @@
 import pytest
 
-from streamnb.consumers.times import parse_time
+from streamnb.consumers.stream.times import parse_time
 
 MIDNIGHT = 1706745600  # 2024-02-01 UTC
 

@@ -26,9 +26,9 @@ HANG_SECONDS = 120
 def in_small_pieces():
     """Have even a small batch shared among threads."""
     return (
-        mock.patch("streamnb.batches._PIECE_ROWS", 4),
-        mock.patch("streamnb.matrices._PIECE_VALUES", 24),
-        mock.patch("streamnb.bulk._cores", lambda: 3),
+        mock.patch("streamnb.inputs.batches._PIECE_ROWS", 4),
+        mock.patch("streamnb.inputs.matrices._PIECE_VALUES", 24),
+        mock.patch("streamnb.engine.bulk._cores", lambda: 3),
     )
 
 

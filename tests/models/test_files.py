@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from streamnb import MultinomialNB, load, loads, model_file
+from streamnb import MultinomialNB, load, loads
 from streamnb.errors import ModelFileError
 from streamnb.models.catalog import MODELS
+from streamnb.persistence import model_file
 from tests.support.generated import suited, trained
 
 

@@ -9,7 +9,7 @@ from pytest import approx
 from river.drift import ADWIN
 
 from streamnb import AdaptiveNB, BernoulliNB, MixedNB, MultinomialNB, loads
-from streamnb.drift import DriftDetector
+from streamnb.engine.drift import DriftDetector
 from streamnb.errors import SettingsError
 from tests.support.generated import TEXTBOOK, suited, trained
 from tests.support.streams import holdings

@@ -9,11 +9,11 @@ from pytest import approx
 from scipy import sparse
 
 from streamnb import AdaptiveNB, GaussianNB, MixedNB, MultinomialNB, loads
-from streamnb.consumers.learner import Learner
-from streamnb.delta import apply_delta
-from streamnb.kernels.tables import FIELD_BUDGET, MAX_CLASSES
-from streamnb.messages import pack
-from streamnb.statistics import class_limit, field_limit
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.engine.statistics import class_limit, field_limit
+from streamnb.kernels.tables.layout import FIELD_BUDGET, MAX_CLASSES
+from streamnb.persistence.delta import apply_delta
+from streamnb.support.packing import pack
 from tests.support.streams import batch_of, feed, terms_of
 
 CLASSES = 2000

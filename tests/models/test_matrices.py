@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from streamnb import CategoricalNB, GaussianNB, MultinomialNB
-from streamnb.kernels.tables import MAX_CLASSES
+from streamnb.kernels.tables.layout import MAX_CLASSES
 from tests.support.generated import ALL_MODELS
 from tests.support.streams import holdings
 

@@ -13,7 +13,7 @@ from pytest import approx
 
 from streamnb import BernoulliNB, MixedNB, MultinomialNB, loads
 from streamnb.errors import SettingsError
-from streamnb.messages import pack
+from streamnb.support.packing import pack
 from tests.support.generated import ALL_MODELS, TEXTBOOK, suited, trained
 from tests.support.streams import holdings
 

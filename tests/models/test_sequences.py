@@ -24,7 +24,7 @@ from hypothesis.stateful import (
 from pytest import approx
 
 from streamnb import loads
-from streamnb.kernels.cells import CATEGORY, NUMBER, PRIOR, TEXT
+from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, PRIOR, TEXT
 from tests.support.generated import ALL_MODELS
 from tests.support.streams import holdings
 

@@ -14,9 +14,9 @@ from tests.support.generated import ALL_MODELS, suited, trained
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("streamnb.batches._PIECE_ROWS", 100)
-    monkeypatch.setattr("streamnb.matrices._PIECE_VALUES", 500)
-    monkeypatch.setattr("streamnb.bulk._cores", lambda: 4)
+    monkeypatch.setattr("streamnb.inputs.batches._PIECE_ROWS", 100)
+    monkeypatch.setattr("streamnb.inputs.matrices._PIECE_VALUES", 500)
+    monkeypatch.setattr("streamnb.engine.bulk._cores", lambda: 4)
 
 
 @pytest.mark.parametrize(
@@ -78,13 +78,13 @@ def test_a_users_tokenizer_stays_on_their_thread():
 
 
 OUTLIVES_MAIN = """
-import sys, threading, streamnb, streamnb.bulk
+import sys, threading, streamnb, streamnb.engine.bulk
 from streamnb.consumers import Daemon
 from tests.kafka.helpers import in_process, put, tickets
 
 def work():
     threading.main_thread().join()
-    streamnb.bulk._cores = lambda: 2
+    streamnb.engine.bulk._cores = lambda: 2
     connection, messages = in_process(), tickets(9000)
     put(connection.connect(), "in", messages)
     settings = {"model": "multinomial", "until_end": True}

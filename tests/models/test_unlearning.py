@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from streamnb import AdaptiveNB, BernoulliNB, GaussianNB, MixedNB, MultinomialNB, loads, model_file
-from streamnb.consumers.learner import Learner
-from streamnb.delta import apply_delta
+from streamnb import AdaptiveNB, BernoulliNB, GaussianNB, MixedNB, MultinomialNB, loads
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.engine.statistics import field_limit
 from streamnb.errors import ModelFileError
-from streamnb.kernels.tables import MAX_CLASSES
-from streamnb.statistics import field_limit
+from streamnb.kernels.tables.layout import MAX_CLASSES
+from streamnb.persistence import model_file
+from streamnb.persistence.delta import apply_delta
 from tests.support.generated import TEXTBOOK, suited, trained
 from tests.support.streams import feed, holdings
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from streamnb.consumers.daemon.state import State
-from streamnb.consumers.daemon.status import Status
+from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.metrics import MAX_CLASS_LABELS
+from streamnb.consumers.monitor.status import Status
 from tests.kafka.helpers import eventually, put, tickets
 from tests.monitor.client import ask
 from tests.support.broker import free_port

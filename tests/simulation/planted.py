@@ -5,7 +5,7 @@ import numpy as np
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.range import read_steps
 from streamnb.consumers.labels.join import Join
-from streamnb.consumers.watermarks import JudgedTimes
+from streamnb.consumers.stream.watermarks import JudgedTimes
 
 
 def share_one_fragment_buffer(patch):
@@ -23,7 +23,7 @@ def share_one_fragment_buffer(patch):
                         yield b"".join(fragments)
                         fragments = None
 
-    patch("streamnb.consumers.daemon.group.read_changes", read_changes)
+    patch("streamnb.consumers.daemon.group.worker.read_changes", read_changes)
 
 
 def overlook_missing_leaders(patch):

@@ -5,7 +5,7 @@ import math
 import threading
 from concurrent.futures import Executor, Future
 
-from streamnb.consumers.clock import Clock
+from streamnb.consumers.stream.clock import Clock
 
 
 class Killed(BaseException):

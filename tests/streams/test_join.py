@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from streamnb import AdaptiveNB, MixedNB, MultinomialNB
-from streamnb.consumers.batch import END
-from streamnb.consumers.books import Books
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import consume
-from streamnb.consumers.options import StreamOptions
-from streamnb.delta import apply_delta
+from streamnb.consumers.options.stream import StreamOptions
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.loop import consume
+from streamnb.consumers.stream.batch import END
+from streamnb.consumers.stream.books import Books
 from streamnb.errors import StreamnbError
+from streamnb.persistence.delta import apply_delta
 from tests.support.generated import ALL_MODELS, suited, trained
 from tests.support.streams import batch_of, feed, holdings
 

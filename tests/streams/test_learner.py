@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from streamnb import GaussianNB, MixedNB, MultinomialNB
-from streamnb.consumers.batch import END
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import StreamOptions
-from streamnb.consumers.predictions import predictions as as_json
-from streamnb.delta import apply_delta
+from streamnb.consumers.options.stream import StreamOptions
+from streamnb.consumers.outputs.predictions import predictions as as_json
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.stream.batch import END
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.spans import Span
+from streamnb.persistence.delta import apply_delta
+from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS, TEXTBOOK, suited, trained
 from tests.support.streams import feed, holdings
 

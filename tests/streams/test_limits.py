@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from streamnb import AdaptiveNB, GaussianNB, MultinomialNB
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.loop import consume
-from streamnb.delta import apply_delta
-from streamnb.spans import parse_span
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.loop import consume
+from streamnb.persistence.delta import apply_delta
+from streamnb.support.spans import parse_span
 from tests.support.streams import batch_of, feed
 
 
@@ -18,7 +18,7 @@ def numbers(prefix, count):
 
 
 def test_the_same_messages_pass_the_limit_wherever_batches_are_cut(monkeypatch):
-    monkeypatch.setattr("streamnb.statistics.FIELD_BUDGET", 100)
+    monkeypatch.setattr("streamnb.engine.statistics.FIELD_BUDGET", 100)
     stream = [numbers("a", 3) | {"label": f"c{n}"} for n in range(4)]
     stream += [numbers("b", 21) | {"label": "too wide with a fifth class"}]
     stream += [numbers("c", 26) | {"label": "c0"}, numbers("d", 20) | {"label": "c1"}]
@@ -34,7 +34,7 @@ def test_the_same_messages_pass_the_limit_wherever_batches_are_cut(monkeypatch):
 
 
 def test_a_recalled_message_meets_the_limit_as_of_its_label(monkeypatch, tmp_path):
-    monkeypatch.setattr("streamnb.statistics.FIELD_BUDGET", 100)
+    monkeypatch.setattr("streamnb.engine.statistics.FIELD_BUDGET", 100)
     stream = [numbers("a", 40) | {"id": 0, "ts": 0}, {"id": 0, "ts": 1, "label": "a", "_late": 1}]
     stream += [{"id": 9, "ts": 2, "label": name, "_late": True} for name in "bcd"]
     for size in 1, 4:
@@ -49,7 +49,7 @@ def test_a_batch_of_many_values_is_read_in_parts(monkeypatch):
     stream[25] = b"not JSON"
     whole, split = Learner(AdaptiveNB()), Learner(AdaptiveNB())
     expected, _ = feed(whole, stream)
-    monkeypatch.setattr("streamnb.consumers.limits.READER_MEMORY", 1)
+    monkeypatch.setattr("streamnb.consumers.pipeline.limits.READER_MEMORY", 1)
     predictions, parts = feed(split, stream)
     assert len(parts) > 2
     assert (predictions, split.model.to_bytes()) == (expected, whole.model.to_bytes())

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamnb.consumers.watermarks import NEIGHBOURS, judge_times
+from streamnb.consumers.stream.watermarks import NEIGHBOURS, judge_times
 
 NOW = 1000.0
 TIMES = st.lists(st.integers(0, 1000).map(float), max_size=60)

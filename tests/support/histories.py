@@ -4,10 +4,10 @@ import random
 from contextlib import suppress
 
 from streamnb import loads
-from streamnb.consumers.learner import Learner
-from streamnb.consumers.options import StreamOptions
-from streamnb.delta import apply_delta
-from streamnb.spans import Span
+from streamnb.consumers.options.stream import StreamOptions
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.persistence.delta import apply_delta
+from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS
 from tests.support.streams import batch_of
 

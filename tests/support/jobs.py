@@ -6,7 +6,7 @@ import json
 import random
 import time
 
-from streamnb.consumers.demo_messages import support_messages
+from streamnb.consumers.demo.messages import support_messages
 
 HOUR, DAY = 3600, 86400
 COMMON = [f"word{index}" for index in range(150)]

@@ -21,11 +21,11 @@ import numpy as np
 import zstandard
 
 from streamnb import AdaptiveNB, BernoulliNB, MixedNB, MultinomialNB, loads
-from streamnb.consumers.learner import Learner
-from streamnb.delta import apply_delta
+from streamnb.consumers.pipeline.learner import Learner
 from streamnb.errors import ModelFileError, SettingsError
-from streamnb.messages import pack, unpack
-from streamnb.spans import Span
+from streamnb.persistence.delta import apply_delta
+from streamnb.support.packing import pack, unpack
+from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS, messages, suited, trained
 from tests.support.streams import batch_of
 

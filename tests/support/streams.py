@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from streamnb.consumers.batch import Batch
-from streamnb.consumers.decode import decode_values
-from streamnb.consumers.loop import consume
-from streamnb.consumers.predictions import predictions as as_json
+from streamnb.consumers.formats.decode import decode_values
+from streamnb.consumers.outputs.predictions import predictions as as_json
+from streamnb.consumers.pipeline.loop import consume
+from streamnb.consumers.stream.batch import Batch
 
 TOTALS = "mass", "weight", "mean", "m2"
 

@@ -6,7 +6,7 @@ from typing import Any
 from kafka import errors
 from kafka.net.compat import KafkaNetClient
 
-from streamnb.threads import Helpers
+from streamnb.support.threads import Helpers
 
 _HEAD_START = 0.5
 """Seconds that a server has before the next is tried too."""

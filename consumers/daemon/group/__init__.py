@@ -1,0 +1,1 @@
+"""Workers in a consumer group, which share one model through a topic."""

@@ -1,0 +1,78 @@
+"""Writing base snapshots, and keeping copies of them by age for rollbacks."""
+
+import secrets
+from contextlib import closing
+
+import msgspec
+
+from streamnb.consumers.daemon.group.model_log import (
+    Assembler,
+    Base,
+    Kept,
+    ModelLog,
+    piece_keys,
+    write_entry,
+)
+from streamnb.consumers.daemon.history import worth_keeping
+from streamnb.consumers.kafka.client import TIMEOUT, Client
+from streamnb.consumers.kafka.range import read_whole
+from streamnb.consumers.kafka.records import nest
+from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.errors import StreamnbError
+
+_SLOWEST_BYTES_A_SECOND = 5e6
+
+
+def history_topic(model_topic: str) -> str:
+    return f"{model_topic}.history"
+
+
+def next_base(log: ModelLog) -> Base:
+    """The base that stands for all of `log`, which no worker may have learned into."""
+    return msgspec.structs.replace(
+        log.require_base(),
+        offsets=nest(log.offsets),
+        model=memoryview(log.model.to_bytes()),
+        time=log.clock.time(),
+        until=log.position,
+        keep_from=log.keep_from,
+        rollback=False,
+    )
+
+
+def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: float | None) -> None:
+    """In one transaction. With `keep`, the seconds that history should reach, keep a copy too."""
+    history = history_topic(topic)
+    if keep is not None:
+        ensure_topic(
+            client,
+            history,
+            1,
+            {"cleanup.policy": "compact"},
+            like=find_topic(client, topic),
+            tuning={"segment.ms": "3600000"},
+        )
+    timeout = TIMEOUT + len(base.model) / _SLOWEST_BYTES_A_SECOND
+    with closing(client.writer(writer_id, min(timeout, 600))) as writer:
+        if keep is not None:
+            copy_id = secrets.token_hex(8)
+            copies = [
+                *base.history,
+                Kept(base.time, copy_id, write_entry(writer, history, base, copy_id)),
+            ]
+            times = worth_keeping((copy.time for copy in copies), base.time, keep)
+            for old in (copy for copy in copies if copy.time not in times):
+                writer.send(history, [None] * old.pieces, piece_keys("base", old.id, old.pieces))
+            base = msgspec.structs.replace(base, history=[c for c in copies if c.time in times])
+        write_entry(writer, topic, base)
+        writer.commit()
+
+
+def read_kept(client: Client, topic: str, kept: Kept) -> Base:
+    history = find_topic(client, history_topic(topic))
+    assembler = Assembler(history.name)
+    for run in read_whole(client, history):
+        for entry in assembler.entries(run):
+            if entry.id == kept.id:
+                return msgspec.msgpack.decode(entry.data, type=Base)
+    raise StreamnbError(f"that checkpoint is no longer on topic {history.name}: try a later time")

@@ -1,0 +1,94 @@
+"""A member of a consumer group, whose model comes from a model topic."""
+
+import logging
+import os
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streamnb.consumers.daemon.group.model_log import ModelLog
+from streamnb.consumers.daemon.job import Job
+from streamnb.consumers.daemon.lone.state import lock_folder
+from streamnb.consumers.daemon.worker import Worker
+from streamnb.consumers.kafka.client import Client, Committed, Interrupted
+from streamnb.consumers.kafka.records import Offsets, Partition
+from streamnb.consumers.pipeline.learner import Learner
+
+log = logging.getLogger("streamnb")
+
+JOIN_SECONDS = 1.0
+
+
+@contextmanager
+def scratch_folder(state: Path | None) -> Iterator[Path]:
+    """Where waiting messages are cached: in --state if there is one."""
+    if state is None:
+        with tempfile.TemporaryDirectory(prefix="streamnb-") as folder:
+            yield Path(folder, "waiting")
+        return
+    lock = lock_folder(state)
+    try:
+        yield state / "waiting"
+    finally:
+        os.close(lock)
+
+
+class Member(Worker):
+    """What learners and followers share: partitions from the group, a model from the topic."""
+
+    def __init__(self, job: Job, client: Client, scratch: Path) -> None:
+        super().__init__(job, client)
+        assert self.options.group and self.options.model_topic
+        self.group, self.model_topic = self.options.group, self.options.model_topic
+        self.scratch = scratch
+        self.assigned = False
+
+    @abstractmethod
+    def take_over(
+        self, partitions: list[Partition], committed: dict[Partition, Committed]
+    ) -> Offsets:
+        """Get ready to work on `partitions`. Returns where to start in them."""
+
+    @abstractmethod
+    def new_learner(self) -> Learner: ...
+
+    def read_log(self) -> None:
+        self.log = self.own(ModelLog(self.client, self.model_topic))
+        self.log.catch_up()
+
+    def join_group(self) -> None:
+        """Only once the model is built, so that the group never waits for that."""
+        self.log.model = self.job.model.build(self.log.model)
+        self.log.live = True
+        self.learner = self.new_learner()
+        self.on_close(lambda: self.learner.close())
+        # The same id in every session, so that each aborts what the last left open.
+        writer_id = None if self.options.at_least_once else f"{self.group}-{self.job.name}"
+        self.writer = self.own(self.client.writer(writer_id))
+        self.reader = self.own(self.client.reader(self.group, self.options.inputs))
+
+    def attend(self) -> bool:
+        if not self.assigned:
+            partitions = self.reader.join(JOIN_SECONDS)
+            if partitions is None:
+                return False
+            if not set(partitions) <= set(self.partitions):
+                raise Interrupted("the topics have gained partitions")
+            numbers = sorted({partition.number for partition in partitions})
+            # Waits would end with their labels unread.
+            if self.options.labels_topic and len(partitions) < len(numbers) * len(self.topics):
+                raise Interrupted("the group's assignment leaves out a topic")
+            # This waits out any transaction in which a last owner could still commit.
+            committed = self.client.committed(self.group, partitions)
+            self.start_feed(self.take_over(partitions, committed))
+            self.assigned = True
+            log.info("Took partitions %s.", ", ".join(map(str, numbers)) or "none")
+        self.log.poll()
+        assert self.log.base
+        self.job.tracker.checkpointed(self.log.base.time, self.log.base_bytes)
+        return True
+
+    def rebalanced(self) -> None:
+        self.assigned = False

@@ -1,0 +1,1 @@
+"""One worker, which keeps its checkpoints and journal in a state folder."""

@@ -1,0 +1,182 @@
+"""A lone worker's folder.
+
+id                  names the default group
+model.snb           the newest checkpoint
+checkpoints/N-TIME/ earlier models by age; the newest few with their waiting messages
+journal/N.jsonl     the steps since checkpoint N
+rejected.jsonl      bad messages, unless they go to a topic
+waiting/            scratch for the late-label join
+"""
+
+import fcntl
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamnb import load
+from streamnb.consumers.daemon.history import worth_keeping
+from streamnb.consumers.daemon.lone.journal import Journal
+from streamnb.consumers.kafka.records import NestedOffsets
+from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
+from streamnb.errors import ModelFileError, StreamnbError
+from streamnb.models.base import NaiveBayes
+from streamnb.support.files import replacing, sync_folder
+
+_RESUMABLE = 3
+"""How many checkpoints keep their journal and waiting messages, in case newer ones are damaged."""
+
+
+class Progress(msgspec.Struct, kw_only=True):
+    """What a checkpoint's notes say of the daemon, besides its offsets."""
+
+    state: str
+    group: str
+    checkpoint: int = 0
+    new: bool = True
+    """Nothing has been committed yet."""
+    marks: list[str]
+    """What the group's offsets were marked with at this checkpoint."""
+    publish_from: NestedOffsets
+    reading: dict[str, Any]
+    """The options under which the journal after this checkpoint was learned."""
+
+
+class Checkpoint(NamedTuple):
+    number: int
+    time: float
+    folder: Path
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.snb"
+
+    @property
+    def waiting(self) -> Path:
+        return self.folder / "waiting"
+
+
+class State:
+    """Holds the folder's lock until it is closed."""
+
+    def __init__(self, folder: Path, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.folder, self._clock = folder, clock
+        self.model_path = folder / "model.snb"
+        self.rejected = folder / "rejected.jsonl"
+        self.scratch = folder / "waiting"
+        self._checkpoints = folder / "checkpoints"
+        self._checkpoints.mkdir(parents=True, exist_ok=True)
+        self._lock = lock_folder(folder)
+        try:
+            for unfinished in folder.glob(".model.snb.*.tmp"):
+                unfinished.unlink()
+            if not (folder / "id").exists():
+                with replacing(folder / "id") as file:
+                    file.write(uuid.uuid4().hex[:16].encode())
+                sync_folder(folder.absolute().parent)
+            self.id = (folder / "id").read_text().strip()
+            self.journal = Journal(folder / "journal")
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        found = []
+        for folder in self._checkpoints.glob("[0-9]*-[0-9]*"):
+            number, _, milliseconds = folder.name.partition("-")
+            found.append(Checkpoint(int(number), int(milliseconds) / 1000, folder))
+        return sorted(found)
+
+    def checkpoint(self, number: int) -> Checkpoint | None:
+        return next((found for found in self.checkpoints() if found.number == number), None)
+
+    def load(self) -> tuple[NaiveBayes, Progress] | None:
+        """The newest checkpoint, or None for a state that has never committed."""
+        if not self.model_path.exists():
+            if any(self.journal.segments()) or self.journal.read(0)[0]:
+                raise StreamnbError(
+                    f"the model file {self.model_path} is missing: {self._repair()}"
+                )
+            self.clear()
+            return None
+        try:
+            model = load(self.model_path)
+        except ModelFileError as error:
+            raise ModelFileError(f"{error}; {self._repair()}") from None
+        noted = model.notes.get("daemon", {})
+        if noted.get("state") != self.id or noted["checkpoint"] not in self.journal.segments():
+            raise StreamnbError(
+                f"{self.model_path} is not a recent checkpoint of this state: "
+                "to start from it, give it to --load with a new --state"
+            )
+        return model, msgspec.convert(noted, Progress)
+
+    def _repair(self) -> str:
+        for checkpoint in reversed(self.checkpoints()):
+            if checkpoint.number in self.journal.segments():
+                try:
+                    load(checkpoint.model)
+                except (ModelFileError, OSError):
+                    continue
+                return (
+                    f"to lose nothing, copy {checkpoint.model} to {self.model_path} and run again"
+                )
+        return "start a new --state, with --load and an earlier model file if there is one"
+
+    def begin_checkpoint(self) -> Checkpoint:
+        """Later journal entries follow this checkpoint, whether or not it is ever saved."""
+        used = [*self.journal.segments(), *(found.number for found in self.checkpoints())]
+        number, milliseconds = max(used, default=-1) + 1, int(self._clock.time() * 1000)
+        folder = self._checkpoints / f"{number:08d}-{milliseconds}"
+        self.journal.begin(number, [])
+        folder.mkdir()
+        return Checkpoint(number, milliseconds / 1000, folder)
+
+    def save(self, checkpoint: Checkpoint, model: NaiveBayes, progress: Progress) -> int:
+        """Returns the file's size. The two copies share no blocks, so one can repair the other."""
+        progress = msgspec.structs.replace(progress, checkpoint=checkpoint.number)
+        model.notes["daemon"] = msgspec.to_builtins(progress)
+        data = model.to_bytes()
+        sync_folder(self._checkpoints)
+        for path in (checkpoint.model, self.model_path):
+            with replacing(path) as file:
+                file.write(data)
+        return len(data)
+
+    def prune(self, reach: float) -> None:
+        """Call this only when no checkpoint is being saved."""
+        saved = [found for found in self.checkpoints() if found.model.exists()]
+        resumable = saved[-_RESUMABLE:]
+        kept = worth_keeping((found.time for found in saved), self._clock.time(), reach)
+        for checkpoint in self.checkpoints():
+            if checkpoint not in resumable:
+                keep = checkpoint in saved and checkpoint.time in kept
+                shutil.rmtree(checkpoint.waiting if keep else checkpoint.folder, ignore_errors=True)
+        self.journal.drop_before(resumable[0].number)
+
+    def clear(self) -> None:
+        """Forget a start that committed nothing."""
+        self.model_path.unlink(missing_ok=True)
+        self.journal.drop_before(2**63)
+        for checkpoint in self.checkpoints():
+            shutil.rmtree(checkpoint.folder)
+
+
+def lock_folder(folder: Path) -> int:
+    """A descriptor that holds the lock until it is closed, or its process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise StreamnbError(
+            f"another worker is already using the state {folder}: stop it, or give another --state"
+        ) from None
+    return descriptor

@@ -1,0 +1,90 @@
+"""CSV and TSV, parsed a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from streamnb.consumers.files.cells import CellReader
+from streamnb.consumers.files.known import KnownFields
+from streamnb.consumers.files.layout import Layout, find_layout
+from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.files.origins import Spans
+from streamnb.consumers.files.packing import Bytes, Integers, Packer, as_bytes, pack_strings
+from streamnb.consumers.files.rows import find_rows, split_row
+from streamnb.consumers.files.source import unreadable, whole_lines
+from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
+from streamnb.consumers.stream.batch import Batch
+
+
+def read_delimited(
+    name: str, head: bytes, chunks: Iterator[bytes], options: FileOptions, known: KnownFields
+) -> Iterator[Batch]:
+    layout = find_layout(name, head, options, known)
+    parser = _Parser(layout)
+    pending, line = b"", 1
+    for block in chain(whole_lines(chunks), [b""]):
+        final, block = not block, pending + block
+        rows = find_rows(block, layout.separator, final=final, header=layout.header)
+        first = rows.lines.searchsorted(layout.first_line - line)
+        for start in range(first, len(rows.lines), parser.packer.most_rows):
+            some = slice(start, start + parser.packer.most_rows)
+            spans = rows.starts[some], rows.ends[some], rows.lines[some] + line
+            yield parser.parse(Spans(name, block, *spans), rows.standard)
+        pending, line = block[rows.bytes_used :], line + rows.lines_used
+
+
+def warm_up() -> None:
+    """Load the kernels and whatever pyarrow loads late."""
+    sample = b'a,b\n"a",1.5\n'
+    list(read_delimited("", sample, iter([sample]), FileOptions(), KnownFields()))
+
+
+class _Parser:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._reader = CellReader(layout.columns)
+        self.packer = Packer([column.name for column in layout.columns])
+        names = [str(index) for index in range(len(layout.columns))]
+        self._options = (
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=MAX_MESSAGE_BYTES),
+            csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+
+    def parse(self, rows: Spans, standard: bool) -> Batch:
+        problems: dict[int, str] = {}
+        text = (standard and self._parse_whole(rows)) or self._parse_each(rows, problems)
+        cells, bad_numbers = self._reader.read(*text)
+        problems |= bad_numbers
+        size = len(rows.starts)
+        return Batch(self.packer.messages(cells, size, list(problems)), size, rows, problems)
+
+    def _parse_whole(self, rows: Spans) -> tuple[Integers, Bytes] | None:
+        """The cells of all rows in one call, or None if any row is out of the ordinary."""
+        block = pa.py_buffer(rows.block)[rows.starts[0] : rows.ends[-1] + 1]
+        if len(block) < MAX_MESSAGE_BYTES:
+            with suppress(pa.ArrowInvalid):
+                table = csv.read_csv(pa.BufferReader(block), *self._options)
+                if table.num_rows == len(rows.starts):
+                    text = pa.concat_arrays([part for c in table.columns for part in c.chunks])
+                    _, offsets, data = text.buffers()
+                    return np.frombuffer(offsets, np.int64, len(text) + 1), as_bytes(data)
+        return None
+
+    def _parse_each(self, rows: Spans, problems: dict[int, str]) -> tuple[Integers, Bytes]:
+        width, named = len(self._layout.columns), self._layout.named
+        table = []
+        for row in range(len(rows.starts)):
+            raw, cells = rows.raw(row), []
+            if not (problem := unreadable(raw)):
+                cells = split_row(raw, self._layout.separator)
+                if len(cells) < named or any(map(bytes.strip, cells[width:])):
+                    problem = f"the table has {named} columns, but this row has {len(cells)}"
+            if problem:
+                problems[row], cells = problem, []
+            table.append((cells + [b""] * width)[:width])
+        return pack_strings(list(chain.from_iterable(zip(*table, strict=True))))

@@ -1,0 +1,80 @@
+"""JSON Lines, decoded a block at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from streamnb.consumers.files.origins import Lines
+from streamnb.consumers.files.source import unreadable, whole_lines
+from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES, decode_values
+from streamnb.consumers.stream.batch import Batch
+from streamnb.kernels.parsing.characters import WINDOW
+from streamnb.kernels.runtime.compiler import kernel
+from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros
+from streamnb.support.packing import array_header, pack_items
+
+_PIECE_BYTES = 2**14
+"""Decoded at a time, so that Python's objects reuse memory that is still in the cache."""
+_decode_lines = msgspec.json.Decoder().decode_lines
+
+
+def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:
+    line = 1
+    for block in whole_lines(chunks):
+        origin = Lines(name, line, block)
+        if batch := _decode_whole(origin):
+            line += batch.size
+        else:
+            batch = _decode_each(origin)
+            line += len(block.splitlines())
+        if batch.size:
+            yield batch
+
+
+def _decode_whole(origin: Lines) -> Batch | None:
+    """The block in a few calls, or None unless each line is exactly one object."""
+    block, lines = origin.block, count_objects(origin.block)
+    if lines < 0 or len(block) > MAX_MESSAGE_BYTES:
+        return None
+    pieces, count, end = [], 0, 0
+    with suppress(ValueError, RecursionError):
+        while end < len(block):
+            start, end = end, block.find(b"\n", end + _PIECE_BYTES) + 1 or len(block)
+            messages = _decode_lines(memoryview(block)[start:end])
+            pieces.append(pack_items(messages))
+            count += len(messages)
+        if count == lines:
+            return Batch(b"".join([array_header(count), *pieces]), count, origin)
+    return None
+
+
+@kernel
+def count_objects(block: bytes) -> int:
+    """The lines of a block, or -1 unless each begins and ends as an object does.
+
+    msgspec ignores where lines end. No object can span such a break, so the counts then settle it.
+    """
+    lines = 0
+    for at in range(0, len(block), WINDOW):
+        breaks = 0
+        if at + WINDOW <= len(block):
+            breaks = bytes_between(block, at, ord("\n"), ord("\n"))
+        else:
+            for offset in range(len(block) - at):
+                breaks |= (block[at + offset] == ord("\n")) << offset
+        while breaks:
+            end = at + trailing_zeros(breaks)
+            if end < 2 or block[end - 1 - (block[end - 1] == ord("\r"))] != ord("}"):
+                return -1
+            if end + 1 < len(block) and block[end + 1] != ord("{"):
+                return -1
+            lines, breaks = lines + 1, breaks & breaks - 1
+    return lines
+
+
+def _decode_each(origin: Lines) -> Batch:
+    lines = [line for _, line in origin.rows]
+    messages, problems = decode_values(lines)
+    problems = {row: unreadable(lines[row]) or reason for row, reason in problems.items()}
+    return Batch(messages, len(lines), origin, problems)

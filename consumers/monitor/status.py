@@ -1,0 +1,147 @@
+"""What the daemon has done since it started, for the status line and for other threads."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.batch import TOMBSTONE, Batch
+from streamnb.consumers.stream.books import Books
+from streamnb.consumers.stream.clock import Clock
+
+log = logging.getLogger("streamnb")
+
+WINDOW = 1000
+"""Rolling figures are over this many of the latest messages, or labels."""
+HIGH_REJECT_RATE = 0.5
+_FEWEST_TO_JUDGE = 100
+_RATE_SECONDS = 10.0
+
+
+@dataclass
+class Status:
+    """Counts are of committed work in this process. Times are epoch seconds."""
+
+    ready: bool = False
+    """Connected, restored and reading."""
+    last_turn: float = field(default_factory=time.time)
+    """When the loop last came round, which it does several times a second even when idle."""
+    messages: int = 0
+    """Records read, labels included."""
+    outcomes: dict[str, int] = field(default_factory=lambda: vars(Books()))
+    """How many of them ended in each way. The counts add up to `messages`."""
+    predicted: int = 0
+    learned: int = 0
+    scored: int = 0
+    rejected: int = 0
+    """Dead letters: the rejected records and the unmatched labels."""
+    drifts: int = 0
+    interruptions: int = 0
+    rate: float = 0.0
+    """Messages a second, over about the last ten seconds."""
+    lag: int = 0
+    accuracy: float | None = None
+    """Rolling. None before any label, and while the model knows only one class."""
+    label_coverage: float | None = None
+    reject_rate: float = 0.0
+    high_reject_rate: bool = False
+    predictions: dict[str, int] = field(default_factory=dict)
+    """How often each class was predicted."""
+    waiting: int = 0
+    early_labels: int = 0
+    model_learned: int = 0
+    model_terms: int = 0
+    model_bytes: int = 0
+    """The size of the last checkpoint."""
+    checkpoint_time: float | None = None
+
+    @property
+    def checkpoint_age(self) -> float | None:
+        return None if self.checkpoint_time is None else time.time() - self.checkpoint_time
+
+    def __str__(self) -> str:
+        accuracy = "" if self.accuracy is None else f"accuracy {self.accuracy:.1%}, "
+        return (
+            f"{self.messages:,} messages ({self.rate:,.0f}/s): {Books(**self.outcomes)}; "
+            f"{self.learned:,} learned, {accuracy}lag {self.lag:,}, {self.model_terms:,} terms"
+        )
+
+
+class Tracker:
+    def __init__(self, log_every: float, clock: Clock) -> None:
+        self._lock, self._clock = threading.Lock(), clock
+        self._status = Status()
+        self._right = self._bad = np.zeros(0, np.bool_)
+        self._predictions: Counter[str] = Counter()
+        self._counts = deque([(self._clock.monotonic(), 0)])
+        self._log_every = log_every
+        self._logged = self._clock.monotonic()
+
+    def status(self) -> Status:
+        with self._lock:
+            return replace(self._status, predictions=dict(self._predictions))
+
+    def set_ready(self, ready: bool) -> None:
+        self._status.ready, self._status.last_turn = ready, self._clock.time()
+
+    def interrupted(self) -> None:
+        self.set_ready(False)
+        self._status.interruptions += 1
+
+    def checkpointed(self, at: float, size: int) -> None:
+        with self._lock:
+            self._status.checkpoint_time, self._status.model_bytes = at, size
+
+    def turn(self, learner: Learner, lag: int) -> None:
+        now, status = self._clock.monotonic(), self._status
+        with self._lock:
+            status.last_turn, status.lag = self._clock.time(), lag
+            status.model_learned, status.model_terms = learner.model.learned, learner.model.n_terms
+            status.waiting, status.early_labels = learner.waiting_counts
+            if now > self._counts[-1][0] + 1:
+                self._counts.append((now, status.messages))
+            while len(self._counts) > 2 and self._counts[1][0] < now - _RATE_SECONDS:
+                self._counts.popleft()
+            since, counted = self._counts[0]
+            status.rate = (status.messages - counted) / max(now - since, 1e-3)
+        if now > self._logged + self._log_every:
+            self._logged = now
+            self.log()
+
+    def log(self, prefix: str = "") -> None:
+        status = self.status()
+        log.info("%s%s", prefix, status, extra={"data": asdict(status)})
+        if status.high_reject_rate:
+            log.warning("%.0f%% of the latest messages were rejected", 100 * status.reject_rate)
+
+    def record(self, batch: Batch, outcome: Outcome) -> None:
+        status, scored = self._status, outcome.scored
+        bad, counted = np.zeros(batch.size, np.bool_), np.ones(batch.size, np.bool_)
+        bad[list(outcome.rejects)] = True
+        counted[[row for row, why in batch.problems.items() if why == TOMBSTONE]] = False
+        self._bad = np.concatenate([self._bad, bad[counted]])[-WINDOW:]
+        self._right = np.concatenate([self._right, scored.truth == scored.predicted])[-WINDOW:]
+        best = np.bincount(outcome.best[outcome.best >= 0])
+        with self._lock:
+            status.messages += batch.size
+            status.outcomes = vars(Books(**status.outcomes) + outcome.books)
+            status.predicted += len(outcome.predicted)
+            status.learned += outcome.learned
+            status.scored += len(scored.truth)
+            status.rejected += len(outcome.rejects) + len(outcome.expired)
+            status.drifts += len(outcome.drifts)
+            self._predictions.update({outcome.classes[i]: int(best[i]) for i in best.nonzero()[0]})
+            if len(self._right) and len(outcome.classes) > 1:
+                status.accuracy = float(self._right.mean())
+            if status.predicted:
+                status.label_coverage = min(1.0, status.scored / status.predicted)
+            if len(self._bad):
+                status.reject_rate = float(self._bad.mean())
+            status.high_reject_rate = (
+                len(self._bad) >= _FEWEST_TO_JUDGE and status.reject_rate > HIGH_REJECT_RATE
+            )

@@ -1,0 +1,1 @@
+"""Predictions and rejects, written to files, terminals and topics."""

@@ -1,0 +1,99 @@
+"""Predictions as JSON."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamnb.consumers.outputs.lines import Lines
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.evaluation.explanation import Explanation
+
+RESERVED_NAMES = (
+    *("id", "prediction", "confidence", "proba", "unsure", "learned"),
+    *("topic", "partition", "offset", "note", "explanation"),
+)
+ONE_CLASS = "the model has learned only one class"
+
+Places = Mapping[str, Sequence[Any]]
+"""For each prediction, such things as its topic, partition and offset."""
+
+_AT_ONCE = 2048
+"""Predictions whose text stays in the processor's cache."""
+
+
+def prediction_lines(outcome: Outcome, places: Places | None = None) -> Iterator[bytes]:
+    """A line for each predicted row, some at a time. With `places`, each also has `learned`."""
+    return map(Lines.text, _in_pieces(outcome, places))
+
+
+def predictions(outcome: Outcome, places: Places | None = None) -> list[bytes]:
+    """The same as separate objects."""
+    return list(chain.from_iterable(map(Lines.separately, _in_pieces(outcome, places))))
+
+
+def _in_pieces(outcome: Outcome, places: Places | None) -> Iterator[Lines]:
+    for first in range(0, len(outcome.published), _AT_ONCE):
+        yield _encode(outcome, slice(first, first + _AT_ONCE), places)
+
+
+def _encode(outcome: Outcome, span: slice, places: Places | None) -> Lines:
+    chosen = outcome.published[span]
+    steps, top = outcome.steps.take(chosen), outcome.top.take(chosen, axis=0)
+    lines, has_choice = Lines(len(chosen)), top["label"][:, 1] >= 0
+    lines.literal(b"{")
+    ids = outcome.ids.decoded(steps["row"])
+    if (missing := ids.count(None)) < len(ids):
+        has_id = (
+            np.array([value is not None for value in ids]) if missing else np.ones(len(ids), bool)
+        )
+        lines.literal(b'"id":', has_id)
+        lines.values(ids, np.where(has_id, np.arange(len(ids)), -1))
+        lines.literal(b",", has_id)
+    lines.literal(b'"prediction":')
+    lines.values([None, *outcome.classes], steps["predicted"] + 1)
+    lines.literal(b',"confidence":')
+    lines.literal(b"null", ~has_choice)
+    lines.values_where(steps["confidence"][has_choice].tolist(), has_choice)
+    lines.literal(b',"proba":{')
+    for rank in range(min(len(outcome.classes), top.shape[1])):
+        labels = np.where(has_choice, top["label"][:, rank], -1)
+        listed = labels >= 0
+        if rank:
+            lines.literal(b",", listed)
+        lines.values(outcome.classes, labels)
+        lines.literal(b":", listed)
+        lines.values_where(top["probability"][listed, rank].tolist(), listed)
+    lines.literal(b'},"unsure":')
+    unsure = (steps["evidence"] == 0) | (steps["confidence"] < outcome.min_confidence)
+    lines.values([False, True], unsure | ~has_choice)
+
+    if places is not None:
+        _add(lines, "learned", steps["learned"].tolist())
+        for name, values in places.items():
+            _add(lines, name, values[span])
+    note = b',"note":' + msgspec.json.encode(ONE_CLASS)
+    lines.literal(note, ~has_choice & (top["label"][:, 0] >= 0))
+    if outcome.explanations:
+        _add(lines, "explanation", list(map(explanation_record, outcome.explanations[span])))
+    for name, copied in outcome.passthrough.items():
+        if name != "id":
+            _add(lines, name, copied.decoded(steps["row"]))
+    lines.literal(b"}")
+    return lines
+
+
+def _add(lines: Lines, name: str, values: Sequence[Any]) -> None:
+    lines.literal(b"," + msgspec.json.encode(name) + b":")
+    lines.values(values)
+
+
+def explanation_record(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "for": explanation.prediction,
+        "against": explanation.runner_up,
+        "log_odds": explanation.log_odds,
+        "contributions": explanation.shortened(),
+    }

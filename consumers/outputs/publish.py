@@ -1,0 +1,104 @@
+"""Predictions and bad messages as records."""
+
+import base64
+import hashlib
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Topic, Writer
+from streamnb.consumers.kafka.records import Offsets
+from streamnb.consumers.kafka.step import KafkaOrigin
+from streamnb.consumers.outputs.predictions import predictions
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.batch import Batch
+from streamnb.support.threads import Helpers
+
+_PREFIX_BYTES = 2**16
+_SHORT = 1000
+
+
+class _Outgoing(NamedTuple):
+    values: list[bytes]
+    keys: list[bytes | None]
+    partitions: list[int] | None
+
+
+class Publisher:
+    """Sends the predictions of records at or past `start`, each under its message's key."""
+
+    def __init__(self, writer: Writer, output: Topic, inputs: list[Topic], start: Offsets) -> None:
+        self._writer, self._output, self._start = writer, output, start
+        # Between topics of one size the partition's number carries over, which saves hashing keys.
+        self._keeps_partitions = all(topic.size == output.size for topic in inputs)
+        self._thread = Helpers("encode")
+        self._parts: list[Future[_Outgoing]] = []
+
+    def prepare(self, batch: Batch, part: Outcome) -> None:
+        """Encode some of a batch's predictions on another thread, while the kernel goes on."""
+        self._parts.append(self._thread.submit(self._encode, batch, part))
+
+    def send(self, batch: Batch, outcome: Outcome) -> None:
+        parts, self._parts = self._parts, []
+        for outgoing in map(Future.result, parts) if parts else [self._encode(batch, outcome)]:
+            if outgoing.values:
+                self._writer.send(self._output.name, *outgoing)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _encode(self, batch: Batch, outcome: Outcome) -> _Outgoing:
+        origin, rows = batch.origin, outcome.predicted
+        assert isinstance(origin, KafkaOrigin) and batch.partitions is not None
+        offsets, numbers = origin.records.offsets[rows], batch.partitions[rows]
+        starts = origin.column(lambda partition: self._start.get(partition, 0), np.int64, rows)
+        wanted = offsets >= starts
+        if not wanted.any():
+            return _Outgoing([], [], None)
+        topics = origin.column(lambda partition: partition.topic, object, rows)
+        values = predictions(
+            outcome,
+            {"topic": topics.tolist(), "partition": numbers.tolist(), "offset": offsets.tolist()},
+        )
+        if not wanted.all():
+            values = [values[row] for row in wanted.nonzero()[0]]
+        keys = origin.records.keys[rows[wanted]].tolist()
+        if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > MAX_RECORD_BYTES:
+            keys, values = map(list, zip(*map(_fitted, keys, values), strict=True))
+        return _Outgoing(values, keys, numbers[wanted].tolist() if self._keeps_partitions else None)
+
+
+def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:
+    """A prediction that no broker would take must not stop the stream: drop its long parts."""
+    if len(key or b"") + len(value) <= MAX_RECORD_BYTES:
+        return key, value
+    fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    kept = {name: raw for name, raw in fields.items() if len(raw) <= _SHORT}
+    short = msgspec.json.encode({"prediction": None, **kept, "trimmed": True})
+    return (key if len(key or b"") + len(short) <= MAX_RECORD_BYTES else None), short
+
+
+def dead_letters(batch: Batch, outcome: Outcome) -> list[bytes]:
+    """One JSON object for each bad message, with its position, reason and bytes."""
+    origin = batch.origin
+    rejects = [(origin.position(r), origin.raw(r), why) for r, why in outcome.rejects.items()]
+    return [_dead_letter(*reject) for reject in (*rejects, *outcome.expired)]
+
+
+def _dead_letter(position: dict[str, Any], raw: bytes, reason: str) -> bytes:
+    head = {**position, "reason": reason[:_SHORT]}
+    if len(raw) <= MAX_RECORD_BYTES:
+        whole = msgspec.json.encode(head | _bytes_field(raw))
+        if len(whole) <= MAX_RECORD_BYTES:
+            return whole
+    digest = {"truncated": True, "size": len(raw), "sha256": hashlib.sha256(raw).hexdigest()}
+    return msgspec.json.encode(head | digest | _bytes_field(raw[:_PREFIX_BYTES]))
+
+
+def _bytes_field(raw: bytes) -> dict[str, str]:
+    try:
+        return {"value": raw.decode()}
+    except UnicodeDecodeError:
+        return {"value_base64": base64.b64encode(raw).decode()}

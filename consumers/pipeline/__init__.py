@@ -1,0 +1,1 @@
+"""The one loop, and the learner in the middle of it."""

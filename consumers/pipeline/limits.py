@@ -1,0 +1,69 @@
+"""How many rows of a batch can be learned at once, within memory and within a model's limits."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.engine.statistics import Statistics, class_limit, field_limit
+from streamnb.inputs.reader import Reader
+from streamnb.kernels.scoring.steps import MEMO_HEADS
+from streamnb.kernels.tables.layout import MAX_FIELDS
+
+BATCH_MEMORY = 32 * 2**20
+"""Bytes of memos that a batch may make, and of waiting messages that it may recall.
+
+Each is copied a few times on its way to the store and the changelog.
+"""
+
+READER_MEMORY = 48 * 2**20
+"""Bytes of flattened values, or of their names, past which a batch may not make them grow."""
+
+_MEMO_ROWS_PER_FIELD = 5
+"""The most that AdaptiveNB keeps: a short string is scored both as a category and as text."""
+_FLOAT_BYTES = 8
+
+
+def memo_bytes(reader: Reader, statistics: Statistics, keeps_memos: int) -> NDArray[np.int64]:
+    """Return an upper bound on the memory that each row's prediction leaves for its label."""
+    spans = reader.arrays.rows[: reader.size]
+    rows = np.full(reader.size, 2)
+    if statistics.state["blends"] and keeps_memos != MEMO_HEADS:
+        rows = _MEMO_ROWS_PER_FIELD * (1 + spans["last"] - spans["first"]).astype(np.int64)
+    return np.asarray(rows * (_FLOAT_BYTES * (len(statistics.labels) + 2)))
+
+
+class Admission:
+    """Holds one batch to the limit on fields × classes, wherever the stream was cut into batches.
+
+    Classes are added before a batch is learned, and fields as it is. So where the order of the
+    two could matter, a row that brings a class begins a batch. If the batch `recalls` waiting
+    messages, any number of fields could come with them.
+    """
+
+    def __init__(
+        self, reader: Reader, statistics: Statistics, problems: dict[int, str], *, recalls: bool
+    ) -> None:
+        self._reader, self._statistics, self._problems = reader, statistics, problems
+        self._unreadable = set(problems)
+        self._most_fields = MAX_FIELDS if recalls else None
+        self.size = reader.size
+        """How many of the batch's rows can be learned together."""
+        self._reject(reader.too_wide(len(statistics.labels)))
+
+    def _reject(self, reasons: dict[int, str]) -> None:
+        self._problems |= {row: why for row, why in reasons.items() if row not in self._unreadable}
+
+    def admits_class(self, row: int) -> bool:
+        """Return whether the new label in `row` may be offered to the model now."""
+        fields, classes = self._statistics.named_fields, len(self._statistics.labels) + 1
+        if self._most_fields is None:
+            self._most_fields = min(fields + self._reader.distinct_fields(), MAX_FIELDS)
+        if self._most_fields <= field_limit(classes) or classes > class_limit(fields):
+            return True
+        if row:
+            self.size = row
+            return False
+        too_wide = self._reader.too_wide(classes)
+        if 0 in too_wide:  # Its class is not added, so the other rows are not held to that.
+            self.size, too_wide = 1, {0: too_wide[0]}
+        self._reject(too_wide)
+        return 0 not in too_wide

@@ -1,0 +1,88 @@
+"""What came of a batch."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.books import Books
+from streamnb.evaluation.explanation import Explanation
+from streamnb.inputs.reader import Values
+from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.scoring.steps import SCORED, take_stock
+
+Unmatched = tuple[dict[str, Any], bytes, str]
+"""A label's position, its bytes and why it was set aside."""
+
+
+class Scored(NamedTuple):
+    """Labelled messages, each judged on the prediction made at the time."""
+
+    truth: NDArray[np.int32]
+    predicted: NDArray[np.int32]
+    """-1 if there was no prediction."""
+    confidence: NDArray[np.float64]
+    truth_probability: NDArray[np.float64]
+    positive_probability: NDArray[np.float64]
+    """Of `--positive`, or else of class 0."""
+    row: NDArray[np.int32]
+    """Past the batch's own rows if the message came earlier; `message` still finds it."""
+
+
+@dataclass
+class Outcome:
+    """What came of a batch, or of as much of one as could be learned at once."""
+
+    batch: Batch
+    """The rows that this is the outcome of."""
+    rest: list[Batch]
+    """What is left of the batch that was given, and must be processed next."""
+    books: Books
+    rejects: dict[int, str]
+    classes: list[str]
+    steps: Records
+    top: Records
+    published: NDArray[np.int64]
+    messages: Values
+    ids: Values
+    min_confidence: float
+    drifts: list[int] = field(default_factory=list)
+    """The model's age at each."""
+    passthrough: dict[str, Values] = field(default_factory=dict)
+    explanations: list[Explanation] = field(default_factory=list)
+    expired: list[Unmatched] = field(default_factory=list)
+    """Labels, mostly from earlier batches, whose message never came."""
+
+    @property
+    def predicted(self) -> NDArray[np.int32]:
+        """The rows that have a prediction."""
+        return self.steps["row"][self.published]
+
+    @property
+    def best(self) -> NDArray[np.int32]:
+        return self.steps["predicted"][self.published]
+
+    @property
+    def confidence(self) -> NDArray[np.float64]:
+        return self.steps["confidence"][self.published]
+
+    @cached_property
+    def _stock(self) -> tuple[Scored, int]:
+        scored = np.empty(len(self.steps), SCORED)
+        judged, learned = take_stock(self.steps, scored)
+        return Scored(*map(scored[:judged].__getitem__, Scored._fields)), learned
+
+    @property
+    def scored(self) -> Scored:
+        return self._stock[0]
+
+    @property
+    def learned(self) -> int:
+        """Messages learned, less those unlearned."""
+        return self._stock[1]
+
+    def message(self, row: int) -> Any:
+        return self.messages.decoded([row])[0]

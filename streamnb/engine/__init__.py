@@ -1,0 +1,1 @@
+"""Runs the kernels, and owns and grows a model's tables."""

@@ -1,0 +1,162 @@
+"""Takes the pieces of a large batch through a model's kernel, with the help of other cores.
+
+Threads are started and awaited through primitives written in C. Those written in Python, such as
+futures and `Thread.start`, can be left locked by a KeyboardInterrupt.
+"""
+
+import os
+import threading
+from _thread import start_new_thread
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.engine.engine import Engine
+from streamnb.engine.job import Job
+from streamnb.inputs.batches import Piece
+from streamnb.inputs.reader import Reader
+from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.scoring.steps import PREDICT
+
+_STEPS = 2048
+_PIECES_PER_THREAD = 4
+"""Fewer would not repay starting it."""
+_MOST_THREADS = 8
+"""More would only wait for the GIL."""
+_MOST_COPIED_BYTES = 2**25
+"""Each thread needs its own copy of what a model derives from its counts."""
+
+
+class Answers(NamedTuple):
+    best: NDArray[np.int64]
+    """Each row's likeliest class."""
+    probabilities: NDArray[np.float64]
+    """(rows, columns)"""
+    columns: NDArray[np.int64]
+    """The class of each."""
+
+
+def planned(rows: range, job: Job) -> Iterator[tuple[slice, Records]]:
+    """The job's steps for some rows at a time, which keeps them in the processor's cache."""
+    for first in rows[::_STEPS]:
+        last = min(first + _STEPS, rows.stop)
+        yield slice(first, last), job.plan(last - first, first - rows.start)
+
+
+def read_in_order(
+    pieces: Sequence[Piece], reader: Reader, new_reader: Callable[[], Reader] | None
+) -> Iterator[tuple[range, Reader]]:
+    """Each piece's rows and who holds them. If there are many, another thread reads the next."""
+    if _threads(pieces) < 2 or new_reader is None:
+        yield from ((piece(reader), reader) for piece in pieces)
+        return
+    tasks: SimpleQueue[tuple[Piece, Reader] | None] = SimpleQueue()
+    results: SimpleQueue[tuple[range, Reader] | BaseException] = SimpleQueue()
+
+    def work() -> None:
+        while task := tasks.get():
+            try:
+                results.put(_extract(*task))
+            except BaseException as error:
+                results.put(error)
+
+    try:  # After an exception the thread may run on, but it touches nothing except the readers.
+        start_new_thread(work, ())
+        ready, spare = _extract(pieces[0], reader), new_reader()
+        for piece in pieces[1:]:
+            tasks.put((piece, spare))
+            spare = ready[1]
+            yield ready
+            if isinstance(result := results.get(), BaseException):
+                raise result
+            ready = result
+    finally:
+        tasks.put(None)
+    yield ready
+
+
+def _extract(piece: Piece, reader: Reader) -> tuple[range, Reader]:
+    rows = piece(reader)
+    reader.features.extract_ahead(np.arange(len(rows)))
+    return rows, reader
+
+
+def predict_pieces(
+    pieces: Sequence[Piece],
+    answers: Answers,
+    engine: Engine,
+    reader: Reader,
+    job: Job,
+    new_reader: Callable[[], Reader] | None,
+) -> None:
+    """Without `new_reader`, all on this thread. Raises the error of the first piece with one."""
+    threads = _threads(pieces) * (engine.statistics.arrays.derived.nbytes <= _MOST_COPIED_BYTES)
+    if threads < 2 or new_reader is None:
+        for piece in pieces:
+            _predict(piece, answers, engine, reader, job)
+        return
+    # The first piece settles whatever the model had put off, so that the rest only read it.
+    _predict(pieces[0], answers, engine, reader, job)
+    left, errors = list(enumerate(pieces))[:0:-1], {}
+    # A helper holds its lock while it has a piece, and so while it may be reading the tables.
+    locks = [threading.RLock() for _ in range(threads)]
+
+    def work(busy: Any, *tools: Any) -> None:
+        with busy:
+            while piece := _take(left):
+                try:
+                    _predict(piece[1], answers, *tools)
+                except BaseException as error:
+                    errors[piece[0] if isinstance(error, ValueError) else -1] = error
+                    left.clear()
+
+    def stop() -> None:
+        left.clear()
+        for busy in locks[1:]:
+            with busy:
+                pass
+
+    try:
+        for busy in locks[1:]:
+            start_new_thread(work, (busy, engine.lent(), new_reader(), Job(ranks=1)))
+        work(locks[0], engine, reader, job)
+        stop()
+    except BaseException:
+        _despite_interrupts(stop)  # The model must not change under a helper.
+        raise
+    if errors:
+        raise errors[min(errors)]
+
+
+def _take(left: list[tuple[int, Piece]]) -> tuple[int, Piece] | None:
+    try:
+        return left.pop()
+    except IndexError:
+        return None
+
+
+def _despite_interrupts(finish: Callable[[], None]) -> None:
+    while True:
+        with suppress(KeyboardInterrupt):
+            return finish()
+
+
+def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:
+    for span, steps in planned(piece(reader), job):
+        steps["action"], steps["label"] = PREDICT, -1
+        job.replace(probabilities=answers.probabilities[span], columns=answers.columns)
+        engine.run(reader.features, job, 0, len(steps))
+        answers.best[span] = steps["predicted"]
+
+
+def _threads(pieces: Sequence[Piece]) -> int:
+    worthwhile = min(len(pieces) // _PIECES_PER_THREAD, _MOST_THREADS)
+    return worthwhile and min(worthwhile, _cores())
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,369 @@
+"""Runs a model's kernel, and does what the kernel stops for: growth, eviction and drift."""
+
+import copy
+import logging
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.engine import standby
+from streamnb.engine.drift import DriftDetector
+from streamnb.engine.job import Job
+from streamnb.engine.snapshot import Snapshot
+from streamnb.engine.standby import Standby
+from streamnb.engine.statistics import Statistics
+from streamnb.engine.storage import Layout
+from streamnb.inputs.extractor import Extractor
+from streamnb.kernels.adaptive.tuning import LEAP, RISE
+from streamnb.kernels.parsing.features import AHEAD
+from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime.changes import Changes
+from streamnb.kernels.runtime.compiler import bind
+from streamnb.kernels.runtime.vectors import WIDTH
+from streamnb.kernels.runtime.workspace import Workspace, record, zeros
+from streamnb.kernels.scoring.attribution import Attribute, compile_attribute
+from streamnb.kernels.scoring.steps import LEARN, PREDICT
+from streamnb.kernels.scoring.stream import DRIFT_BLOCK, Hooks, Run, compile_run
+from streamnb.kernels.tables import message
+from streamnb.kernels.tables.eviction import term_worth
+from streamnb.kernels.tables.layout import STRETCH
+from streamnb.kernels.tables.message import Message
+from streamnb.kernels.textbook import bernoulli
+from streamnb.support.locks import kernel_lock
+
+log = logging.getLogger("streamnb")
+
+KEPT_SHARE = 0.8
+"""Eviction leaves this much of the cap, so that its cost is spread over many new terms."""
+
+_ROWS_AHEAD = 2048
+_SPARE_TOKENS = 2**18
+
+
+class Variant(NamedTuple):
+    """A kind of Naive Bayes, as kernels. Nothing is compiled until it is used."""
+
+    run: Run
+    attribute: Attribute
+    derived_width: int = 0
+
+    @classmethod
+    def of(cls, hooks: Hooks, derived_width: int = 0) -> "Variant":
+        return cls(compile_run(hooks), compile_attribute(hooks.score_part), derived_width)
+
+
+def _new_message(weighting: int) -> Workspace[Message]:
+    return Workspace(
+        Message(
+            state=record(message.STATE, weighting=weighting),
+            parts=np.zeros(64, message.PART),
+            tokens=np.zeros(1024, message.TOKEN),
+            shares=np.ones(1024),
+            queue=np.zeros(1024, np.int32),
+            hints=np.zeros(AHEAD, np.int32),
+            notes=np.zeros((2, STRETCH + WIDTH)),
+        )
+    )
+
+
+class Engine:
+    """Every change is one call of a kernel or one `Changes`, so no exception can leave half."""
+
+    def __init__(self, variant: Variant, layout: Layout, weighting: int) -> None:
+        self.variant = variant
+        self.message = _new_message(weighting)
+        self.statistics = Statistics(layout)
+        self.drift = DriftDetector()
+        self.standby: Standby | None = None
+        self.evicted = 0
+        self.reported_classes = False
+        """Whether the log has said that other workers' classes are left out."""
+        self._spare_job: Job | None = None
+        self._kernel: Run | None = None
+        self._writing = kernel_lock()
+        self._reported_moments = False
+
+    def run(self, features: Extractor, job: Job, first: int, last: int) -> None:
+        """Take a job's steps from `first` to `last`, on the batch that `features` has taken."""
+        while True:
+            tables, kernel = self.statistics.box, self._kernel
+            if kernel is None:
+                given = tables, self.message.box, features.box, job.box
+                kernel = self._kernel = bind(self.variant.run, *given, first, last)
+            if self.standby:
+                outcome = self._run_shadowed(kernel, self.standby, features, job, first, last)
+            else:
+                with self._writing:
+                    outcome = kernel(tables, self.message.box, features.box, job.box, first, last)
+            if not outcome:
+                return
+            first = int(job.state["step"])
+            if outcome == status.NOT_EXTRACTED:
+                features.extract(job.arrays.steps["row"][first:last][:_ROWS_AHEAD].copy())
+            else:
+                self._attend(outcome, job)
+
+    def _apply(self, changes: Changes) -> None:
+        with self._writing:
+            changes.apply()
+
+    def lent(self) -> "Engine":
+        """For another thread to predict with, for as long as nothing is learned."""
+        twin = copy.copy(self)
+        twin.message = _new_message(self.message.arrays.state["weighting"][0])
+        twin.statistics, twin.standby = self.statistics.lent(), None
+        twin._writing = kernel_lock()
+        return twin
+
+    def _run_shadowed(
+        self, kernel: Run, waiting: Standby, features: Extractor, job: Job, first: int, last: int
+    ) -> int:
+        """Call the kernel once, and have the standby learn what the statistics in charge did."""
+        shadow, twin = self._spare(), copy.copy(self)
+        twin.statistics, twin.standby = waiting.statistics, None
+        shadow.state["step"], job.state["step"] = 0, first
+
+        def catch_up() -> None:
+            """Go on from wherever the standby has got to."""
+            steps = job.arrays.steps[first : job.state["step"]]
+            if (steps["action"] & LEARN).any():
+                twin.statistics.add_labels(self.statistics.labels[len(twin.statistics.labels) :])
+                twin.statistics.state["judged"] = 0
+                count = standby.plan_shadow(shadow, steps)
+                twin.run(features, shadow, int(shadow.state["step"]), count)
+                twin.statistics.arrays.mistakes[:] = twin.statistics.state["judged"] = 0
+                waiting.statistics, self.evicted = twin.statistics, twin.evicted
+
+        try:
+            with self._writing:
+                given = self.statistics.box, self.message.box, features.box, job.box
+                outcome = kernel(*given, first, last)
+            catch_up()
+        except BaseException:
+            catch_up()  # Later, the batch's features would be gone.
+            raise
+        return outcome
+
+    def _review_standby(self) -> list[int]:
+        """Answer an alarm, or compare with the standby. Returns the model's age at each drift."""
+        drifts = self.watch_for_drift()
+        changes, in_charge, waiting = Changes(), self.statistics, self.standby
+        age, alarm = float(in_charge.state["age"]), in_charge.state["alarm"]
+        changes.update(in_charge.state, alarm=0, errors=0)
+        if alarm == RISE:
+            fresh = standby.fresh_start(in_charge)
+            fresh.state["may_restart"] = 0
+            waiting = Standby(fresh, age + standby.TRIAL, is_older=False)
+        elif alarm == LEAP:
+            drifts.append(int(in_charge.state["learned"]))
+            fresh = standby.fresh_start(in_charge)
+            standby.hand_over(changes, in_charge, fresh)
+            older = waiting.statistics if waiting and waiting.is_older else in_charge
+            in_charge, waiting = fresh, Standby(older, age + standby.LENGTH)
+            changes.set(self, drift=DriftDetector())
+        elif waiting:
+            in_charge, waiting = waiting.review(changes, in_charge)
+        changes.update(in_charge.state, pause_at=age + standby.BLOCK if waiting else math.inf)
+        changes.set(self, statistics=in_charge, standby=waiting)
+        self._apply(changes)
+        return drifts
+
+    def stop_restarting(self) -> None:
+        statistics = self.statistics
+        statistics.layout = statistics.layout._replace(
+            state={**statistics.layout.state, "may_restart": False}
+        )
+        statistics.state["may_restart"], statistics.state["pause_at"] = False, math.inf
+        self.standby = None
+
+    def _spare(self) -> Job:
+        self._spare_job = self._spare_job or Job()
+        return self._spare_job
+
+    def examine(self, features: Extractor, row: int) -> NDArray[Any]:
+        """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
+        job = self._spare()
+        step = job.plan(1)[0]
+        step["action"], step["label"], step["row"] = PREDICT, -1, row
+        self.run(features, job, 0, 1)
+        return job.arrays.top[0]  # type: ignore[no-any-return]
+
+    def _attend(self, outcome: int, job: Job) -> None:
+        statistics, state = self.statistics, self.statistics.state
+        needed = int(self.message.arrays.state["needed"][0])
+        if outcome == status.PARTS_FULL:
+            self.message.grow("parts", at_least=needed, factor=2, keep=0)
+        elif outcome == status.TOKENS_FULL:
+            size = needed + min(needed, _SPARE_TOKENS)
+            self.message.replace(
+                tokens=zeros((size,), message.TOKEN),
+                queue=zeros((size,), np.dtype(np.int32)),
+                shares=np.ones(size),
+            )
+        elif outcome == status.TRACES_FULL:
+            job.grow("traces")
+        elif outcome == status.BLOCKS_ENDED:
+            job.drifts += self.watch_for_drift()
+        elif outcome == status.PAUSED:
+            job.drifts += self._review_standby()
+        elif outcome == status.OVER_CAP:
+            self.evict()
+        elif outcome == status.FIELDS_REFUSED:
+            self._report_fields()
+        elif outcome == status.STALE:
+            changes = Changes()
+            self._refresh(changes)
+            self._apply(changes)
+        elif outcome == status.MOMENTS_LOST:
+            self._report_moments()
+        elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
+            self._rebuild()  # Most entries are of terms since unlearned.
+        else:
+            statistics.make_room(outcome, int(state["needed"]))
+
+    def _report_fields(self) -> None:
+        statistics = self.statistics
+        statistics.state["reported_fields"] = True
+        log.warning(
+            f"With {len(statistics.labels):,} classes, the model has reached its limit of "
+            f"{statistics.field_limit:,} fields. New ones are ignored."
+        )
+
+    def _report_moments(self) -> None:
+        statistics = self.statistics
+        field, statistics.state["estimated_field"] = statistics.state["estimated_field"], 0
+        if not self._reported_moments:
+            self._reported_moments = True
+            log.warning(
+                f"A value of {list(statistics.field_numbers())[field][0]!r} that was unlearned was "
+                "so far from the rest that their variance was lost to rounding. It is estimated."
+            )
+
+    def watch_for_drift(self) -> list[int]:
+        """Pass each finished block to the detector. Returns the model's age at each drift."""
+        mistakes, state = self.statistics.arrays.mistakes, self.statistics.state
+        judged = int(state["judged"])
+        blocks = judged // DRIFT_BLOCK
+        if not blocks:
+            return []
+        changes, finished = Changes(), mistakes[:blocks].tolist()
+        changes.call(mistakes.fill, 0)
+        changes.put(mistakes, 0, mistakes[blocks : blocks + 1].sum())
+        changes.update(state, judged=judged % DRIFT_BLOCK)
+        self._apply(changes)
+        return [
+            int(state["learned"]) - judged + (block + 1) * DRIFT_BLOCK
+            for block, count in enumerate(finished)
+            if self.drift.update(count / DRIFT_BLOCK)
+        ]
+
+    def evict(self) -> None:
+        """Drop the terms that are worth least, if there are more than the cap."""
+        statistics, state = self.statistics, self.statistics.state
+        live, cap = int(state["live_terms"]), int(state["max_terms"])
+        if live <= cap:
+            return
+        worth = np.empty(state["terms"])
+        term_worth(statistics.box, worth)
+        kept = max(int(KEPT_SHARE * cap), 1)
+        threshold = np.partition(worth, -kept)[-kept]
+        keep = worth > threshold
+        keep[np.flatnonzero(worth == threshold)[np.count_nonzero(keep) - kept :]] = True
+        changes, is_first = Changes(), not self.evicted
+        statistics.keep_only(changes, keep)
+        if self.variant.derived_width:
+            self._refresh(changes)
+        changes.set(self, evicted=self.evicted + live - kept)
+        self._apply(changes)
+        if is_first:
+            log.warning(
+                f"The model has reached its cap of {cap:,} terms. Rare, stale ones now make room "
+                "for new ones; raise max_terms to keep more."
+            )
+        if live > 3 * kept:
+            self._rebuild()
+
+    def _refresh(self, changes: Changes) -> None:
+        """Have `changes` work out again what the variant derives from the counts."""
+        statistics = self.statistics
+        changes.call(statistics.arrays.derived[: statistics.state["fields"]].fill, 0)
+        changes.run(bernoulli.refresh, statistics.box)
+        changes.update(statistics.state, stale=False)
+
+    def _rebuild(self) -> None:
+        """Give back the memory of terms that have gone."""
+        rebuilt = self._resumed(self.statistics.snapshot())
+        for name in "may_restart", "alarm":
+            rebuilt.state[name] = self.statistics.state[name]
+        self.statistics = rebuilt
+
+    def _resumed(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> Statistics:
+        statistics = Statistics(self.statistics.layout)
+        statistics.resume(snapshot, labels)
+        return statistics
+
+    def settle(self) -> None:
+        """Do what an exception kept the last update from doing, as the next step would."""
+        self.evict()
+        state = self.statistics.state
+        if state["alarm"] or state["age"] >= state["pause_at"]:
+            self._review_standby()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self.statistics.snapshot()
+        snapshot.progress |= {"evicted": self.evicted, "block_errors": self.drift.history.copy()}
+        if self.standby:
+            snapshot.standby = self.standby.statistics.snapshot()
+            snapshot.progress["standby"] = self.standby.progress()
+        return snapshot
+
+    def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
+        """Become a snapshot's model. `labels` renames its classes."""
+        changes, progress = Changes(), snapshot.progress
+        changes.set(self, statistics=self._resumed(snapshot, labels), standby=None)
+        if snapshot.standby:
+            waiting = self._resumed(
+                snapshot.standby, labels and labels[: len(snapshot.standby.labels)]
+            )
+            waiting.state["may_restart"] = False
+            changes.set(self, standby=Standby(waiting, **progress["standby"]))
+        changes.set(
+            self, evicted=progress["evicted"], drift=DriftDetector(progress["block_errors"])
+        )
+        self._apply(changes)
+
+    def become(self, other: "Engine", spare: Statistics | None) -> None:
+        """Copy another engine's state, faster than through a snapshot."""
+        self.statistics = other.statistics.copy(spare)
+        self.standby = other.standby and replace(
+            other.standby, statistics=other.standby.statistics.copy()
+        )
+        self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
+
+    def merge(
+        self,
+        other: Snapshot,
+        labels: Sequence[Hashable],
+        sign: int = 1,
+        whole: bool = True,
+        older_by: int = 0,
+    ) -> None:
+        """Add a snapshot whose classes have these `labels`, or with a `sign` of -1 take it away.
+
+        The model first ages by `older_by` messages. `Statistics.absorb` describes `whole`.
+        """
+        changes, state = Changes(), self.statistics.state
+        age = float(state["age"] + older_by)
+        self.statistics.absorb(changes, other, labels, age, sign, whole)
+        if self.standby:
+            self.standby.statistics.add_labels(self.statistics.labels)
+            self.standby.statistics.absorb(changes, other, labels, age, sign, whole)
+        changes.set(self, evicted=self.evicted + other.progress["evicted"])
+        self._apply(changes)
+        if state["fields"] >= state["max_fields"] and not state["reported_fields"]:
+            self._report_fields()
+        self.evict()

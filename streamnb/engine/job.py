@@ -1,0 +1,52 @@
+"""The steps to take on a batch's rows, and what came of them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.runtime.workspace import Workspace, record
+from streamnb.kernels.scoring import steps as layout
+
+
+class Job(Workspace[layout.Job]):
+    def __init__(self, **settings: float) -> None:
+        state = record(layout.STATE, **{"threshold": np.nan, "ranks": layout.TOP} | settings)
+        self.state = state[0]
+        self.drifts: list[int] = []
+        """The model's age at each drift noticed so far."""
+        super().__init__(
+            layout.Job(
+                state=state,
+                steps=np.zeros(1, layout.STEP),
+                top=np.zeros((1, layout.TOP), layout.CHOICE),
+                probabilities=np.zeros((0, 0)),
+                columns=np.zeros(0, np.int64),
+                traces=np.zeros(1024),
+            )
+        )
+
+    def start(self) -> None:
+        self.state["traces"] = 0
+        self.drifts = []
+
+    def plan(self, count: int, first_row: int = 0) -> Records:
+        """A step for each row. The caller sets action and label and, to learn, weight and time."""
+        if count > len(self.arrays.steps):
+            self.grow("steps", "top", at_least=count, factor=2)
+        steps = self.arrays.steps[:count]
+        steps["source"], steps["row"] = -1, np.arange(first_row, first_row + count)
+        return steps
+
+    def let_go(self) -> None:
+        """Of the caller's table for probabilities."""
+        if self.arrays.probabilities.base is not None:
+            self.replace(probabilities=np.zeros((0, 0)), columns=np.zeros(0, np.int64))
+
+    def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:
+        """Make traces from an earlier batch available to steps. Returns their span."""
+        start = int(self.state["traces"])
+        end = self.state["traces"] = start + len(trace)
+        if end > len(self.arrays.traces):
+            self.grow("traces", at_least=end)
+        self.arrays.traces[start:end] = trace
+        return start, end

@@ -1,0 +1,106 @@
+"""A model's statistics as flat columns: what is saved, merged and sent to other workers."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.parsing.cells import PRIOR
+from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT
+from streamnb.kernels.tables.transfer import FieldColumns, TermColumns
+
+KINDS = ("prior", "text", "category", "number")
+INLIERS = "inliers"
+"""An optional item of `progress`: a list of field, class, weight, mean and M2."""
+
+
+@dataclass
+class Snapshot:
+    labels: list[Hashable]
+    messages: NDArray[np.int64]
+    """Learned for each label. A class that was unlearned keeps its place."""
+    progress: dict[str, Any]
+    """Clocks and counters."""
+    fields: FieldColumns
+    terms: TermColumns
+    held: NDArray[np.float64]
+    standby: "Snapshot | None" = None
+
+    def field_names(self) -> list[str]:
+        names, ends = self.fields.names.tobytes(), np.cumsum(self.fields.name_sizes).tolist()
+        return [names[start:end].decode() for start, end in zip([0, *ends], ends, strict=False)]
+
+    def spell(self, terms: NDArray[np.int64]) -> list[str]:
+        ends = np.cumsum(self.terms.text_sizes, dtype=np.int64)[terms]
+        spans = zip((ends - self.terms.text_sizes[terms]).tolist(), ends.tolist(), strict=True)
+        return [
+            self.terms.text[start:end].tobytes().decode(errors="replace") for start, end in spans
+        ]
+
+    def term_of_pair(self) -> NDArray[np.int64]:
+        return np.repeat(np.arange(len(self.terms.fields)), self.terms.row_sizes)
+
+    def _without_numbers(self) -> "Snapshot":
+        """Leave out the held memos and the inliers, which know fields and classes by number."""
+        progress = {name: value for name, value in self.progress.items() if name != INLIERS}
+        progress["tuning"] = progress["tuning"] | {"held": 0, "held_floats": 0}
+        return replace(self, progress=progress, held=self.held[:0])
+
+    def without_unused(self) -> "Snapshot":
+        """Return the statistics without the classes and fields that unlearning has emptied."""
+        weights, fields = self.fields.totals[:, WEIGHT], self.fields
+        classes = (self.messages > 0) | weights[:1].any(axis=0)
+        used = weights.any(axis=1) | (fields.kinds == PRIOR)
+        used[self.terms.fields] = True
+        if used.all():
+            return self if classes.all() else self.with_classes(classes)
+        columns = {name: of[used] for name, of in fields._asdict().items() if name != "names"}
+        numbers = (np.cumsum(used) - 1)[self.terms.fields].astype(np.uint16)
+        unnumbered = self._without_numbers()
+        unnumbered.progress["reported_fields"] = 0
+        return replace(
+            unnumbered,
+            fields=FieldColumns(names=fields.names[np.repeat(used, fields.name_sizes)], **columns),
+            terms=self.terms._replace(fields=numbers),
+        ).with_classes(classes)
+
+    def with_classes(self, keep: NDArray[np.bool_]) -> "Snapshot":
+        """Return the same statistics with only the marked classes, numbered afresh."""
+        terms, totals = self.terms, np.ascontiguousarray(self.fields.totals[:, :, keep])
+        pairs = keep[terms.labels]
+        sizes = np.bincount(self.term_of_pair()[pairs], minlength=len(terms.fields))
+        left = sizes > 0
+
+        def of(column: NDArray[Any], chosen: NDArray[np.bool_]) -> NDArray[Any]:
+            return column[chosen] if len(column) else column
+
+        pooled = self.fields.pooled.copy()
+        if self.fields.totals[:, WEIGHT::3, ~keep].any():
+            weights, means, m2s = (totals[:, row::3] for row in (WEIGHT, MEAN, M2))
+            pooled["weight"] = weights.sum(axis=2)
+            pooled["mean"] = (weights * means).sum(axis=2) / pooled["weight"].clip(1e-300)
+            pooled["m2"] = (m2s + weights * (means - pooled["mean"][..., None]) ** 2).sum(axis=2)
+        classes = int(keep[: self.progress["classes"]].sum())
+        unnumbered = self._without_numbers()
+        return replace(
+            unnumbered,
+            labels=[label for label, kept in zip(self.labels, keep, strict=True) if kept],
+            messages=self.messages[keep],
+            progress=unnumbered.progress | {"classes": classes},
+            fields=self.fields._replace(totals=totals, pooled=pooled),
+            terms=TermColumns(
+                fields=terms.fields[left],
+                text_sizes=terms.text_sizes[left],
+                text=terms.text[np.repeat(left, terms.text_sizes)],
+                documents=of(terms.documents, left),
+                missed=of(terms.missed, left),
+                stamps=terms.stamps[left],
+                row_sizes=sizes[left].astype(np.uint16),
+                labels=(np.cumsum(keep) - 1)[terms.labels[pairs]].astype(np.uint16),
+                counts=terms.counts[pairs],
+                extras=of(terms.extras, pairs),
+            ),
+            standby=self.standby and self.standby.with_classes(keep[: len(self.standby.labels)]),
+        )

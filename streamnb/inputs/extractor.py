@@ -1,0 +1,122 @@
+"""Holds the features of a batch's rows, as many at a time as suit the processor's cache."""
+
+import secrets
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.parsing import features
+from streamnb.kernels.parsing.features import Features
+from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime.workspace import Workspace, enlarged, record
+from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
+
+Extract = Callable[..., int]
+"""A kernel that takes features, then its source, the rows and a budget."""
+
+_BUDGET = 2**14
+"""Parts and tokens."""
+_AHEAD_BUDGET = 2**18
+
+MAX_TERMS = 4_000_000
+MAX_TERMS_BYTES = 2**28
+"""The most terms that one message may make, repeats included, and their most bytes together."""
+_MOST = {"tokens": MAX_TERMS + 1024, "spelling": MAX_TERMS_BYTES}
+_SMALL = 2**20
+"""Items, up to which an array grows in large steps."""
+
+_FULL_ARRAYS = {
+    status.PARTS_FULL: "parts",
+    status.TOKENS_FULL: "tokens",
+    status.SPELLING_FULL: "spelling",
+    status.SEEN_FULL: "seen",
+}
+
+
+class Extractor(Workspace[Features]):
+    def __init__(self, text: TextSettings, **settings: float) -> None:
+        state = record(
+            features.STATE,
+            **{"weighting": WEIGHTINGS[text.weighting], "ngrams": text.ngrams} | settings,
+            combines=text.combine > 1,
+            salt=secrets.randbits(62),
+            round=1,
+        )
+        self._counters = state.view(np.int64).data
+        self._source: tuple[Any, ...] = ()
+        super().__init__(
+            Features(
+                state=state,
+                rows=np.zeros(1, features.ROW),
+                parts=np.zeros(64, features.PART),
+                tokens=np.zeros(1024, features.TOKEN),
+                spelling=np.zeros(4096, np.uint8),
+                seen=np.zeros(4096, np.uint32),
+                patterns=np.array(combination_patterns(text), np.int64),
+                order=np.zeros(text.combine_window, np.int64),
+                **stop_word_table(text),
+            )
+        )
+
+    def reserve(self, rows: int) -> None:
+        """Room for a batch of this many short messages."""
+        self.claim(rows=rows, parts=4 * rows, tokens=32 * rows, spelling=128 * rows)
+
+    def take(self, size: int, kernel: Extract, *source: Any) -> None:
+        """Begin on a batch of `size` rows."""
+        self._kernel, self._source = kernel, source
+        self._counters[_ROUND] += 1
+        if size > len(self.arrays.rows):
+            self.grow("rows", at_least=size, factor=2, keep=0)
+
+    def extract(self, rows: NDArray[np.int32], budget: int = _BUDGET) -> None:
+        """Let go of what is held, and extract as many of `rows` as the budget allows."""
+        self._start_round()
+        while full := self._kernel(self.box, *self._source, rows, budget):
+            self._grow(_FULL_ARRAYS[full])
+
+    def _start_round(self) -> None:
+        counters = self._counters  # Much faster than a numpy record.
+        counters[_ROUND] += 1
+        counters[_PARTS] = counters[_TOKENS] = counters[_SPELLING] = 0
+
+    def _grow(self, name: str, most: int = sys.maxsize) -> None:
+        size = len(getattr(self.arrays, name))
+        size = min(max(2 * size, min(16 * size, _SMALL)), most)
+        used = self.arrays.state[name][0] if name != "seen" else 0
+        self.replace(**{name: enlarged(getattr(self.arrays, name)[:used], size)})
+
+    def fits(self, row: int) -> bool:
+        """Extract a row alone, and say whether its terms are within the limits."""
+        self._start_round()
+        # The answer must not depend on how far earlier batches grew the arrays.
+        self.replace(**{name: getattr(self.arrays, name)[:most] for name, most in _MOST.items()})
+        while full := self._kernel(self.box, *self._source, np.array([row], np.int32), _BUDGET):
+            most = _MOST.get(name := _FULL_ARRAYS[full], sys.maxsize)
+            if len(getattr(self.arrays, name)) == most:
+                return False
+            self._grow(name, most)
+        tokens = self.arrays.tokens[: self._counters[_TOKENS]]
+        return bool(tokens["end"].sum() - tokens["start"].sum() <= MAX_TERMS_BYTES)
+
+    def extract_ahead(self, rows: NDArray[Any]) -> None:
+        """Far more at once: beside a busy thread, a kernel that stops must wait for the GIL."""
+        self.extract(rows.astype(np.int32), _AHEAD_BUDGET)
+
+    def name(self, part: Any) -> str:
+        """Of a message's part."""
+        source = self.arrays.parts[part["source"]]
+        return str(self.arrays.spelling.data[source["name_start"] : source["name_end"]], "utf-8")
+
+    def spell(self, tokens: NDArray[Any]) -> list[str]:
+        """A message's tokens."""
+        text, sources = self.arrays.spelling.data, self.arrays.tokens[tokens["source"]]
+        return [str(text[start:end], "utf-8") for start, end in sources[["start", "end"]].tolist()]
+
+
+_ROUND, _PARTS, _TOKENS, _SPELLING = map(
+    (features.STATE.names or ()).index, ("round", "parts", "tokens", "spelling")
+)

@@ -1,0 +1,1 @@
+"""Kernels that turn MessagePack and matrices into features."""

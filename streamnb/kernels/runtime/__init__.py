@@ -1,0 +1,1 @@
+"""Compiling and caching kernels, the arrays that they work on, and machine instructions."""

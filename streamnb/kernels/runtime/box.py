@@ -1,0 +1,116 @@
+"""Passes a named tuple of arrays to kernels as one pointer.
+
+numba would unpack every array at every call from Python, and hand all of them on to every helper,
+which makes both calls and compiling several times slower. In a kernel a box reads as its tuple.
+"""
+
+import array
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    models,
+    register_model,
+    typeof_impl,
+    unbox,
+)
+
+from streamnb.kernels.runtime.changes import Changes
+
+_WORD = ir.IntType(64)
+_WORDS_PER_ARRAY = 4
+"""Its address, and up to three dimensions."""
+
+
+class _BoxType(types.Type):
+    def __init__(self, layout: type, members: tuple[tuple[str, Any], ...]) -> None:
+        self.members = members
+        super().__init__(f"{layout.__module__}.{layout.__name__}")
+
+
+class Box(int):
+    """The address of the words that describe the arrays. An integer is the fastest to unbox.
+
+    It holds on to the arrays, which must be C-contiguous and never change their types.
+    """
+
+    _words: "array.array[int]"
+
+    def __new__(cls, arrays: Any) -> "Box":
+        words = array.array("q", bytes(8 * _WORDS_PER_ARRAY * len(arrays)))
+        box = super().__new__(cls, words.buffer_info()[0])
+        box._words = words
+        return box
+
+    def __init__(self, arrays: Any) -> None:
+        self._arrays = arrays
+        self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
+        for span, words in _words_for(arrays, arrays._fields):
+            self._words[span] = words
+
+    def update(self, changes: Changes, arrays: Any, changed: Iterable[str]) -> None:
+        """Add to `changes` the writes that point the box at other arrays."""
+        for span, words in _words_for(arrays, changed):
+            changes.put(self._words, span, words)
+        changes.set(self, _arrays=arrays)
+
+
+def _words_for(arrays: Any, names: Iterable[str]) -> Iterator[tuple[slice, "array.array[int]"]]:
+    for name in names:
+        member, at = getattr(arrays, name), _WORDS_PER_ARRAY * arrays._fields.index(name)
+        assert member.flags.c_contiguous
+        words = array.array("q", (member.ctypes.data, *member.shape))
+        yield slice(at, at + len(words)), words
+
+
+_types: dict[type, _BoxType] = {}
+
+
+def _new_type(arrays: Any) -> _BoxType:
+    members = tuple(zip(arrays._fields, map(numba.typeof, arrays), strict=True))
+    return _types.setdefault(type(arrays), _BoxType(type(arrays), members))
+
+
+typeof_impl.register(Box)(lambda box, _: box._numba_type_)
+register_model(_BoxType)(functools.partial(models.PrimitiveModel, be_type=_WORD.as_pointer()))
+
+
+@unbox(_BoxType)  # type: ignore[untyped-decorator]
+def _unbox(_: _BoxType, box: Any, c: Any) -> Any:
+    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(box), _WORD.as_pointer()))
+
+
+@infer_getattr
+class _Members(AttributeTemplate):  # type: ignore[misc]
+    key = _BoxType
+
+    def generic_resolve(self, box: _BoxType, name: str) -> Any:
+        return dict(box.members).get(name)
+
+
+@lower_getattr_generic(_BoxType)  # type: ignore[untyped-decorator]
+def _member(context: Any, builder: Any, box: _BoxType, words: Any, name: str) -> Any:
+    members = dict(box.members)
+    kind, first = members[name], _WORDS_PER_ARRAY * list(members).index(name)
+    address, *shape = (
+        builder.load(cgutils.gep_inbounds(builder, words, first + k)) for k in range(1 + kind.ndim)
+    )
+    for word in address, *shape:  # Lets LLVM keep them in registers across stores to the arrays.
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    result = context.make_array(kind)(context, builder)
+    data = builder.inttoptr(address, result.data.type)
+    context.populate_array(
+        result, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+    )
+    return result._getvalue()

@@ -1,0 +1,1 @@
+"""The loop that predicts and then learns each row, and the arithmetic that models share."""

@@ -1,0 +1,280 @@
+"""The layout of a model's statistics, and the steps that find and add fields and terms.
+
+Each field and term is stamped with the time up to which it has been aged, so forgetting never
+visits the rest of the model. `rows.py` has the counts of a term.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.parsing.characters import copy_text
+from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.hashing import Bytes, Record, Records, Slots, find, insert, mix
+from streamnb.kernels.runtime.machine import copy_bytes, unsigned
+
+Floats = NDArray[np.float64]
+
+MAX_FIELDS = 50_000
+MAX_CLASSES = 10_000
+FIELD_BUDGET = 1_000_000
+"""Totals are dense, so a model stops taking new fields when fields × classes reaches this."""
+LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
+CLASS_FIELD = 0
+"""The field whose totals are the class weights."""
+
+VIEWS = 4
+"""The most that AdaptiveNB takes of one field."""
+
+STRETCH = 128
+"""The most tokens that are scored together."""
+
+_SPARE_PAIRS = 32
+"""Rows are read a vector at a time, which may reach past the last one."""
+_DUST = 1e-9
+_EXACT = 2.0**53
+"""Whole numbers up to this are added without rounding."""
+_FORGOTTEN = -300.0
+
+STATE = np.dtype(
+    [
+        ("alpha", "f8"),
+        ("var_smoothing", "f8"),
+        ("shared_floor", "i8"),
+        ("prior", "i8"),
+        ("rate", "f8"),  # halvings per message or per second
+        ("in_seconds", "i8"),
+        ("max_terms", "i8"),
+        ("max_fields", "i8"),  # the class field included
+        ("blends", "i8"),
+        ("may_restart", "i8"),
+        ("salt", "i8"),
+        ("age", "f8"),  # messages ever learned
+        ("time", "f8"),
+        ("unconfirmed_time", "f8"),
+        ("times_agreed", "i8"),
+        ("learned", "i8"),
+        ("judged", "i8"),  # predictions counted in `mistakes`
+        ("errors", "i8"),
+        ("alarm", "i8"),
+        ("pause_at", "f8"),
+        ("restarted", "f8"),  # the age at which the statistics last began afresh
+        ("sharpness", "f8"),
+        ("log_margin", "f8"),
+        ("reported_fields", "i8"),
+        ("stale", "i8"),
+        ("largest_variance", "f8"),
+        ("classes", "i8"),
+        ("fields", "i8"),
+        ("field_names", "i8"),
+        ("text_fields", "i8"),
+        ("last_text_field", "i8"),
+        ("unused_text_fields", "i8"),
+        ("estimated_field", "i8"),  # one whose moments unlearning has just lost, or 0
+        ("terms", "i8"),
+        ("live_terms", "i8"),
+        ("pairs", "i8"),
+        ("needed", "i8"),  # items, in the array that was last found full
+    ]
+)
+FIELD = np.dtype(
+    [
+        ("hash", "i8"),
+        ("kind", "i8"),
+        ("name_start", "i8"),
+        ("name_end", "i8"),
+        ("terms", "i8"),
+        ("mass", "f8"),  # no count is larger
+        ("stamp", "f8"),
+        ("rate", "f8"),
+        ("in_seconds", "i8"),
+        ("recent_stamp", "f8"),
+        ("is_unused", "i4"),  # a text field of which everything has been unlearned
+        ("has_inliers", "i4"),
+    ]
+)
+MASS, WEIGHT, MEAN, M2 = range(4)
+"""The rows of a field's totals. The last three repeat for each of AdaptiveNB's short memories."""
+MOMENTS = np.dtype([("weight", "f8"), ("mean", "f8"), ("m2", "f8")])
+INLIERS = np.dtype([("field", "i4"), ("label", "i4"), *MOMENTS.descr])
+INLIER_SLOTS = 512
+TERM = np.dtype(
+    [
+        ("hash", "i8"),
+        ("stamp", "f8"),
+        ("missed", "f8"),
+        ("row", "u4"),
+        ("size", "u2"),
+        ("classes", "u2"),  # that have it
+    ]
+)
+LISTED = np.dtype([("pair", "u4"), ("token", "u4")])
+BLEND = np.dtype([("weight", "f8"), ("squares", "f8")])
+TUNING = np.dtype(
+    [
+        (name, "f8")
+        for name in (
+            *("steps", "all_steps", "fast_error", "slow_error", "wobble"),
+            *("run_label", "run_share", "run_chance", "run_length", "last_run_length"),
+            *("suspect_runs", "sorted_runs", "cycle_label", "cycles"),
+            *("round", "last_round", "round_opened", "halvings", "held", "held_floats"),
+        )
+    ]
+)
+CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
+
+
+class Tables(NamedTuple):
+    state: Records
+    classes: Records
+    fields: Records
+    field_slots: Slots
+    field_names: Bytes
+    totals: Floats
+    """(fields, rows, classes)"""
+    pooled: Records
+    """(fields, memories): the moments over all classes."""
+    inliers: Records
+    """Some classes' moments without their outliers. See `inliers.py`."""
+    derived: Floats
+    """(fields, classes, width): what a variant works out from the counts. Never saved."""
+    terms: Records
+    term_fields: NDArray[np.uint16]
+    documents: Floats
+    """For TF-IDF: the weight of the messages that hold each term. Otherwise empty."""
+    term_slots: Slots
+    term_ends: NDArray[np.int64]
+    """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
+    term_text: Bytes
+    labels: NDArray[np.uint16]
+    """This and the next two are the pool of pairs."""
+    counts: Floats
+    extras: Floats
+    """AdaptiveNB's surprise, or Bernoulli's links. Otherwise empty."""
+    free_blocks: NDArray[np.int64]
+    """For each power of two, the first free block of pairs; its first count leads to the next."""
+    mistakes: Floats
+    """Per block of predictions, until the drift detector takes them."""
+    scores: Floats
+    products: Floats
+    exponents: Floats
+    work: Floats
+    """(rows, classes) of scratch space."""
+    listed: Records
+    """Room for the pairs of a STRETCH of tokens."""
+    memo: Floats
+
+    # The rest is AdaptiveNB's.
+    blend: Records
+    """(fields, VIEWS). A view's `squares` of 0 means that it still has its starting weight."""
+    tuning: Records
+    held: Floats
+    """Late labels with their memos, until their round closes."""
+    held_order: NDArray[np.int64]
+
+
+@inline
+def now(tables: Tables, field: Record) -> float:
+    state = tables.state[0]
+    clock: float = state.time if field.in_seconds else state.age
+    return clock
+
+
+@inline
+def remaining(tables: Tables, field: Record, stamp: float) -> float:
+    """The share of a weight from `stamp` that `field` still remembers."""
+    if field.rate == 0:
+        return 1.0
+    halvings = min((stamp - now(tables, field)) * field.rate, 0.0)
+    return float(np.exp2(halvings)) if halvings > _FORGOTTEN else 0.0
+
+
+@inline
+def shifted(count: float, change: float) -> float:
+    """`count + change`, where taking away stops at zero and leaves no rounding dust."""
+    result = count + change
+    if result > -_DUST * change:
+        return result
+    return result if result >= 1 and count <= _EXACT and result == np.floor(result) else 0.0
+
+
+@inline
+def field_key(tables: Tables, name_hash: int, kind: int) -> int:
+    """Odd, so that multiplying by it loses nothing."""
+    return mix(name_hash, tables.state[0].salt + kind) | 1
+
+
+@inline
+def term_key(field_hash: int, text_hash: int) -> int:
+    return text_hash * field_hash
+
+
+@inline
+def find_field(tables: Tables, key: int) -> int:
+    return find(tables.field_slots, tables.fields, key)
+
+
+@inline
+def find_term(tables: Tables, key: int) -> int:
+    return find(tables.term_slots, tables.terms, key)
+
+
+@inline
+def _full(tables: Tables, outcome: int, needed: int) -> int:
+    tables.state[0].needed = needed
+    return outcome
+
+
+@inline
+def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
+    """Which array, if any, cannot take this much more."""
+    state = tables.state[0]
+    if state.fields + fields > len(tables.fields):
+        return _full(tables, status.FIELDS_FULL, state.fields + fields)
+    if state.field_names + names > len(tables.field_names):
+        return _full(tables, status.FIELD_NAMES_FULL, state.field_names + names)
+    if state.terms + terms > len(tables.term_slots) >> 1:
+        return _full(tables, status.TERMS_FULL, state.terms + terms)
+    text += tables.term_ends[state.terms] + 16
+    if text > len(tables.term_text):
+        return _full(tables, status.TERM_TEXT_FULL, text)
+    if state.pairs + pairs + _SPARE_PAIRS > len(tables.counts):
+        return _full(tables, status.PAIRS_FULL, state.pairs + pairs + _SPARE_PAIRS)
+    return status.DONE
+
+
+@inline
+def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end: int) -> int:
+    """The new field's number, or -1 if the model has all the fields it may."""
+    state = tables.state[0]
+    index: int = state.fields
+    if index >= state.max_fields:
+        return -1
+    field = tables.fields[index]
+    field.hash, field.kind, field.terms, field.mass = key, kind, 0, 0.0
+    field.rate, field.in_seconds = state.rate, state.in_seconds
+    field.stamp, field.recent_stamp = now(tables, field), state.age
+    field.name_start, field.name_end = state.field_names, state.field_names + end - start
+    copy_bytes(tables.field_names, field.name_start, names, start, end - start)
+    insert(tables.field_slots, key, index)
+    state.fields, state.field_names = index + 1, field.name_end
+    return index
+
+
+@inline
+def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end: int) -> int:
+    state = tables.state[0]
+    index: int = state.terms
+    term, used = tables.terms[unsigned(index)], tables.term_ends[unsigned(index)]
+    term.hash, term.classes, term.size, term.row, term.missed = key, 0, 0, 0, 0.0
+    term.stamp = now(tables, tables.fields[unsigned(field)])
+    tables.term_fields[unsigned(index)] = field
+    if len(tables.documents):
+        tables.documents[unsigned(index)] = 0.0
+    copy_text(tables.term_text, used, text, start, end - start)
+    tables.term_ends[unsigned(index + 1)] = used + end - start
+    insert(tables.term_slots, key, index)
+    state.terms += 1
+    return index

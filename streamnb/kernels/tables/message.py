@@ -1,0 +1,70 @@
+"""The layout of one row's features, once they are matched to a model's fields and terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.hashing import Record, Records
+from streamnb.kernels.runtime.machine import unsigned
+
+STATE = np.dtype(
+    [
+        ("weighting", "i8"),
+        ("parts", "i8"),
+        ("own_parts", "i8"),  # any after these are scored but not learned
+        ("own_tokens", "i8"),
+        ("tokens", "i8"),
+        ("first_source", "i8"),
+        ("needed", "i8"),  # items, in the array that was last found full
+    ]
+)
+PART = np.dtype(
+    [
+        ("source", "i8"),  # among the features
+        ("kind", "i8"),
+        ("first", "i8"),
+        ("middle", "i8"),  # the tokens before this are those whose terms have dense rows
+        ("last", "i8"),
+        ("number", "f8"),
+        ("unclamped", "f8"),  # AdaptiveNB's number before it is pulled in
+        ("index", "i8"),
+        ("field", "i8"),  # in the model, or -1
+        ("known", "i8"),  # tokens that the model has learned
+    ]
+)
+TOKEN = np.dtype(
+    [
+        ("value", "f8"),
+        ("row", "u4"),  # the term's, as of looking it up
+        ("size", "u4"),  # 0 if the model does not know it
+        ("term", "i4"),  # in the model, or -1
+        ("source", "u4"),
+        ("pair", "i8"),
+    ]
+)
+
+
+class Message(NamedTuple):
+    state: Records
+    parts: Records
+    tokens: Records
+    shares: NDArray[np.float64]
+    """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
+    queue: NDArray[np.int32]
+    """Scratch, as long as `tokens`."""
+    hints: NDArray[np.int32]
+    """The likely terms of the tokens ahead."""
+    notes: NDArray[np.float64]
+    """(2, a stretch of tokens) of scratch."""
+
+
+@inline
+def between(first: int, last: int) -> range:
+    return range(unsigned(first), unsigned(last))
+
+
+@inline
+def tokens_of(part: Record) -> range:
+    return between(part.first, part.last)

@@ -1,0 +1,129 @@
+"""A field's weight, mean and M2 for each class: Welford's and Chan's updates, and their ageing.
+
+Memory 0 forgets only by the model's half-life. AdaptiveNB keeps two short memories beside it.
+"""
+
+import numpy as np
+
+from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.machine import unsigned
+from streamnb.kernels.runtime.vectors import blocks, vectors, where
+from streamnb.kernels.tables.inliers import (
+    SWAMPS,
+    VANISHES,
+    after_removal,
+    combined,
+    fade_inliers,
+    note_addition,
+)
+from streamnb.kernels.tables.layout import M2, MASS, MEAN, WEIGHT, Tables, now, remaining
+from streamnb.kernels.tables.message import between
+
+MEMORIES = 3
+_HALF_LIVES = (np.inf, 200.0, 10.0)
+_KEPT = tuple(0.5 ** (1 / half_life) for half_life in _HALF_LIVES)
+_FORGOTTEN = 1e-100
+
+
+@inline
+def add_to_class(
+    tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
+) -> None:
+    """Negative weight and M2 take away. The pool must then be summed afresh."""
+    rows, at = tables.totals[unsigned(field), 3 * memory :], unsigned(label)
+    before, change = (rows[WEIGHT, at], rows[MEAN, at], rows[M2, at]), (weight, mean, m2)
+    if weight < 0:
+        after = after_removal(tables, field, memory, label, before, change)
+    else:
+        after = combined(before, change)
+        is_uneven = (weight > SWAMPS * before[0]) | (before[0] > VANISHES * weight)
+        may_swamp = is_uneven | (after[2] > SWAMPS * before[2])
+        if not memory and may_swamp | tables.fields[unsigned(field)].has_inliers and weight:
+            note_addition(tables, field, label, before, change)
+    rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = after
+
+
+@inline
+def add_to_pool(
+    tables: Tables, field: int, memory: int, weight: float, mean: float, m2: float
+) -> None:
+    whole = tables.pooled[unsigned(field), memory]
+    whole.weight, whole.mean, whole.m2 = combined(
+        (whole.weight, whole.mean, whole.m2), (weight, mean, m2)
+    )
+
+
+@inline
+def sum_pool(tables: Tables, field: int, memory: int) -> None:
+    """Add a field's pooled moments up from its classes', for subtracting could lose them."""
+    whole, rows = tables.pooled[field, memory], tables.totals[field, 3 * memory :]
+    whole.weight = whole.mean = whole.m2 = 0.0
+    for at in between(0, tables.state[0].classes):
+        if rows[WEIGHT, at]:
+            add_to_pool(tables, field, memory, rows[WEIGHT, at], rows[MEAN, at], rows[M2, at])
+
+
+@inline
+def add_sample(
+    tables: Tables, field: int, memory: int, label: int, weight: float, x: float
+) -> None:
+    add_to_class(tables, field, memory, label, weight, x, 0.0)
+    if weight < 0:
+        sum_pool(tables, field, memory)
+    else:
+        add_to_pool(tables, field, memory, weight, x, 0.0)
+
+
+@inline
+def follow_long_memory(tables: Tables, field: int, memory: int, label: int) -> None:
+    """Give a short memory the mean and variance of the long one, from which an outlier has gone."""
+    long, short = tables.totals[field], tables.totals[field, 3 * memory :]
+    if long[WEIGHT, label] and short[WEIGHT, label]:
+        short[MEAN, label] = long[MEAN, label]
+        short[M2, label] = long[M2, label] / long[WEIGHT, label] * short[WEIGHT, label]
+        sum_pool(tables, field, memory)
+
+
+@inline
+def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
+    rows, whole = (
+        tables.totals[unsigned(field), 3 * memory :],
+        tables.pooled[unsigned(field), memory],
+    )
+    weights, m2s = vectors(rows[WEIGHT]), vectors(rows[M2])
+    for block in range(blocks(tables.state[0].classes)):
+        kept = where(weights[block] > _FORGOTTEN, share, 0.0)
+        weights[block], m2s[block] = weights[block] * kept, m2s[block] * kept
+    kept_whole = share if whole.weight > _FORGOTTEN else 0.0
+    whole.weight, whole.m2 = whole.weight * kept_whole, whole.m2 * kept_whole
+
+
+@inline
+def age_field(tables: Tables, index: int) -> None:
+    field = tables.fields[unsigned(index)]
+    share = remaining(tables, field, field.stamp)
+    field.stamp = now(tables, field)
+    if share != 1:
+        _fade(tables, index, 0, share)
+        if field.has_inliers:
+            fade_inliers(tables, index, share)
+        masses = vectors(tables.totals[index, MASS])
+        for block in range(blocks(tables.state[0].classes)):
+            masses[block] *= where(masses[block] > _FORGOTTEN, share, 0.0)
+
+
+@inline
+def recalled(memory: int, messages: float) -> float:
+    """The share of a weight that a short memory still has, this many messages later."""
+    if messages <= 1:
+        return _KEPT[memory] if messages == 1 else 1.0
+    share = float(np.exp2(-messages / _HALF_LIVES[memory]))
+    return share if share > _FORGOTTEN else 0.0
+
+
+@inline
+def age_short_memories(tables: Tables, index: int) -> None:
+    field, age = tables.fields[unsigned(index)], tables.state[0].age
+    for memory in range(1, tables.pooled.shape[1]):
+        _fade(tables, index, memory, recalled(memory, age - field.recent_stamp))
+    field.recent_stamp = age

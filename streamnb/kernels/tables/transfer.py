@@ -1,0 +1,272 @@
+"""Moves statistics between a model's tables and flat columns: saving, loading and merging."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamnb.kernels.parsing.characters import copy_text
+from streamnb.kernels.parsing.features import AHEAD
+from streamnb.kernels.runtime.compiler import inline, kernel
+from streamnb.kernels.runtime.hashing import Bytes, Records, hash_bytes
+from streamnb.kernels.runtime.machine import signed, unsigned
+from streamnb.kernels.tables.counting import count_text_fields
+from streamnb.kernels.tables.layout import (
+    M2,
+    MASS,
+    MEAN,
+    WEIGHT,
+    Floats,
+    Tables,
+    add_field,
+    add_term,
+    field_key,
+    find_field,
+    find_term,
+    lacks_room,
+    remaining,
+    shifted,
+    term_key,
+)
+from streamnb.kernels.tables.matching import fetch_ahead
+from streamnb.kernels.tables.message import between
+from streamnb.kernels.tables.moments import (
+    add_to_class,
+    add_to_pool,
+    age_field,
+    age_short_memories,
+    recalled,
+    sum_pool,
+)
+from streamnb.kernels.tables.rows import (
+    age_term,
+    drop_if_empty,
+    find_pair,
+    is_present,
+    most_new_pairs,
+    open_pair,
+    row_of,
+)
+
+Integers = NDArray[np.int64]
+Shorts = NDArray[np.uint16]
+
+
+class FieldColumns(NamedTuple):
+    kinds: Integers
+    name_sizes: Integers
+    names: Bytes
+    stamps: Floats
+    recent_stamps: Floats
+    totals: Floats
+    """(fields, rows, classes)"""
+    pooled: Records
+    blend: Records
+
+
+class TermColumns(NamedTuple):
+    fields: Shorts
+    text_sizes: Shorts
+    text: Bytes
+    documents: Floats
+    """Empty without TF-IDF, as `missed` and `extras` are except in AdaptiveNB."""
+    missed: Floats
+    stamps: Floats
+    row_sizes: Shorts
+    labels: Shorts
+    """This and the rest hold each term's row, one after another."""
+    counts: Floats
+    extras: Floats
+
+
+class Merge(NamedTuple):
+    """What places another model's fields, classes and terms in this one."""
+
+    fields: Integers
+    """The number here of each, or -1 if it is left out."""
+    labels: Integers
+    field_keys: Integers
+    keys: Integers
+    """Each term's key, and three times AHEAD to spare."""
+    hints: NDArray[np.int32]
+
+
+@kernel
+def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
+    """Write out the terms that have counts. Returns how much text and how many pairs they have."""
+    count = pairs = text = 0
+    for index in between(0, tables.state[0].terms):
+        if not tables.terms[index].classes:
+            continue
+        term, start, place = tables.terms[index], tables.term_ends[index], unsigned(count)
+        size = tables.term_ends[index + unsigned(1)] - start
+        copy_text(out.text, text, tables.term_text, start, size)
+        out.fields[place], out.text_sizes[place] = tables.term_fields[index], size
+        out.row_sizes[place], out.stamps[place] = term.classes, term.stamp
+        if len(out.documents):
+            out.documents[place] = tables.documents[index]
+        if len(out.missed):
+            out.missed[place] = term.missed
+        for at in row_of(term):  # A pair that is absent is written over by the next.
+            place = unsigned(pairs)
+            out.labels[place], out.counts[place] = tables.labels[at], tables.counts[at]
+            if len(out.extras):
+                out.extras[place] = tables.extras[at]
+            pairs += is_present(tables.counts[at])
+        count, text = count + 1, text + size
+    return text, pairs
+
+
+@inline
+def _fetch_for(tables: Tables, merge: Merge, source: int) -> None:
+    near, far = merge.keys[source + unsigned(2 * AHEAD)], merge.keys[source + unsigned(3 * AHEAD)]
+    fetch_ahead(tables, merge.hints, signed(source), near, far)
+
+
+@kernel
+def survey(
+    tables: Tables, fields: FieldColumns, terms: TermColumns, merge: Merge, classes: int
+) -> tuple[int, int, int, int]:
+    """Find the keys of another model's fields and terms, to merge into a model with `classes`.
+
+    Returns the most fields, terms, bytes of terms and pairs that this can add.
+    """
+    new_fields = new_terms = text = pairs = longest = end = 0
+    for source in range(len(fields.kinds)):
+        start, end = end, end + fields.name_sizes[source]
+        key = field_key(tables, hash_bytes(fields.names, start, end), fields.kinds[source])
+        merge.field_keys[source], new_fields = key, new_fields + (find_field(tables, key) < 0)
+    end = 0
+    for source in between(0, len(terms.fields)):
+        start, end = end, end + terms.text_sizes[source]
+        key, longest = merge.field_keys[terms.fields[source]], max(longest, end - start)
+        merge.keys[source] = term_key(key, hash_bytes(terms.text, start, end))
+    for source in between(0, len(terms.fields)):
+        index = -1
+        if tables.state[0].terms:
+            _fetch_for(tables, merge, source)
+            index = find_term(tables, merge.keys[source])
+        new_terms, text = new_terms + (index < 0), text + (index < 0) * terms.text_sizes[source]
+        pairs += most_new_pairs(tables, index, signed(terms.row_sizes[source]), classes)
+    # `absorb_terms` asks for room for one more of the largest term.
+    return new_fields, new_terms + 1, text + longest, pairs + 6 * classes
+
+
+@kernel
+def check_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
+    """Return the status of an array that cannot take this much more, if there is one."""
+    return lacks_room(tables, fields, names, terms, text, pairs)
+
+
+@kernel
+def absorb_fields(
+    tables: Tables, other: FieldColumns, merge: Merge, shift: float, sign: float, say: float
+) -> None:
+    """Add (or with a sign of -1 take away) totals, and fill in the `merge`'s fields.
+
+    `shift` turns the other model's age into this one's. Blend weights are averaged, and `say` is
+    the other model's share. A new entry keeps its own stamp, so that a loaded model is the saved
+    one bit for bit.
+    """
+    end, known_fields, labels = 0, tables.state[0].fields, merge.labels
+    for source in range(len(other.kinds)):
+        start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
+        key = merge.field_keys[source]
+        index = find_field(tables, key)
+        if index < 0 and sign > 0:
+            index = add_field(tables, key, kind, other.names, start, end)
+        merge.fields[source] = index
+        if index < 0:
+            continue
+        field = tables.fields[index]
+        stamp, scale = other.stamps[source] + (0 if field.in_seconds else shift), sign
+        recent_stamp = other.recent_stamps[source] + shift
+        if index >= known_fields:
+            field.stamp, field.recent_stamp = stamp, recent_stamp
+        else:
+            age_field(tables, index)
+            age_short_memories(tables, index)
+            scale *= remaining(tables, field, stamp)
+        theirs, masses = other.totals[source], tables.totals[index, MASS]
+        for label in range(len(labels)):
+            masses[labels[label]] = shifted(masses[labels[label]], scale * theirs[MASS, label])
+        for memory in range(tables.pooled.shape[1]):
+            share = sign * recalled(memory, field.recent_stamp - recent_stamp) if memory else scale
+            whole, rows = other.pooled[source, memory], theirs[3 * memory :]
+            add_to_pool(tables, index, memory, share * whole.weight, whole.mean, share * whole.m2)
+            for label in range(len(labels)):
+                weight, mean, m2 = (
+                    share * rows[WEIGHT, label],
+                    rows[MEAN, label],
+                    share * rows[M2, label],
+                )
+                add_to_class(tables, index, memory, labels[label], weight, mean, m2)
+            if sign < 0:
+                sum_pool(tables, index, memory)
+        for view in range(tables.blend.shape[1]):
+            their_view, our_view = other.blend[source, view], tables.blend[index, view]
+            if their_view.squares and sign > 0:
+                share = say if our_view.squares else 1.0
+                our_view.weight += share * (their_view.weight - our_view.weight)
+                our_view.squares += share * (their_view.squares - our_view.squares)
+    count_text_fields(tables)
+
+
+@inline
+def _absorb_row(
+    tables: Tables, other: TermColumns, labels: Integers, index: int, pairs: range, scale: float
+) -> None:
+    term, blends = tables.terms[unsigned(index)], tables.state[0].blends
+    field, their_absent = tables.fields[tables.term_fields[unsigned(index)]], 0.0
+    if blends and term.size and len(pairs) < len(labels):
+        for at in pairs:
+            their_absent -= scale * other.extras[at] / (len(labels) - signed(len(pairs)))
+    # All are opened first, while the row's balance is ours alone.
+    for at in pairs:
+        open_pair(tables, field, term, labels[other.labels[at]])
+    if their_absent:
+        for at in row_of(term):
+            tables.extras[at] += their_absent * is_present(tables.counts[at])
+    for at in pairs:
+        pair = unsigned(find_pair(tables, term, labels[other.labels[at]]))
+        tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
+        field.mass = max(field.mass, tables.counts[pair])
+        if blends:
+            tables.extras[pair] += scale * other.extras[at] - their_absent
+
+
+@kernel
+def absorb_terms(
+    tables: Tables, other: TermColumns, merge: Merge, shift: float, sign: float
+) -> None:
+    """Do the same for terms."""
+    keys, last, end = merge.keys, 0, 0
+    for source in between(0, len(other.fields)):
+        _fetch_for(tables, merge, source)
+        first, start, number = last, end, merge.fields[other.fields[source]]
+        last, end = first + other.row_sizes[source], start + other.text_sizes[source]
+        if lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes):
+            return  # Only a damaged file, by listing terms twice, needs more than `survey` said.
+        if number < 0:
+            continue
+        field, index = tables.fields[unsigned(number)], find_term(tables, keys[source])
+        if index < 0:
+            index = add_term(tables, keys[source], number, other.text, start, end)
+        term = tables.terms[unsigned(index)]
+        stamp, scale = other.stamps[source] + (0 if field.in_seconds else shift), sign
+        if term.size == 0:
+            term.stamp = stamp
+        elif field.rate == 0:
+            term.stamp = max(term.stamp, stamp)
+        else:
+            age_term(tables, field, index)
+            scale *= remaining(tables, field, stamp)
+        if len(other.missed):
+            term.missed = shifted(term.missed, scale * other.missed[source])
+        if len(tables.documents):
+            tables.documents[index] = shifted(
+                tables.documents[index], scale * other.documents[source]
+            )
+        _absorb_row(tables, other, merge.labels, index, between(first, last), scale)
+        for at in range(first, last if sign < 0 else first):
+            drop_if_empty(tables, field, index, merge.labels[other.labels[at]])

@@ -1,0 +1,50 @@
+"""Gaussian likelihood on Welford's moments."""
+
+from streamnb.kernels.parsing.cells import NUMBER
+from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.machine import unsigned
+from streamnb.kernels.runtime.vectors import blocks, higher, root, vectors, where
+from streamnb.kernels.scoring.products import scale_scores
+from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT, Tables
+
+_ROUNDING = 1e-29
+"""A variance this small beside the squared mean is rounding error, not spread."""
+
+
+@inline
+def pooled(tables: Tables, field: int, memory: int) -> tuple[float, float, float]:
+    """A field's weight, mean and variance over all classes; the variance is 0 if it is constant."""
+    whole = tables.pooled[unsigned(field), memory]
+    spread = whole.m2 > _ROUNDING * whole.weight * whole.mean**2
+    return whole.weight, whole.mean, whole.m2 / whole.weight if spread else 0.0
+
+
+@inline
+def largest_variance(tables: Tables) -> float:
+    largest = 0.0
+    for field in range(tables.state[0].fields):
+        if tables.fields[field].kind == NUMBER:
+            largest = max(largest, pooled(tables, field, 0)[2])
+    return largest
+
+
+@inline
+def score_number(tables: Tables, part: Record) -> None:
+    """A constant field says nothing. A class that never had the field is given the field's own."""
+    state, totals = tables.state[0], tables.totals[unsigned(part.field)]
+    _, field_mean, field_variance = pooled(tables, part.field, 0)
+    if field_variance == 0:
+        return
+    scale = state.largest_variance if state.shared_floor else field_variance
+    floor = max(state.var_smoothing * scale, _ROUNDING * field_variance, 1e-300)
+    weights, means, m2s = vectors(totals[WEIGHT]), vectors(totals[MEAN]), vectors(totals[M2])
+    scores = vectors(tables.scores)
+    for block in range(blocks(state.classes)):
+        seen = weights[block] > 0
+        distance = part.number - where(seen, means[block], field_mean)
+        weight = where(seen, weights[block], 1.0)
+        squares = where(seen, m2s[block], field_variance) + floor * weight
+        precision = weight / higher(squares, 1e-305)
+        scores[block] -= 0.5 * distance * distance * precision
+        scale_scores(tables, block, root(precision))

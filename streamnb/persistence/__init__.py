@@ -1,0 +1,1 @@
+"""Model files, and the deltas that workers share."""
