@@ -44,7 +44,7 @@ def assert_each_predicted_once(client, topic, count):
     assert ids == list(range(count)), f"{len(ids):,} predictions of {len(set(ids)):,} messages"
 
 
-def run_through(faults, broker, kind, topic, folder, step_bytes, **settings):
+def run_through(faults, broker, kind, topic, folder, batch_bytes, **settings):
     """Each fault strikes while there is work left; then the worker is left to finish."""
     chance = random.Random(0)
     settings |= {"bootstrap": broker.bootstrap, "client": kind, "topic": topic}
@@ -67,7 +67,7 @@ def run_through(faults, broker, kind, topic, folder, step_bytes, **settings):
         every = "1ms" if "checkpoint" in fault else chance.choice(["50ms", "1h"])
         die_at = fault if fault in COMMIT_STEPS else None
         run = [*arguments, "--checkpoint-every", every]
-        with Process(run, log, die_at=die_at, step_bytes=step_bytes) as worker:
+        with Process(run, log, die_at=die_at, batch_bytes=batch_bytes) as worker:
             if fault == RESTART:
                 wait_for_progress()
                 broker.restart()
@@ -83,13 +83,13 @@ def run_through(faults, broker, kind, topic, folder, step_bytes, **settings):
     return load(folder / "state" / "model.snb")
 
 
-def survive(faults, broker, kind, messages, folder, step_bytes):
+def survive(faults, broker, kind, messages, folder, batch_bytes):
     """Every fiftieth record is bad, so that rejects are at stake too."""
     records = [
         r for m in messages for r in ([m, b"bad %d" % m["id"]] if m["id"] % 50 == 0 else [m])
     ]
     topic = fill(broker.bootstrap, new_name(), records)
-    model = run_through(faults, broker, kind, topic, folder, step_bytes)
+    model = run_through(faults, broker, kind, topic, folder, batch_bytes)
     assert_same_model(model, learned_from(messages), tolerance=0)
     rejected = sorted(reject["value"].encode() for reject in rejects_in(folder / "state"))
     assert rejected == sorted(record for record in records if isinstance(record, bytes))
@@ -97,14 +97,14 @@ def survive(faults, broker, kind, messages, folder, step_bytes):
         assert_each_predicted_once(client, f"{topic}-out", len(messages))
 
 
-def survive_with_late_labels(faults, broker, kind, count, folder, step_bytes):
+def survive_with_late_labels(faults, broker, kind, count, folder, batch_bytes):
     stream, topic = LateLabels(count), new_name()
     with closing(ConnectionOptions(broker.bootstrap).connect()) as client:
         # The timestamps span more than a topic keeps by default.
         for name in (topic, f"{topic}-labels"):
             ensure_topic(client, name, 4, {"retention.ms": "-1"})
         settings = stream.put(client, topic, 4)
-    model = run_through(faults, broker, kind, topic, folder, step_bytes, **settings)
+    model = run_through(faults, broker, kind, topic, folder, batch_bytes, **settings)
     assert_same_model(model, learned_from(stream.expected), tolerance=0)
     assert len(rejects_in(folder / "state")) == stream.unmatched
     with closing(ConnectionOptions(broker.bootstrap, "confluent").connect()) as client:

@@ -23,7 +23,7 @@ from streamnb import load
 from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.kafka.topics import find_topic, partitions_of
 from tests.kafka.helpers import eventually, flags, learned_from, rejects_in, tickets, values_of
 from tests.kafka.launcher import Process
@@ -89,13 +89,13 @@ def _record(number, **fields):
 class Setup(ExitStack):
     """The processes of one lone worker, or of one group of `size`."""
 
-    def __init__(self, bootstrap, kind, size, inputs, folder, step_bytes):
+    def __init__(self, bootstrap, kind, size, inputs, folder, batch_bytes):
         super().__init__()
         self.kind, self.size, self.running = kind, size or 1, []
         self.group = new_name()
         self.model_topic = size and f"{self.group}-model"
         self.output = f"{self.group}-out"
-        self._folder, self._step_bytes = folder / self.group, step_bytes
+        self._folder, self._batch_bytes = folder / self.group, batch_bytes
         self._folder.mkdir()
         settings = {"bootstrap": bootstrap, "client": kind, "model": "multinomial"}
         settings |= {"topic": inputs[0], "labels_topic": inputs[1], "output": self.output}
@@ -110,7 +110,7 @@ class Setup(ExitStack):
         number = next(self._serial)
         state = self._folder / (f"state-{number}" if self.model_topic else "state")
         arguments, log = [*self._arguments, "--state", state], self._folder / f"{number}.log"
-        worker = Process(arguments, log, step_bytes=self._step_bytes)
+        worker = Process(arguments, log, batch_bytes=self._batch_bytes)
         self.running.append(self.enter_context(worker))
 
     def kill_one(self):
@@ -148,14 +148,14 @@ class Setup(ExitStack):
         """Return the size of the committed records on the group's changelog of waiting messages."""
         partitions = find_topic(client, f"{self.model_topic}.waiting").partitions
         span = client.offsets(partitions, "earliest"), client.offsets(partitions, "written")
-        steps = read_steps(client, *span)
+        steps = read_specs(client, *span)
         return sum(len(value) for _, runs in steps for run in runs for value in run.values)
 
 
 class Trial(ExitStack):
     """The four set-ups at work on a cluster, and the faults that strike them."""
 
-    def __init__(self, cluster, folder, group_size, step_bytes):
+    def __init__(self, cluster, folder, group_size, batch_bytes):
         super().__init__()
         self._cluster, self._victims = cluster, itertools.cycle(cluster.nodes)
         self.client = self._connect("confluent")
@@ -168,7 +168,7 @@ class Trial(ExitStack):
         self._sent = 0
         self.setups = [
             self.enter_context(
-                Setup(cluster.bootstrap, kind, size, self._inputs, folder, step_bytes)
+                Setup(cluster.bootstrap, kind, size, self._inputs, folder, batch_bytes)
             )
             for kind in CLIENTS
             for size in (None, group_size)
@@ -236,7 +236,7 @@ class Trial(ExitStack):
         self._sent += sum(map(len, records_by_topic))
 
     def _is_behind(self, setup):
-        committed = self._watcher.committed(setup.group, self._partitions, settled=False)
+        committed = self._watcher.committed(setup.group, self._partitions, stable=False)
         return sum(at.offset for at in committed.values()) < self._sent
 
     def _catch_up(self):
@@ -261,7 +261,7 @@ def main():
     with ExitStack() as stack:
         folder = (given.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
         cluster = stack.enter_context(Cluster(folder / "kafka"))
-        trial = stack.enter_context(Trial(cluster, folder, group_size=2, step_bytes=2**20))
+        trial = stack.enter_context(Trial(cluster, folder, group_size=2, batch_bytes=2**20))
         trial.run(stream, faults, table("Faults", "fault", "seconds until all had caught up"))
         row = table(
             f"{stream.count:,} messages through {len(faults)} faults",

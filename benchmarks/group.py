@@ -42,10 +42,10 @@ FAULTS[12] = "broker restart"
 class Workers(ExitStack):
     """Processes that work on one topic: a group, or else a lone worker."""
 
-    def __init__(self, broker, kind, folder, model, *, lone=False, extra=(), step_bytes=None):
+    def __init__(self, broker, kind, folder, model, *, lone=False, extra=(), batch_bytes=None):
         super().__init__()
         self.broker, self.topic, self.running = broker, new_name(), []
-        self._folder, self._step_bytes = folder, step_bytes
+        self._folder, self._batch_bytes = folder, batch_bytes
         fill(broker.bootstrap, self.topic, [], PARTITIONS)
         self.output, self.model_topic = f"{self.topic}-out", f"{self.topic}-model"
         settings = {"bootstrap": broker.bootstrap, "client": kind, "topic": self.topic}
@@ -58,7 +58,7 @@ class Workers(ExitStack):
         """Returns the last of them, once all are at work."""
         for _ in range(count):
             log = self._folder / f"{new_name()}.log"
-            process = Process(self._arguments, log, step_bytes=self._step_bytes, **fault)
+            process = Process(self._arguments, log, batch_bytes=self._batch_bytes, **fault)
             self.running.append(self.enter_context(process))
         eventually(lambda: all(w.has_logged(self._ready) for w in self.running[-count:]), 300)
         return self.running[-1]
@@ -86,7 +86,7 @@ class Workers(ExitStack):
             def done():
                 time.sleep(0.2)
                 assert all(worker.process.poll() is None for worker in self.running), self.logs()
-                committed = client.committed(self.topic, ends, settled=False)
+                committed = client.committed(self.topic, ends, stable=False)
                 return all(committed.get(p, (0,))[0] == end for p, end in ends.items())
 
             eventually(done, 300)
@@ -110,11 +110,13 @@ class Workers(ExitStack):
             worker.wait()
 
 
-def survive(faults, broker, kind, messages, folder, step_bytes, timeout=10, size=WORKERS):
+def survive(faults, broker, kind, messages, folder, batch_bytes, timeout=10, size=WORKERS):
     """Each fault strikes just after a share of the messages has arrived."""
     chance, share = random.Random(0), -(-len(messages) // len(faults))
     extra = [f"-X{name}.timeout.ms={timeout * 1000}" for name in ("session", "transaction")]
-    with Workers(broker, kind, folder, "multinomial", extra=extra, step_bytes=step_bytes) as group:
+    with Workers(
+        broker, kind, folder, "multinomial", extra=extra, batch_bytes=batch_bytes
+    ) as group:
         group.start(size)
         for index, fault in enumerate(faults):
             victim = chance.choice(group.running)
@@ -159,7 +161,7 @@ def faults(data, clients=CLIENTS):
     for kind in clients:
         with scratch_broker() as (broker, folder):
             started = time.perf_counter()
-            survive(FAULTS, broker, kind, messages, folder, step_bytes=100_000)
+            survive(FAULTS, broker, kind, messages, folder, batch_bytes=100_000)
             seconds = f"{time.perf_counter() - started:.0f}"
             row(kind, f"{MESSAGES:,}", len(FAULTS), "count for count, exactly once", seconds)
 

@@ -66,7 +66,7 @@ def use_library(name):
     model.learn_many(rows, np.array([0, 1, 0, 1]))
     MODELS[name](ignore=["0"]).predict_proba_many(rows)
     model.learn_one({"a": 1}, 0)
-    reader = model.stream_reader([], ignore=[])
+    reader = model.stream_parser([], ignore=[])
     reader.distinct_fields()
     model.explain_one({"a": 1})
     model.unlearn_one({"a": 1}, 0)

@@ -31,8 +31,8 @@ def replay(
 ) -> None:
     """Predict and then learn each message of a log, and score the predictions."""
     from streamnb.consumers.replay.candidates import candidates
+    from streamnb.consumers.replay.command import run_replay
     from streamnb.consumers.replay.inputs import Inputs
-    from streamnb.consumers.replay.job import run_replay
 
     inputs = Inputs(logs or [], files, topic_options, connection, options, registry)
     run_replay(inputs, candidates(options.compare, model_options, stream), output)

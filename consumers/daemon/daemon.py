@@ -9,16 +9,16 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from streamnb.consumers.daemon.job import Job
+from streamnb.consumers.daemon.context import Context
 from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.formats.decode import decode_json
 from streamnb.consumers.formats.registry_options import RegistryOptions
+from streamnb.consumers.kafka.batch_spec import Decode
 from streamnb.consumers.kafka.client import Client, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.monitor.status import Status, Tracker
@@ -78,7 +78,7 @@ class Daemon:
         """Where `http` is served, once `run` has begun."""
         self._worker: Worker | None = None
         self._tracker = Tracker(parse_duration(self.options.status_every), clock)
-        self._job = Job(self.options, model, stream, decode, self._tracker, clock)
+        self._context = Context(self.options, model, stream, decode, self._tracker, clock)
 
     @property
     def learner(self) -> Learner | None:
@@ -91,14 +91,14 @@ class Daemon:
 
     def stop(self) -> None:
         """Ask `run` to commit the batch in hand, checkpoint and return. Any thread may ask."""
-        self._job.stopping.set()
+        self._context.stopping.set()
 
     def run(self) -> Status:
         """Blocks until `stop`, SIGTERM, SIGINT or the end of `until_end`.
 
         A broker that cannot be reached at the start is an error; later outages are ridden out.
         """
-        clock = self._job.clock
+        clock = self._context.clock
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
             stack.enter_context(collecting_rarely())
@@ -124,13 +124,13 @@ class Daemon:
                 client = None
                 failures = 0 if self.status().messages > committed else failures + 1
                 pause = min(_LONGEST_PAUSE, 0.1 * 2 ** min(failures, 10))
-                if clock.wait(self._job.stopping, pause):
+                if clock.wait(self._context.stopping, pause):
                     break
         self._tracker.log("Stopped after ")
         return self.status()
 
     def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
-        job = self._job
+        context = self._context
         if self.options.model_topic:
             from streamnb.consumers.daemon.group.follower import Follower
             from streamnb.consumers.daemon.group.member import scratch_folder
@@ -138,17 +138,17 @@ class Daemon:
 
             scratch = stack.enter_context(scratch_folder(self.options.state))
             kind = Follower if self.options.no_learn else GroupWorker
-            return lambda client: kind(job, client, scratch)
+            return lambda client: kind(context, client, scratch)
         assert self.options.state
-        state = stack.enter_context(closing(State(self.options.state, job.clock)))
-        return lambda client: LoneWorker(job, client, state)
+        state = stack.enter_context(closing(State(self.options.state, context.clock)))
+        return lambda client: LoneWorker(context, client, state)
 
     def _session(self, worker: Worker) -> None:
         with closing(worker):
             worker.open()
-            if (attempt := self._job.in_doubt) and worker.was_committed(attempt.mark):
+            if (attempt := self._context.in_doubt) and worker.was_committed(attempt.mark):
                 self._report(attempt.outcome.batch, attempt.outcome)
-            self._job.in_doubt = attempt = None
+            self._context.in_doubt = attempt = None
             replaces_another, self._worker = self._worker is not None, worker
             if replaces_another:
                 gc.collect()  # The last session's model may be held by a cycle.
@@ -161,7 +161,9 @@ class Daemon:
                 f"{model.learned:,}",
             )
             sinks = worker.commit, self._report, worker.show_progress
-            consume(worker.batches(), worker.process, *sinks, is_stopping=self._job.stopping.is_set)
+            consume(
+                worker.batches(), worker.process, *sinks, is_stopping=self._context.stopping.is_set
+            )
             worker.save()
 
     def _report(self, batch: Batch, outcome: Outcome) -> None:

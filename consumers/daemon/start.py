@@ -48,26 +48,26 @@ def choose_start(
     return Start(offsets, publish_from)
 
 
-def check_topics(topics: list[Topic], known: dict[str, str], way_on: str) -> None:
+def check_topics(topics: list[Topic], known: dict[str, str], remedy: str) -> None:
     """Topics may be added to those that a model has read, but not dropped or replaced."""
     ids = {topic.name: topic.id for topic in topics}
     for name, topic_id in known.items():
         if name not in ids:
-            raise SettingsError(f"this model reads topic {name}: name it again, or {way_on}")
+            raise SettingsError(f"this model reads topic {name}: name it again, or {remedy}")
         if topic_id and ids[name] != topic_id:
-            raise StreamnbError(f"topic {name} was deleted and recreated: {way_on}")
+            raise StreamnbError(f"topic {name} was deleted and recreated: {remedy}")
 
 
-def check_offsets(client: Client, offsets: Offsets, way_on: str) -> None:
+def check_offsets(client: Client, offsets: Offsets, remedy: str) -> None:
     earliest, written = client.offsets(offsets, "earliest"), client.offsets(offsets, "written")
     for partition, offset in offsets.items():
         if offset < earliest[partition]:
             raise StreamnbError(
                 f"offsets {offset} to {earliest[partition] - 1} of {partition} were lost to "
-                f"retention before the model had them: to go on without them, {way_on}"
+                f"retention before the model had them: to go on without them, {remedy}"
             )
         if offset > written[partition]:
             raise StreamnbError(
                 f"{partition} ends at offset {written[partition]}, but the model has read to "
-                f"{offset}, so the topic was truncated or recreated: {way_on}"
+                f"{offset}, so the topic was truncated or recreated: {remedy}"
             )

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from streamnb.consumers.daemon.job import Attempt, Ends, Job
+from streamnb.consumers.daemon.context import Attempt, Context, Ends
+from streamnb.consumers.kafka.batch_spec import BatchSpec, KafkaOrigin, make_batch
 from streamnb.consumers.kafka.client import (
     TIMEOUT,
     Client,
@@ -25,7 +26,6 @@ from streamnb.consumers.kafka.client import (
 )
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
-from streamnb.consumers.kafka.step import KafkaOrigin, Step, make_batch
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
 from streamnb.consumers.outputs.publish import Publisher, dead_letters
 from streamnb.consumers.pipeline import limits
@@ -58,9 +58,9 @@ class Worker(ABC):
     positions: Offsets
     """How far each partition is committed. While a split batch is under way, the feed is ahead."""
 
-    def __init__(self, job: Job, client: Client) -> None:
-        self.job, self.options, self.client = job, job.run, client
-        self.clock = job.clock
+    def __init__(self, context: Context, client: Client) -> None:
+        self.context, self.options, self.client = context, context.run, client
+        self.clock = context.clock
         self.topics = [find_topic(client, name) for name in self.options.inputs]
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
@@ -77,9 +77,9 @@ class Worker(ABC):
         self._watched = self._ticked = self._read_until = -math.inf
         self._topics_checked = self.clock.monotonic()
         self._tried = 0
-        if self.options.until_end and job.stop is None:
-            job.stop = job.look_up_ends(client, self.partitions)
-        self._ends = job.stop or Ends({}, -math.inf, [])
+        if self.options.until_end and context.stop is None:
+            context.stop = context.look_up_ends(client, self.partitions)
+        self._ends = context.stop or Ends({}, -math.inf, [])
         self.watched_topics = list(self.topics)
         """The topics whose deletion or growth ends the session."""
 
@@ -92,8 +92,8 @@ class Worker(ABC):
         """Housekeeping between batches. Returns whether the feed can be read."""
 
     @abstractmethod
-    def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
-        """Put what the step did where a later session will find it. Returns the commit's mark."""
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
+        """Put what the spec did where a later session will find it. Returns the commit's mark."""
 
     @abstractmethod
     def was_committed(self, mark: str) -> bool:
@@ -118,13 +118,13 @@ class Worker(ABC):
 
     def _ensure_output(self, name: str, size: int, settings: dict[str, str] | None = None) -> Topic:
         topic = ensure_topic(self.client, name, size, settings, like=self.topics[0])
-        if self.job.written_topics.get(name, topic.id) != topic.id:
+        if self.context.written_topics.get(name, topic.id) != topic.id:
             log.error(
                 "Topic %s was deleted while this daemon wrote to it, and has been created again. "
                 "What it held is lost, and is not published a second time.",
                 name,
             )
-        self.job.written_topics[name] = topic.id
+        self.context.written_topics[name] = topic.id
         self.watched_topics.append(topic)
         return topic
 
@@ -142,7 +142,7 @@ class Worker(ABC):
     def start_feed(self, offsets: Offsets) -> None:
         start = {p: offsets[p] for p in self.partitions if p in offsets}
         ordered = bool(self.options.labels_topic)
-        stop = self.job.stop and self.job.stop.offsets
+        stop = self.context.stop and self.context.stop.offsets
         self.feed = Feed(self.reader, self.clock, start, stop, ordered=ordered)
         self.positions = dict(start)
         for partition in start:  # So that the first records have something to be compared with.
@@ -154,15 +154,15 @@ class Worker(ABC):
     def show_progress(self, *_: object) -> None:
         """Bring the status up to date. The lag includes what is left of a split batch."""
         under_way = sum(offset - self.positions[p] for p, offset in self.feed.positions.items())
-        self.job.tracker.turn(self.learner, self.feed.lag + under_way)
+        self.context.tracker.turn(self.learner, self.feed.lag + under_way)
 
     def batches(self) -> Iterator[Batch]:
-        while not self.job.stopping.is_set():
+        while not self.context.stopping.is_set():
             if not self.attend():
-                self.job.tracker.turn(self.learner, 0)
+                self.context.tracker.turn(self.learner, 0)
                 continue
             self._watch()
-            self.feed.shrink_steps(self.job.halvings)
+            self.feed.shrink_batches(self.context.halvings)
             self.show_progress()
             try:
                 if self.on_trial and not self._passes_trial():
@@ -182,35 +182,37 @@ class Worker(ABC):
     def rebalanced(self) -> None:
         raise Interrupted("the group rebalanced")
 
-    def batch_of(self, step: Step, runs: list[Records]) -> Batch:
-        return make_batch(step, runs, self.job.decode, self.options.labels_topic)
+    def batch_of(self, spec: BatchSpec, runs: list[Records]) -> Batch:
+        return make_batch(spec, runs, self.context.decode, self.options.labels_topic)
 
     def process(self, batch: Batch) -> Outcome:
         assert batch.times is not None
         latest = float(batch.times.max(initial=0))
         self.latest_time = max(self.latest_time, batch.read_until or 0, latest)
-        self.learner.memory = limits.BATCH_MEMORY >> self.job.halvings
+        self.learner.memory = limits.BATCH_MEMORY >> self.context.halvings
         follow = partial(self._publisher.prepare, batch) if self._publisher else None
         return self.learner.process(batch, follow)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
-        """Predictions, dead letters and offsets in one transaction, after the step is recorded."""
+        """Predictions, dead letters and offsets in one transaction, after the spec is recorded."""
         assert isinstance(batch.origin, KafkaOrigin)
-        started, halvings = self.clock.monotonic(), self.job.halvings
-        self.job.halvings = min(halvings + 1, _MOST_HALVINGS)  # Unless this commit proves quick.
+        started, halvings = self.clock.monotonic(), self.context.halvings
+        self.context.halvings = min(
+            halvings + 1, _MOST_HALVINGS
+        )  # Unless this commit proves quick.
         if self._publisher:
             self._publisher.send(batch, outcome)
         rejects = dead_letters(batch, outcome)
         if rejects and self.dead_letter:
             self.writer.send(self.dead_letter, rejects)
-        self.positions |= batch.origin.step.ends
-        mark = self.record(batch.origin.step, outcome, [] if self.dead_letter else rejects)
-        self.job.in_doubt = Attempt(outcome, mark)
+        self.positions |= batch.origin.spec.ends
+        mark = self.record(batch.origin.spec, outcome, [] if self.dead_letter else rejects)
+        self.context.in_doubt = Attempt(outcome, mark)
         self.writer.stage(self.reader, self.positions, mark)
         self.writer.commit()
-        self.job.in_doubt = None
+        self.context.in_doubt = None
         if (share := (self.clock.monotonic() - started) / TIMEOUT) < 0.3:
-            self.job.halvings = max(0, halvings - (share < 0.1))
+            self.context.halvings = max(0, halvings - (share < 0.1))
 
     def save_in_background(self, *call: Any) -> None:
         self._saving = self._background.submit(*call)
@@ -224,8 +226,8 @@ class Worker(ABC):
 
     def _watch(self) -> None:
         now = self.clock.monotonic()
-        if self.job.stop is None and now > self._watched + _WATCH_SECONDS:
-            self._watched, self._ends = now, self.job.look_up_ends(self.client, self.positions)
+        if self.context.stop is None and now > self._watched + _WATCH_SECONDS:
+            self._watched, self._ends = now, self.context.look_up_ends(self.client, self.positions)
             self.feed.ends = self._ends.offsets
         if now > self._topics_checked + _TOPIC_CHECK_SECONDS:
             self._topics_checked = now
@@ -237,54 +239,54 @@ class Worker(ABC):
                     raise Interrupted(f"topic {topic.name} has gained partitions")
 
     def _has_last_step(self) -> bool:
-        return self.job.stop is not None and not self.feed.behind() and self.finished()
+        return self.context.stop is not None and not self.feed.behind() and self.finished()
 
-    def _take(self) -> tuple[Step, list[Records]] | None:
-        """Return the next step and its records, if there is one.
+    def _take(self) -> tuple[BatchSpec, list[Records]] | None:
+        """Return the next spec and its records, if there is one.
 
-        While the topics are idle, there is an empty step now and then, so that offsets move past
+        While the topics are idle, there is an empty spec now and then, so that offsets move past
         transaction markers and waits for labels can end.
         """
         taken = self.feed.take()
         if not taken:
-            if self.job.stop is None and self.clock.monotonic() < self._ticked + _WATCH_SECONDS:
+            if self.context.stop is None and self.clock.monotonic() < self._ticked + _WATCH_SECONDS:
                 return None
             self._ticked = self.clock.monotonic()
             taken = self.feed.take(even_empty=True)
             assert taken
-        step = self._with_watermarks(taken[0]) if self.options.labels_topic else taken[0]
-        return (step, taken[1]) if step.ranges or step.read_until is not None else None
+        spec = self._with_watermarks(taken[0]) if self.options.labels_topic else taken[0]
+        return (spec, taken[1]) if spec.ranges or spec.read_until is not None else None
 
-    def _with_watermarks(self, step: Step) -> Step:
-        """Add to a step how far time is known to have gone in all of this worker's partitions."""
+    def _with_watermarks(self, spec: BatchSpec) -> BatchSpec:
+        """Add to a spec how far time is known to have gone in all of this worker's partitions."""
         feed, ends = self.feed, self._ends
         held_up = [feed.watermarks[p] for p in ends.blocked if p in feed.watermarks]
         # The journal is JSON, which has no infinity.
         until = max(min([ends.seen_at - _IN_FLIGHT_SECONDS, *held_up]), 0.0)
-        is_due = until > self._read_until + min(self.job.label_wait / 100, 60)
+        is_due = until > self._read_until + min(self.context.label_wait / 100, 60)
         if feed.positions and not feed.lag and is_due:
             self._read_until = until
-            step = msgspec.structs.replace(step, read_until=until)
-        return msgspec.structs.replace(step, complete_until=until)
+            spec = msgspec.structs.replace(spec, read_until=until)
+        return msgspec.structs.replace(spec, complete_until=until)
 
     def _passes_trial(self) -> bool:
         """Try the first messages on a blank model, so that a wrong set-up commits nothing."""
         feed, labels = self.feed, self.options.labels_topic
         behind = [partition for partition in feed.behind() if partition.topic != labels]
-        feed.fetch(0 if self.job.stop is not None and not behind else POLL_SECONDS, behind)
+        feed.fetch(0 if self.context.stop is not None and not behind else POLL_SECONDS, behind)
         behind = [partition for partition in feed.behind() if partition in behind]
-        step, runs = feed.peek(TRIAL_MESSAGES, skip=labels)
+        spec, runs = feed.peek(TRIAL_MESSAGES, skip=labels)
         count = sum(map(len, runs))
         if behind and count < TRIAL_MESSAGES:
             return False
-        complete = count >= TRIAL_MESSAGES or self.job.stop is not None
+        complete = count >= TRIAL_MESSAGES or self.context.stop is not None
         if not count:  # Labels alone are not tried.
             self.on_trial = not complete and not any(map(len, feed.buffers.values()))
             return not self.on_trial
         if count == self._tried and not complete:
             return False
         try:
-            self._try_out(make_batch(step, runs, self.job.decode))
+            self._try_out(make_batch(spec, runs, self.context.decode))
         except _FailedTrial as error:
             if complete:
                 self.abandon()
@@ -297,7 +299,7 @@ class Worker(ABC):
         return True
 
     def _try_out(self, batch: Batch) -> None:
-        options = replace(self.job.stream, default_label=None, confirm_predictions=False)
+        options = replace(self.context.stream, default_label=None, confirm_predictions=False)
         thread = threading.get_ident()
 
         def from_elsewhere(record: logging.LogRecord) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from streamnb.consumers.files.layout import IGNORED, NUMBERS, VERBATIM, Column
+from streamnb.consumers.files.dialect import IGNORED, NUMBERS, VERBATIM, Column
 from streamnb.consumers.files.numbers import read_number
 from streamnb.consumers.files.packing import (
     FALSE,

@@ -9,8 +9,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from streamnb.consumers.files.cells import CellReader
+from streamnb.consumers.files.dialect import Dialect, find_layout
 from streamnb.consumers.files.known import KnownFields
-from streamnb.consumers.files.layout import Layout, find_layout
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.origins import Spans
 from streamnb.consumers.files.packing import Bytes, Integers, Packer, as_bytes, pack_strings
@@ -44,7 +44,7 @@ def warm_up() -> None:
 
 
 class _Parser:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Dialect) -> None:
         self._layout = layout
         self._reader = CellReader(layout.columns)
         self.packer = Packer([column.name for column in layout.columns])

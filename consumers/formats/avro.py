@@ -10,7 +10,7 @@ from fastavro import schemaless_reader
 from streamnb.consumers.formats.avro_schema import reading_schema
 from streamnb.consumers.formats.decode import decode_json
 from streamnb.consumers.formats.registry import Reference, Registered, Registry
-from streamnb.consumers.kafka.step import Decode
+from streamnb.consumers.kafka.batch_spec import Decode
 from streamnb.support.packing import MAX_DEPTH
 
 RECHECK_SECONDS = 30.0

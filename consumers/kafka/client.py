@@ -167,9 +167,9 @@ class Client(ABC):
 
     @abstractmethod
     def committed(
-        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+        self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
-        """A group's offsets; if `settled`, after any transaction that staged some has ended."""
+        """A group's offsets; if `stable`, after any transaction that staged some has ended."""
 
     @abstractmethod
     def has_members(self, group: str) -> bool: ...

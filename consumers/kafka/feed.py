@@ -5,14 +5,14 @@ from collections.abc import Collection
 
 import numpy as np
 
+from streamnb.consumers.kafka.batch_spec import BatchSpec, Range, judge_run, merge_order
 from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
-from streamnb.consumers.kafka.step import Range, Step, judge_run, merge_order
 from streamnb.consumers.stream.clock import Clock
 from streamnb.consumers.stream.watermarks import NEIGHBOURS
 
-STEP_BYTES = 16 * 2**20
-_SMALLEST_STEP_BYTES = 2**18
+BATCH_BYTES = 16 * 2**20
+_SMALLEST_BATCH_BYTES = 2**18
 BUFFER_BYTES = 128 * 2**20
 _FILL_SECONDS = 0.5
 
@@ -39,7 +39,7 @@ class Feed:
         self.ends: Offsets = stop or {}
         """How far the partitions are known to go. Without `stop`, the caller keeps this fresh."""
         self.buffers = dict.fromkeys(start, NO_RECORDS)
-        self.step_bytes = STEP_BYTES
+        self.batch_bytes = BATCH_BYTES
         self.watermarks = dict.fromkeys(start, -math.inf)
         """If `ordered`, the time that each partition's records have proved it to have reached."""
         self.times_before: dict[Partition, tuple[int, ...]] = dict.fromkeys(start, ())
@@ -59,8 +59,8 @@ class Feed:
     def lag(self) -> int:
         return sum(max(0, end - self.positions[p]) for p, end in self._mine(self.ends).items())
 
-    def shrink_steps(self, halvings: int) -> None:
-        self.step_bytes = max(STEP_BYTES >> halvings, min(STEP_BYTES, _SMALLEST_STEP_BYTES))
+    def shrink_batches(self, halvings: int) -> None:
+        self.batch_bytes = max(BATCH_BYTES >> halvings, min(BATCH_BYTES, _SMALLEST_BATCH_BYTES))
 
     def behind(self) -> list[Partition]:
         """The partitions that are known to have more to fetch."""
@@ -71,7 +71,7 @@ class Feed:
         return {partition: offsets.get(partition, 0) for partition in self.positions}
 
     def fill(self, timeout: float) -> None:
-        """Fetch until a whole step is buffered, or all that is known to be there.
+        """Fetch until a whole spec is buffered, or all that is known to be there.
 
         A commit and a delta cost much the same whatever their size, so a backlog gets full steps.
         """
@@ -79,7 +79,7 @@ class Feed:
         while True:
             behind, held = self.behind(), self._held()
             awaited = [p for p in behind if self._ordered and len(self.buffers[p]) <= NEIGHBOURS]
-            if held >= self.step_bytes and not awaited:
+            if held >= self.batch_bytes and not awaited:
                 return
             self.fetch(timeout if behind or not held else 0, awaited)
             if not self.behind() or self._held() == held or self._clock.monotonic() > deadline:
@@ -112,8 +112,8 @@ class Feed:
                 self._reader.pause(partition, pause)
                 self._paused ^= {partition}
 
-    def take(self, *, even_empty: bool = False) -> tuple[Step, list[Records]] | None:
-        """The next step and the records of each of its ranges. An empty one passes markers."""
+    def take(self, *, even_empty: bool = False) -> tuple[BatchSpec, list[Records]] | None:
+        """The next spec and the records of each of its ranges. An empty one passes markers."""
         now = self._clock.time()
         counts = self._ready(now)
         if not even_empty and not any(counts.values()):
@@ -126,7 +126,7 @@ class Feed:
                 span = Range(partition, first, end, count)
                 ranges.append(self._with_neighbours(span, now) if self._ordered else span)
                 runs.append(self._cut(partition, end))
-        return Step(ranges, now), runs
+        return BatchSpec(ranges, now), runs
 
     def _with_neighbours(self, span: Range, now: float) -> Range:
         """Return a range that is being taken with the timestamps around it, and note its own."""
@@ -139,17 +139,17 @@ class Feed:
         return span
 
     def _ready(self, now: float) -> dict[Partition, int]:
-        """How many records of each buffer go into the next step."""
+        """How many records of each buffer go into the next spec."""
         filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
         behind = self.behind() if self._ordered else []
         if not filled or any(len(self.buffers[partition]) <= NEIGHBOURS for partition in behind):
             return {}
         sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
-        if not behind and sizes.sum() <= self.step_bytes:
+        if not behind and sizes.sum() <= self.batch_bytes:
             return {partition: len(buffer) for partition, buffer in filled.items()}
         lengths = [len(buffer) for buffer in filled.values()]
         order = merge_order([judge_run(buffer, now) for buffer in filled.values()])
-        count = int(sizes[order].cumsum().searchsorted(self.step_bytes)) + 1
+        count = int(sizes[order].cumsum().searchsorted(self.batch_bytes)) + 1
         if behind:  # What follows such a partition's last judged record must wait for more.
             ends = np.cumsum(lengths)[[partition in behind for partition in filled]]
             last_rows = ends - 1 - NEIGHBOURS
@@ -157,7 +157,7 @@ class Feed:
         sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
         return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
 
-    def peek(self, count: int, skip: str | None = None) -> tuple[Step, list[Records]]:
+    def peek(self, count: int, skip: str | None = None) -> tuple[BatchSpec, list[Records]]:
         """Up to `count` buffered records from the fronts of the partitions, left where they are."""
         buffers = {p: b for p, b in self.buffers.items() if p.topic != skip and len(b)}
         ranges, runs = [], []
@@ -166,16 +166,16 @@ class Feed:
             count -= len(run)
             ranges.append(Range(partition, self.positions[partition], 0, len(run)))
             runs.append(run)
-        return Step(ranges, self._clock.time()), runs
+        return BatchSpec(ranges, self._clock.time()), runs
 
-    def retake(self, step: Step) -> list[Records]:
-        """The records of a step that was taken before, by a feed that had the same positions."""
+    def retake(self, spec: BatchSpec) -> list[Records]:
+        """The records of a spec that was taken before, by a feed that had the same positions."""
         deadline = self._clock.monotonic() + 3 * TIMEOUT
-        while awaited := [p for p, end in step.ends.items() if self._fetched[p] < end]:
+        while awaited := [p for p, end in spec.ends.items() if self._fetched[p] < end]:
             if self._clock.monotonic() > deadline:
                 raise Interrupted(f"cannot read {awaited[0]}: timed out")
             self.fetch(0.1, awaited)
-        return [self._cut(span.partition, span.end) for span in step.ranges]
+        return [self._cut(span.partition, span.end) for span in spec.ranges]
 
     def _cut(self, partition: Partition, end: int) -> Records:
         buffer = self.buffers[partition]

@@ -120,7 +120,7 @@ class MemoryClient(Client):
                 self.starts[partition] = max(self.starts[partition], offset)
 
     def committed(
-        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+        self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
         keys = {(group, partition) for partition in partitions}
 
@@ -128,7 +128,7 @@ class MemoryClient(Client):
             return all(keys.isdisjoint(w.transaction.staged) for w in self.writers.values())
 
         with self.changed:
-            if settled and not self.changed.wait_for(is_settled, TIMEOUT):
+            if stable and not self.changed.wait_for(is_settled, TIMEOUT):
                 raise Interrupted(f"cannot read the offsets of group {group}: timed out")
             return {key[1]: self.group_offsets[key] for key in keys & self.group_offsets.keys()}
 

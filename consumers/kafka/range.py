@@ -5,11 +5,11 @@ from contextlib import closing
 from datetime import datetime
 
 from streamnb.consumers.formats.decode import decode_json
+from streamnb.consumers.kafka.batch_spec import BatchSpec, Decode, make_batch
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Records
-from streamnb.consumers.kafka.step import Decode, Step, make_batch
 from streamnb.consumers.kafka.topics import find_topic, parse_moment
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.times import parse_time
@@ -43,21 +43,21 @@ def read_range(
 
         first = earliest if start is None else locate(start)
         stop = latest if end is None else locate(end)
-        for step, runs in read_steps(client, dict(sorted(first.items())), stop, ordered=True):
+        for spec, runs in read_specs(client, dict(sorted(first.items())), stop, ordered=True):
             if any(map(len, runs)):
-                yield make_batch(step, runs, decode)
+                yield make_batch(spec, runs, decode)
 
 
 def read_whole(client: Client, topic: Topic) -> Iterator[Records]:
     """Yield all of a topic's committed records, once the transactions now open have ended."""
     start = client.offsets(topic.partitions, "earliest")
-    for _, runs in read_steps(client, start, client.offsets(topic.partitions, "written")):
+    for _, runs in read_specs(client, start, client.offsets(topic.partitions, "written")):
         yield from runs
 
 
-def read_steps(
+def read_specs(
     client: Client, start: Offsets, stop: Offsets, *, ordered: bool = False
-) -> Iterator[tuple[Step, list[Records]]]:
+) -> Iterator[tuple[BatchSpec, list[Records]]]:
     """Everything between two sets of offsets. Raises Interrupted if the broker goes quiet."""
     with closing(client.reader()) as reader:
         feed = Feed(reader, client.clock, start, stop, ordered=ordered)

@@ -85,7 +85,7 @@ class RemoteClient(Client):
 
     @abstractmethod
     def _committed(
-        self, group: str, partitions: Collection[Partition], settled: bool
+        self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
         """Return each partition in the answer, with a negative offset if none is committed."""
 
@@ -173,10 +173,10 @@ class RemoteClient(Client):
             self._retrying(attempt, offsets)
 
     def committed(
-        self, group: str, partitions: Collection[Partition], *, settled: bool = True
+        self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
         def attempt() -> dict[Partition, Committed]:
-            found = self._committed(group, partitions, settled)
+            found = self._committed(group, partitions, stable)
             _require_all(partitions, found, f"read the offsets of group {group}")
             return {partition: at for partition, at in found.items() if at.offset >= 0}
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.labels.mapping import apply_label_map, read_label_map
 from streamnb.consumers.options.stream import StreamOptions
-from streamnb.inputs.reader import Values
+from streamnb.inputs.parser import Values
 from streamnb.kernels.parsing.values import KNOWN
 from streamnb.kernels.runtime.hashing import index_of
 from streamnb.models.base import NaiveBayes

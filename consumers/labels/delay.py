@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.labels.timing import Arrivals, Plan
 from streamnb.engine.job import Job
-from streamnb.inputs.reader import Reader, Values
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.inputs.parser import MessageParser, Values
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL
 from streamnb.support.spans import Span
 
@@ -21,7 +21,7 @@ class _Held(NamedTuple):
     """One batch's messages that still wait, in the order in which they fall due."""
 
     due: NDArray[np.float64]
-    steps: Records
+    steps: RecordArray
     messages: Values
     traces: NDArray[np.float64]
 
@@ -32,12 +32,12 @@ class Delay:
         self._held: deque[_Held] = deque()
         self._position = 0
 
-    def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
+    def plan(self, arrivals: Arrivals, parser: MessageParser, job: Job) -> Plan:
         rows = arrivals.good_rows()
         marks = arrivals.batch.watermarks
         moments = self._moments((arrivals.times if marks is None else marks)[rows])
         ending = arrivals.batch.is_last
-        messages = reader.messages()
+        messages = parser.messages()
         earlier = self._release(
             math.inf if ending else self._clock if len(rows) else -math.inf, job
         )
@@ -58,8 +58,8 @@ class Delay:
         recalled = len(places) - ready
         if earlier:
             steps[lessons[:recalled]] = np.concatenate([held.steps for held in earlier])
-            steps["row"][lessons[:recalled]] = reader.size + np.arange(recalled)
-            reader.extend(b"".join(held.messages.packed() for held in earlier), recalled)
+            steps["row"][lessons[:recalled]] = parser.size + np.arange(recalled)
+            parser.extend(b"".join(held.messages.packed() for held in earlier), recalled)
         for chosen, of in ((predictions, rows), (lessons[recalled:], rows[own[:ready]])):
             steps["row"][chosen], steps["label"][chosen] = of, arrivals.labels[of]
             steps["weight"][chosen], steps["time"][chosen] = (

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.rollbacks import was_rolled_back
-from streamnb.consumers.labels.room import Entry, Fate, Place, Room
 from streamnb.consumers.labels.steps import Steps, pieces
 from streamnb.consumers.labels.store import EARLY, IDS, Store
 from streamnb.consumers.labels.timing import Arrivals, Cut, Plan
+from streamnb.consumers.labels.waiting import Entry, Fate, Place, Room
 from streamnb.consumers.options.stream import RETRACT, StreamOptions
 from streamnb.consumers.pipeline.outcome import Unmatched
 from streamnb.consumers.stream.batch import WaitRank
@@ -23,7 +23,7 @@ from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.watermarks import Seconds
 from streamnb.engine.job import Job
 from streamnb.errors import SettingsError
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.scoring.steps import AS_PREDICTED
 from streamnb.support.labels import label_text
 from streamnb.support.spans import parse_duration
@@ -90,15 +90,15 @@ class Join:
         unmatched, self._unmatched = self._unmatched, []
         return unmatched
 
-    def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
+    def plan(self, arrivals: Arrivals, parser: MessageParser, job: Job) -> Plan:
         room, batch, rows = self._room, arrivals.batch, arrivals.good_rows()
         room.refresh()
         room.size_chunks(arrivals.memo_bytes + len(batch.messages) / max(batch.size, 1))
         self._arrivals, self._rows, self._books = arrivals, rows, Books()
-        self._retracts, self._messages = reader.picked(RETRACT), reader.messages()
-        spans = reader.arrays.rows[: reader.size]
+        self._retracts, self._messages = parser.picked(RETRACT), parser.messages()
+        spans = parser.arrays.rows[: parser.size]
         self._has_fields = spans["last"] > spans["first"]
-        ids = _id_keys(reader.picked(self._options.id).decoded(rows))
+        ids = _id_keys(parser.picked(self._options.id).decoded(rows))
         are_labels = (
             np.zeros(len(rows), bool) if batch.from_labels is None else batch.from_labels[rows]
         )
@@ -107,9 +107,9 @@ class Join:
         marks = (arrivals.times if batch.watermarks is None else batch.watermarks)[rows]
         watermarks = np.fmax.accumulate(np.append(self.watermark, marks))[1:]
         self._watermarks: list[float] = watermarks.tolist()
-        messages = pieces(reader.data, spans["start"][rows], spans["end"][rows])
+        messages = pieces(parser.data, spans["start"][rows], spans["end"][rows])
         entries = self._make_entries(ids, messages, partitions, watermarks)
-        self._steps = Steps(reader, job, self._classes, rows, entries)
+        self._steps = Steps(parser, job, self._classes, rows, entries)
         labels = arrivals.labels[rows]
 
         named = list(itertools.compress(ids, are_labels.tolist()))

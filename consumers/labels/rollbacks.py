@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamnb.consumers.kafka.records import NestedOffsets, nest, unnest
-from streamnb.consumers.labels.room import Fate
+from streamnb.consumers.labels.waiting import Fate
 
 Notes = Mapping[str, Any]
 

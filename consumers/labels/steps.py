@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.labels.classes import Classes
-from streamnb.consumers.labels.room import Chunk, Entry, Fate, Place
 from streamnb.consumers.labels.timing import Plan
+from streamnb.consumers.labels.waiting import Chunk, Entry, Fate, Place
 from streamnb.engine.job import Job
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
 
 Integers = NDArray[np.int64]
 
 _RECALLED = (
-    *("row", "time", "position", "age", "faith"),
+    *("row", "time", "position", "age", "error_weight"),
     *("memo_start", "memo_end", "receipt_start", "receipt_end"),
 )
 _FLOAT = 8
@@ -37,10 +37,15 @@ class Steps:
     """
 
     def __init__(
-        self, reader: Reader, job: Job, classes: Classes, rows: Integers, entries: list[Entry]
+        self,
+        parser: MessageParser,
+        job: Job,
+        classes: Classes,
+        rows: Integers,
+        entries: list[Entry],
     ) -> None:
-        self._reader, self._job, self._classes = reader, job, classes
-        self._rows, self._entries, self._size = rows, entries, reader.size
+        self._parser, self._job, self._classes = parser, job, classes
+        self._rows, self._entries, self._size = rows, entries, parser.size
         self._first_position = entries[0].position if entries else math.inf
         self._lessons: list[tuple[int, int, int, float, int]] = []
         self._fates: list[tuple[int, Fate]] = []
@@ -79,9 +84,12 @@ class Steps:
         else:
             memo = self._trace(self._memo_for_today(entry.memo, chunk))
             receipt = self._trace(fate.receipt if fate else b"")
-            row, faith = self._size + len(self._earlier_messages), fate.faith if fate else 0.0
+            row, error_weight = (
+                self._size + len(self._earlier_messages),
+                fate.error_weight if fate else 0.0,
+            )
             self._earlier_messages.append(entry.message)
-            facts = row, (fate or entry).time, entry.position, entry.age, faith
+            facts = row, (fate or entry).time, entry.position, entry.age, error_weight
             self._recalled[len(self._lessons)] = (*facts, *memo, *receipt)
         self._lessons.append((before, action, label, weight, source))
 
@@ -130,7 +138,7 @@ class Steps:
         sources = lessons[4].astype(np.int64)
         steps["source"][taught] = np.where(sources < 0, -1, index[sources])
         if self._recalled:
-            self._reader.extend(b"".join(self._earlier_messages), len(self._earlier_messages))
+            self._parser.extend(b"".join(self._earlier_messages), len(self._earlier_messages))
             self._job.recall(np.frombuffer(b"".join(self._traces)))
             chosen, values = taught[list(self._recalled)], np.array(list(self._recalled.values()))
             for name, column in zip(_RECALLED, values.T, strict=True):
@@ -152,7 +160,10 @@ class Steps:
         for entry, age, memo in zip(self._entries, ages, kept("memo", self._own), strict=True):
             entry.age, entry.memo = age, memo if entry.message else b""
         chosen = self._taught[[lesson for lesson, _ in self._fates]]
-        times, faiths = steps["time"][chosen].tolist(), steps["faith"][chosen].tolist()
-        found = zip(self._fates, times, faiths, kept("receipt", chosen), strict=True)
-        for (_, fate), time, faith, receipt in found:
-            fate.time, fate.faith, fate.receipt = time, faith, receipt
+        times, error_weights = (
+            steps["time"][chosen].tolist(),
+            steps["error_weight"][chosen].tolist(),
+        )
+        found = zip(self._fates, times, error_weights, kept("receipt", chosen), strict=True)
+        for (_, fate), time, error_weight, receipt in found:
+            fate.time, fate.error_weight, fate.receipt = time, error_weight, receipt

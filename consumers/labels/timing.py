@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from streamnb.consumers.stream.batch import Batch, WaitRank
 from streamnb.consumers.stream.books import Books
 from streamnb.engine.job import Job
-from streamnb.inputs.reader import Reader
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.inputs.parser import MessageParser
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
 
 
@@ -42,7 +42,7 @@ class Cut(NamedTuple):
 
 
 class Plan(NamedTuple):
-    steps: Records
+    steps: RecordArray
     published: NDArray[np.int64]
     """The steps whose predictions are results."""
     labels: Books | None = None
@@ -52,8 +52,8 @@ class Plan(NamedTuple):
 
 
 class Timing(Protocol):
-    def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
-        """Lay out the job's steps, adding to `reader` any earlier messages that they need."""
+    def plan(self, arrivals: Arrivals, parser: MessageParser, job: Job) -> Plan:
+        """Lay out the job's steps, adding to `parser` any earlier messages that they need."""
 
     def remember(self, plan: Plan, job: Job) -> None:
         """Keep what later labels will need, now that the steps are taken."""
@@ -63,7 +63,7 @@ class AtOnce:
     def __init__(self, learn: bool) -> None:
         self._learning = LEARN if learn else 0
 
-    def plan(self, arrivals: Arrivals, reader: Reader, job: Job) -> Plan:
+    def plan(self, arrivals: Arrivals, parser: MessageParser, job: Job) -> Plan:
         steps, size = job.plan(arrivals.size), arrivals.size
         # A step without a label only predicts, whatever else its action says.
         steps["action"] = PREDICT | JUDGE | self._learning

@@ -15,7 +15,7 @@ from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch, Origin
-from streamnb.inputs.reader import Values
+from streamnb.inputs.parser import Values
 from streamnb.models.base import NaiveBayes
 from streamnb.support.packing import pack
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Topic, Writer
 from streamnb.consumers.kafka.records import Offsets
-from streamnb.consumers.kafka.step import KafkaOrigin
 from streamnb.consumers.outputs.predictions import predictions
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch

@@ -20,14 +20,14 @@ from streamnb.consumers.pipeline import limits
 from streamnb.consumers.pipeline.limits import Admission, memo_bytes
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES, SetupCheck
-from streamnb.consumers.stream.ahead import Readers
+from streamnb.consumers.stream.ahead import Parsers
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.times import FUTURE_SECONDS, parse_time
 from streamnb.engine.job import Job
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.evaluation.explanation import explain
-from streamnb.inputs.reader import Reader, TooMuchToRead, Values
+from streamnb.inputs.parser import MessageParser, TooMuchToRead, Values
 from streamnb.kernels.parsing.cells import IGNORED, MAX_COUNT
 from streamnb.kernels.runtime.workspace import copied
 from streamnb.kernels.scoring.steps import (
@@ -40,7 +40,7 @@ from streamnb.kernels.scoring.steps import (
     take_stock,
 )
 from streamnb.models.base import NaiveBayes
-from streamnb.persistence.delta import Delta
+from streamnb.persistence.delta import DeltaRecorder
 from streamnb.support.packing import pack
 from streamnb.support.spans import Span
 
@@ -97,12 +97,12 @@ class Learner:
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
         self._learns, self._ranked = learn, ranked
         picks = [*own, *options.passthrough]
-        self._readers = Readers(*(model.stream_reader(picks, ignore=own) for _ in range(2)))
+        self._parsers = Parsers(*(model.stream_parser(picks, ignore=own) for _ in range(2)))
         self.classes = Classes(model, options)
         self.memory = limits.BATCH_MEMORY
         """The bytes of memos, and of recalled messages, past which a batch is split."""
         self._setup = SetupCheck(model.name)
-        self._delta = Delta(model) if share else None
+        self._delta = DeltaRecorder(model) if share else None
         self._job = Job(
             keeps_memos=WHOLE_MEMOS if joins or delay else MEMO_HEADS if share else NO_MEMOS,
             keeps_receipts=joins or share,
@@ -122,20 +122,20 @@ class Learner:
         self._load_kernels()
 
     @property
-    def _reader(self) -> Reader:
-        return self._readers.current
+    def _parser(self) -> MessageParser:
+        return self._parsers.current
 
     def _load_kernels(self) -> None:
         """So that the first batch is no slower than the rest."""
-        self._reader.read(pack([]))
-        self._reader.messages().packed()
-        self.classes.read(self._reader.messages(), {}, lambda _: False)
+        self._parser.read(pack([]))
+        self._parser.messages().packed()
+        self.classes.read(self._parser.messages(), {}, lambda _: False)
         with self.model.lock:
-            self.model.engine.run(self._reader.features, self._job, 0, 0)
+            self.model.engine.run(self._parser.features, self._job, 0, 0)
             if self._learns:
                 self.model.engine.statistics.reserve(_RESERVED_TERMS)
-                for reader in self._reader, self._readers.spare:
-                    reader.reserve(_RESERVED_ROWS)
+                for parser in self._parser, self._parsers.spare:
+                    parser.reserve(_RESERVED_ROWS)
                 self._job.claim(steps=_RESERVED_ROWS, top=_RESERVED_ROWS)
                 take_stock(self._job.plan(0), np.zeros(0, SCORED))
 
@@ -161,21 +161,21 @@ class Learner:
     def process(self, batch: Batch, follow: Follow | None = None) -> Outcome:
         """Predict and learn as much of a batch as memory allows. The outcome holds the rest."""
         try:
-            problems = self._readers.read(batch) | batch.problems
+            problems = self._parsers.read(batch) | batch.problems
         except TooMuchToRead as stop:
             first, later = batch.split(stop.row, stop.items)
             outcome = self.process(first, follow)
             outcome.rest.append(later)
             return outcome
-        reader, job, options = self._reader, self._job, self.options
+        parser, job, options = self._parser, self._job, self.options
         weights, times = self._weights(problems), self._times(batch, problems)
         with self.model.lock:
             arrivals = self._admit(batch, problems, weights, times)
             unreadable = {} if self._setup.is_over else dict(problems)
             job.start()
-            plan = self._timing.plan(arrivals, reader, job)
+            plan = self._timing.plan(arrivals, parser, job)
             cut = plan.cut or (Cut(arrivals.size) if arrivals.size < batch.size else None)
-            taken, *rest = _split(batch, reader.messages(), cut) if cut else [batch]
+            taken, *rest = _split(batch, parser.messages(), cut) if cut else [batch]
             self._observe_setup(taken, unreadable)
             rejects = {row: problems[row] for row in sorted(problems) if row < taken.size}
             outcome = Outcome(
@@ -187,15 +187,15 @@ class Learner:
                 steps=plan.steps,
                 top=job.arrays.top[: len(plan.steps) * self._ranked],
                 published=plan.published,
-                messages=reader.messages(),
-                ids=reader.picked(options.id),
+                messages=parser.messages(),
+                ids=parser.picked(options.id),
                 min_confidence=options.min_confidence,
-                passthrough={name: reader.picked(name) for name in options.passthrough},
+                passthrough={name: parser.picked(name) for name in options.passthrough},
             )
             self._run(batch, outcome, follow)
             self._timing.remember(plan, job)
             if self._delta:
-                self._delta.record(reader.features, job, plan.steps)
+                self._delta.record(parser.features, job, plan.steps)
             outcome.drifts = job.drifts + self.model.engine.watch_for_drift()
         for age in outcome.drifts:
             log.warning(f"Drift: the error rate rose at about {age:,} messages learned.")
@@ -211,16 +211,16 @@ class Learner:
         times: NDArray[np.float64],
     ) -> Arrivals:
         """Give each row its class, and find how many rows can be learned at once."""
-        reader, statistics = self._reader, self.model.engine.statistics
-        admission = Admission(reader, statistics, problems, recalls=self._join is not None)
+        parser, statistics = self._parser, self.model.engine.statistics
+        admission = Admission(parser, statistics, problems, recalls=self._join is not None)
         labels = self.classes.read(
-            reader.picked(self.options.label),
+            parser.picked(self.options.label),
             problems if self._learns else dict(problems),
             admission.admits_class,
         )
         size, mean_memo = admission.size, 0.0
         if size and (keeps_memos := self._job.state["keeps_memos"]):
-            totals = memo_bytes(reader, statistics, keeps_memos)[:size].cumsum()
+            totals = memo_bytes(parser, statistics, keeps_memos)[:size].cumsum()
             size = max(int(totals.searchsorted(self.memory, "right")), 1)
             mean_memo = totals[size - 1] / size
         return Arrivals(batch, size, problems, labels, weights, times, self.memory, mean_memo)
@@ -232,7 +232,7 @@ class Learner:
             steps["action"][steps["weight"] == 0] &= ~LEARN
         if batch.read_ahead:
             batch.read_ahead(self._prepare)
-        engine, features, done = self.model.engine, self._reader.features, 0
+        engine, features, done = self.model.engine, self._parser.features, 0
         if self.options.explain:
             # A message is explained by the model as it was when it predicted it.
             for index in outcome.published.tolist():
@@ -248,7 +248,7 @@ class Learner:
 
     def _run_in_parts(self, outcome: Outcome, follow: Follow) -> int:
         """Each part is handed on as the kernel starts on the next. Returns the steps taken."""
-        features, part, done = self._reader.features, None, 0
+        features, part, done = self._parser.features, None, 0
         for first in range(0, len(outcome.published), _FOLLOWED_STEPS):
             some = outcome.published[first : first + _FOLLOWED_STEPS]
             start, done = done, int(some[-1]) + 1
@@ -263,7 +263,7 @@ class Learner:
 
     def _prepare(self, following: Batch) -> None:
         """In another thread, while the kernel runs."""
-        self._readers.prepare(following)
+        self._parsers.prepare(following)
         if self._learns:
             self.model.engine.statistics.claim_ahead()
 
@@ -274,10 +274,10 @@ class Learner:
         self._unseen_priors = []
 
     def _weights(self, problems: dict[int, str]) -> NDArray[np.float64]:
-        weights = np.ones(self._reader.size)
+        weights = np.ones(self._parser.size)
         if not (self.options.weight and self._learns):
             return weights
-        for row, value in enumerate(self._reader.picked(self.options.weight).decoded()):
+        for row, value in enumerate(self._parser.picked(self.options.weight).decoded()):
             try:
                 weight = 1.0 if value in (None, "") else float(value)
             except (ValueError, TypeError):
@@ -295,7 +295,7 @@ class Learner:
             return _unless_future(batch.times)
         times = np.full(batch.size, math.nan)
         if self.needs_time and self._learns:
-            for row, value in enumerate(self._reader.picked(self.options.time).decoded()):
+            for row, value in enumerate(self._parser.picked(self.options.time).decoded()):
                 try:
                     if value not in (None, ""):
                         times[row], self._has_time = parse_time(value), True
@@ -308,7 +308,7 @@ class Learner:
 
     def _observe_setup(self, batch: Batch, problems: dict[int, str]) -> None:
         if not self._setup.is_over:
-            rows = self._reader.arrays.rows[: batch.size]
+            rows = self._parser.arrays.rows[: batch.size]
             has_fields = rows["last"] > rows["first"]
             if batch.from_labels is not None:
                 has_fields |= batch.from_labels

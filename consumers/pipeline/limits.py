@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.engine.statistics import Statistics, class_limit, field_limit
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.scoring.steps import MEMO_HEADS
 from streamnb.kernels.tables.layout import MAX_FIELDS
 
@@ -14,7 +14,7 @@ BATCH_MEMORY = 32 * 2**20
 Each is copied a few times on its way to the store and the changelog.
 """
 
-READER_MEMORY = 48 * 2**20
+PARSER_MEMORY = 48 * 2**20
 """Bytes of flattened values, or of their names, past which a batch may not make them grow."""
 
 _MEMO_ROWS_PER_FIELD = 5
@@ -22,10 +22,12 @@ _MEMO_ROWS_PER_FIELD = 5
 _FLOAT_BYTES = 8
 
 
-def memo_bytes(reader: Reader, statistics: Statistics, keeps_memos: int) -> NDArray[np.int64]:
+def memo_bytes(
+    parser: MessageParser, statistics: Statistics, keeps_memos: int
+) -> NDArray[np.int64]:
     """Return an upper bound on the memory that each row's prediction leaves for its label."""
-    spans = reader.arrays.rows[: reader.size]
-    rows = np.full(reader.size, 2)
+    spans = parser.arrays.rows[: parser.size]
+    rows = np.full(parser.size, 2)
     if statistics.state["blends"] and keeps_memos != MEMO_HEADS:
         rows = _MEMO_ROWS_PER_FIELD * (1 + spans["last"] - spans["first"]).astype(np.int64)
     return np.asarray(rows * (_FLOAT_BYTES * (len(statistics.labels) + 2)))
@@ -40,14 +42,19 @@ class Admission:
     """
 
     def __init__(
-        self, reader: Reader, statistics: Statistics, problems: dict[int, str], *, recalls: bool
+        self,
+        parser: MessageParser,
+        statistics: Statistics,
+        problems: dict[int, str],
+        *,
+        recalls: bool,
     ) -> None:
-        self._reader, self._statistics, self._problems = reader, statistics, problems
+        self._parser, self._statistics, self._problems = parser, statistics, problems
         self._unreadable = set(problems)
         self._most_fields = MAX_FIELDS if recalls else None
-        self.size = reader.size
+        self.size = parser.size
         """How many of the batch's rows can be learned together."""
-        self._reject(reader.too_wide(len(statistics.labels)))
+        self._reject(parser.too_wide(len(statistics.labels)))
 
     def _reject(self, reasons: dict[int, str]) -> None:
         self._problems |= {row: why for row, why in reasons.items() if row not in self._unreadable}
@@ -56,13 +63,13 @@ class Admission:
         """Return whether the new label in `row` may be offered to the model now."""
         fields, classes = self._statistics.named_fields, len(self._statistics.labels) + 1
         if self._most_fields is None:
-            self._most_fields = min(fields + self._reader.distinct_fields(), MAX_FIELDS)
+            self._most_fields = min(fields + self._parser.distinct_fields(), MAX_FIELDS)
         if self._most_fields <= field_limit(classes) or classes > class_limit(fields):
             return True
         if row:
             self.size = row
             return False
-        too_wide = self._reader.too_wide(classes)
+        too_wide = self._parser.too_wide(classes)
         if 0 in too_wide:  # Its class is not added, so the other rows are not held to that.
             self.size, too_wide = 1, {0: too_wide[0]}
         self._reject(too_wide)

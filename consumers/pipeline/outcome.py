@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.explanation import Explanation
-from streamnb.inputs.reader import Values
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.inputs.parser import Values
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import SCORED, take_stock
 
 Unmatched = tuple[dict[str, Any], bytes, str]
@@ -43,8 +43,8 @@ class Outcome:
     books: Books
     rejects: dict[int, str]
     classes: list[str]
-    steps: Records
-    top: Records
+    steps: RecordArray
+    top: RecordArray
     published: NDArray[np.int64]
     messages: Values
     ids: Values

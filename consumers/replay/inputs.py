@@ -10,10 +10,10 @@ from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
 from streamnb.consumers.formats.decode import decode_json
 from streamnb.consumers.formats.registry_options import RegistryOptions
+from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.records import Offsets, nest, unnest
-from streamnb.consumers.kafka.step import KafkaOrigin
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
 from streamnb.consumers.replay.timeline import Timeline
@@ -80,7 +80,7 @@ class Inputs:
         decode = self.registry.decoder(decode_json)
         for batch in read_range(self.connection, name, self.topic.since, self.topic.until, decode):
             assert isinstance(batch.origin, KafkaOrigin)
-            self._offsets |= batch.origin.step.ends
+            self._offsets |= batch.origin.spec.ends
             yield batch
 
     def places(self, batch: Batch, outcome: Outcome) -> dict[str, list[Any]] | None:

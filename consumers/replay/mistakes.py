@@ -61,7 +61,7 @@ class Mistakes:
         Those that it still gets wrong come first: the rest only show that it had yet to learn.
         """
         model, used = model.copy(), {summary.name for summary in model.fields}
-        reader = model.stream_reader([], ignore=[])
+        reader = model.stream_parser([], ignore=[])
         explained = []
         for mistake in sorted(self._heap, reverse=True):
             fields = {name: value for name, value in mistake.fields.items() if name in used}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.stream.batch import Batch
-from streamnb.inputs.reader import Values
+from streamnb.inputs.parser import Values
 from streamnb.support.packing import MAX_DEPTH, array_header, unpack
 
 _SIZE = 2000

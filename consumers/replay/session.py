@@ -162,10 +162,10 @@ class Replay:
                 f"The fields are {listed(names)}"
             )
         alike = next((name for name in names if loosely(name) == loosely(label) != name), None)
-        way_on = (
+        remedy = (
             f"give --label {alike!r}" if alike and label not in names else "name one with --label"
         )
-        return f"no message has a label in {label!r}. The fields are {listed(names)}: {way_on}"
+        return f"no message has a label in {label!r}. The fields are {listed(names)}: {remedy}"
 
 
 def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:

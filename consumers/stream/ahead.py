@@ -8,13 +8,13 @@ import numpy as np
 
 from streamnb.consumers.pipeline import limits
 from streamnb.consumers.stream.batch import Batch, Prepare
-from streamnb.inputs.reader import Reader, TooMuchToRead
+from streamnb.inputs.parser import MessageParser, TooMuchToRead
 
 
-class Readers:
-    """One reader for the batch in hand, and one for the next."""
+class Parsers:
+    """One parser for the batch in hand, and one for the next."""
 
-    def __init__(self, current: Reader, spare: Reader) -> None:
+    def __init__(self, current: MessageParser, spare: MessageParser) -> None:
         self.current, self.spare = current, spare
         self._prepared: tuple[Batch, dict[int, str]] | None = None
 
@@ -23,19 +23,19 @@ class Readers:
             self._prepared = batch, _extract(self.spare, batch)
 
     def read(self, batch: Batch) -> dict[int, str]:
-        """Make `batch` the current reader's. Returns what is wrong with each bad row."""
+        """Make `batch` the current parser's. Returns what is wrong with each bad row."""
         prepared, self._prepared = self._prepared, None
         if prepared and prepared[0] is batch:
             self.current, self.spare = self.spare, self.current
             return prepared[1]
         if batch.read_ahead:  # A kernel that stopped for features would then wait for the GIL.
             return _extract(self.current, batch)
-        return self.current.read(batch.messages, limits.READER_MEMORY)
+        return self.current.read(batch.messages, limits.PARSER_MEMORY)
 
 
-def _extract(reader: Reader, batch: Batch) -> dict[int, str]:
-    problems = reader.read(batch.messages, limits.READER_MEMORY)
-    reader.features.extract_ahead(np.arange(batch.size))
+def _extract(parser: MessageParser, batch: Batch) -> dict[int, str]:
+    problems = parser.read(batch.messages, limits.PARSER_MEMORY)
+    parser.features.extract_ahead(np.arange(batch.size))
     return problems
 
 

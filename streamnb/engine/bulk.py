@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from streamnb.engine.engine import Engine
 from streamnb.engine.job import Job
 from streamnb.inputs.batches import Piece
-from streamnb.inputs.reader import Reader
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.inputs.parser import MessageParser
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import PREDICT
 
 _STEPS = 2048
@@ -40,7 +40,7 @@ class Answers(NamedTuple):
     """The class of each."""
 
 
-def planned(rows: range, job: Job) -> Iterator[tuple[slice, Records]]:
+def planned(rows: range, job: Job) -> Iterator[tuple[slice, RecordArray]]:
     """The job's steps for some rows at a time, which keeps them in the processor's cache."""
     for first in rows[::_STEPS]:
         last = min(first + _STEPS, rows.stop)
@@ -48,14 +48,14 @@ def planned(rows: range, job: Job) -> Iterator[tuple[slice, Records]]:
 
 
 def read_in_order(
-    pieces: Sequence[Piece], reader: Reader, new_reader: Callable[[], Reader] | None
-) -> Iterator[tuple[range, Reader]]:
+    pieces: Sequence[Piece], parser: MessageParser, new_parser: Callable[[], MessageParser] | None
+) -> Iterator[tuple[range, MessageParser]]:
     """Each piece's rows and who holds them. If there are many, another thread reads the next."""
-    if _threads(pieces) < 2 or new_reader is None:
-        yield from ((piece(reader), reader) for piece in pieces)
+    if _threads(pieces) < 2 or new_parser is None:
+        yield from ((piece(parser), parser) for piece in pieces)
         return
-    tasks: SimpleQueue[tuple[Piece, Reader] | None] = SimpleQueue()
-    results: SimpleQueue[tuple[range, Reader] | BaseException] = SimpleQueue()
+    tasks: SimpleQueue[tuple[Piece, MessageParser] | None] = SimpleQueue()
+    results: SimpleQueue[tuple[range, MessageParser] | BaseException] = SimpleQueue()
 
     def work() -> None:
         while task := tasks.get():
@@ -64,9 +64,9 @@ def read_in_order(
             except BaseException as error:
                 results.put(error)
 
-    try:  # After an exception the thread may run on, but it touches nothing except the readers.
+    try:  # After an exception the thread may run on, but it touches nothing except the parsers.
         start_new_thread(work, ())
-        ready, spare = _extract(pieces[0], reader), new_reader()
+        ready, spare = _extract(pieces[0], parser), new_parser()
         for piece in pieces[1:]:
             tasks.put((piece, spare))
             spare = ready[1]
@@ -79,28 +79,28 @@ def read_in_order(
     yield ready
 
 
-def _extract(piece: Piece, reader: Reader) -> tuple[range, Reader]:
-    rows = piece(reader)
-    reader.features.extract_ahead(np.arange(len(rows)))
-    return rows, reader
+def _extract(piece: Piece, parser: MessageParser) -> tuple[range, MessageParser]:
+    rows = piece(parser)
+    parser.features.extract_ahead(np.arange(len(rows)))
+    return rows, parser
 
 
 def predict_pieces(
     pieces: Sequence[Piece],
     answers: Answers,
     engine: Engine,
-    reader: Reader,
+    parser: MessageParser,
     job: Job,
-    new_reader: Callable[[], Reader] | None,
+    new_parser: Callable[[], MessageParser] | None,
 ) -> None:
-    """Without `new_reader`, all on this thread. Raises the error of the first piece with one."""
+    """Without `new_parser`, all on this thread. Raises the error of the first piece with one."""
     threads = _threads(pieces) * (engine.statistics.arrays.derived.nbytes <= _MOST_COPIED_BYTES)
-    if threads < 2 or new_reader is None:
+    if threads < 2 or new_parser is None:
         for piece in pieces:
-            _predict(piece, answers, engine, reader, job)
+            _predict(piece, answers, engine, parser, job)
         return
     # The first piece settles whatever the model had put off, so that the rest only read it.
-    _predict(pieces[0], answers, engine, reader, job)
+    _predict(pieces[0], answers, engine, parser, job)
     left, errors = list(enumerate(pieces))[:0:-1], {}
     # A helper holds its lock while it has a piece, and so while it may be reading the tables.
     locks = [threading.RLock() for _ in range(threads)]
@@ -122,8 +122,8 @@ def predict_pieces(
 
     try:
         for busy in locks[1:]:
-            start_new_thread(work, (busy, engine.lent(), new_reader(), Job(ranks=1)))
-        work(locks[0], engine, reader, job)
+            start_new_thread(work, (busy, engine.lent(), new_parser(), Job(ranks=1)))
+        work(locks[0], engine, parser, job)
         stop()
     except BaseException:
         _despite_interrupts(stop)  # The model must not change under a helper.
@@ -145,11 +145,13 @@ def _despite_interrupts(finish: Callable[[], None]) -> None:
             return finish()
 
 
-def _predict(piece: Piece, answers: Answers, engine: Engine, reader: Reader, job: Job) -> None:
-    for span, steps in planned(piece(reader), job):
+def _predict(
+    piece: Piece, answers: Answers, engine: Engine, parser: MessageParser, job: Job
+) -> None:
+    for span, steps in planned(piece(parser), job):
         steps["action"], steps["label"] = PREDICT, -1
         job.replace(probabilities=answers.probabilities[span], columns=answers.columns)
-        engine.run(reader.features, job, 0, len(steps))
+        engine.run(parser.features, job, 0, len(steps))
         answers.best[span] = steps["predicted"]
 
 

@@ -16,7 +16,7 @@ from streamnb.engine.job import Job
 from streamnb.engine.snapshot import Snapshot
 from streamnb.engine.standby import Standby
 from streamnb.engine.statistics import Statistics
-from streamnb.engine.storage import Layout
+from streamnb.engine.storage import TableSpec
 from streamnb.inputs.extractor import Extractor
 from streamnb.kernels.adaptive.tuning import LEAP, RISE
 from streamnb.kernels.parsing.features import AHEAD
@@ -73,7 +73,7 @@ def _new_message(weighting: int) -> Workspace[Message]:
 class Engine:
     """Every change is one call of a kernel or one `Changes`, so no exception can leave half."""
 
-    def __init__(self, variant: Variant, layout: Layout, weighting: int) -> None:
+    def __init__(self, variant: Variant, layout: TableSpec, weighting: int) -> None:
         self.variant = variant
         self.message = _new_message(weighting)
         self.statistics = Statistics(layout)

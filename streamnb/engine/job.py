@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.kernels.scoring import steps as layout
 
@@ -29,7 +29,7 @@ class Job(Workspace[layout.Job]):
         self.state["traces"] = 0
         self.drifts = []
 
-    def plan(self, count: int, first_row: int = 0) -> Records:
+    def plan(self, count: int, first_row: int = 0) -> RecordArray:
         """A step for each row. The caller sets action and label and, to learn, weight and time."""
         if count > len(self.arrays.steps):
             self.grow("steps", "top", at_least=count, factor=2)

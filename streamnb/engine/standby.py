@@ -14,7 +14,7 @@ import numpy as np
 from streamnb.engine.job import Job
 from streamnb.engine.statistics import Statistics
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL
 from streamnb.kernels.tables.layout import CLASS_FIELD
 
@@ -84,7 +84,7 @@ def fresh_start(old: Statistics) -> Statistics:
     return fresh
 
 
-def plan_shadow(job: Job, steps: Records) -> int:
+def plan_shadow(job: Job, steps: RecordArray) -> int:
     """Lay out the standby's share of some steps. It has no memos, so it predicts as it learns."""
     chosen = np.flatnonzero((steps["action"] & LEARN > 0) & (steps["label"] >= 0))
     shadow = job.plan(len(chosen))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamnb.engine import inliers
 from streamnb.engine.snapshot import Snapshot
-from streamnb.engine.storage import Layout, Storage
+from streamnb.engine.storage import Storage, TableSpec
 from streamnb.errors import LimitError
 from streamnb.kernels.parsing.cells import PRIOR
 from streamnb.kernels.parsing.features import AHEAD
@@ -53,7 +53,7 @@ def _key(label: Hashable) -> str:
 
 
 class Statistics(Storage):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TableSpec) -> None:
         super().__init__(layout)
         self.numbers: dict[Hashable, int] = {}
         self.field_limit = MAX_FIELDS

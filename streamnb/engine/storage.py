@@ -13,7 +13,7 @@ from streamnb.kernels.adaptive.tuning import MAX_HELD, MAX_HELD_FLOATS
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.changes import Changes
 from streamnb.kernels.runtime.hashing import (
-    Records,
+    RecordArray,
     Slots,
     index_of,
     insert_all,
@@ -52,7 +52,7 @@ _WORK_ROWS = 10
 DRIFT_BLOCKS = 64
 
 
-class Layout(NamedTuple):
+class TableSpec(NamedTuple):
     """What a model's settings decide about its tables."""
 
     state: Mapping[str, float]
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
     counts_documents: bool
 
 
-def _index(entries: Records, capacity: int) -> Slots:
+def _index(entries: RecordArray, capacity: int) -> Slots:
     slots = zeros((slots_for(capacity),), np.dtype(np.uint32))
     claim_pages(as_bytes(slots))  # A page that is read first would be handed over twice.
     return index_of(entries, slots)
@@ -78,7 +78,7 @@ def _scratch(classes: int) -> dict[str, NDArray[Any]]:
 
 
 class Storage(Workspace[Tables]):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TableSpec) -> None:
         self.layout = layout
         self.labels: list[Hashable] = []
         """Each class's label, by first appearance. It only grows, so numbers keep their meaning."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamnb.engine.engine import Engine
 from streamnb.inputs.extractor import Extractor
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import TEXT
 from streamnb.kernels.runtime.hashing import hash_of
 from streamnb.kernels.tables.holdings import held_counts
@@ -17,9 +17,9 @@ _SLACK = 1 - 1e-9
 
 
 def prepare_unlearn(
-    engine: Engine, reader: Reader, label: Hashable, weight: float, exact: bool
+    engine: Engine, parser: MessageParser, label: Hashable, weight: float, exact: bool
 ) -> None:
-    """Find where the model holds the lone message that `reader` has just read.
+    """Find where the model holds the lone message that `parser` has just read.
 
     Raises if the class lacks the weight or, where counts are whole and `exact`, any count.
     """
@@ -28,9 +28,9 @@ def prepare_unlearn(
     if number is None or held < weight * _SLACK:
         raise ValueError(f"cannot unlearn a weight of {weight:g}: {label!r} has only {held:g}")
     if engine.statistics.state["text_fields"] > 1:
-        _find_plain_text(engine, reader, number, weight)
+        _find_plain_text(engine, parser, number, weight)
     if exact and not (engine.evicted or weight % 1 or held % 1):
-        _check_counts(engine, reader.features, label, weight)
+        _check_counts(engine, parser.features, label, weight)
 
 
 def _held_counts(engine: Engine, features: Extractor, number: int) -> NDArray[np.float64]:
@@ -41,17 +41,17 @@ def _held_counts(engine: Engine, features: Extractor, number: int) -> NDArray[np
     return counts
 
 
-def _find_plain_text(engine: Engine, reader: Reader, number: int, weight: float) -> None:
+def _find_plain_text(engine: Engine, parser: MessageParser, number: int, weight: float) -> None:
     """Point plain text at the text field that holds most of it, by preference "text".
 
     It went to what was then the model's only text field, whatever that is called.
     """
-    features, statistics = reader.features, engine.statistics
+    features, statistics = parser.features, engine.statistics
     parts = features.arrays.parts[: features.arrays.state["parts"][0]]
     plain = np.flatnonzero(parts["is_plain"])
     if not len(plain):
         return
-    reader.forget_lone()
+    parser.forget_lone()
     names = [
         name
         for (name, kind), field in statistics.field_numbers().items()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamnb.engine.statistics import field_limit
 from streamnb.errors import LimitError
 from streamnb.inputs.matrices import CutMatrix
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import MAX_WHOLE
 from streamnb.kernels.parsing.values import KNOWN, number_items
 from streamnb.kernels.runtime.hashing import slots_for
@@ -18,8 +18,8 @@ from streamnb.kernels.runtime.workspace import as_bytes, padded
 from streamnb.kernels.tables.layout import MAX_CLASSES
 from streamnb.support.packing import pack
 
-Piece = Callable[[Reader], range]
-"""Has a reader take some rows, and returns them. Raises ValueError at a bad one."""
+Piece = Callable[[MessageParser], range]
+"""Has a parser take some rows, and returns them. Raises ValueError at a bad one."""
 
 _PIECE_ROWS = 1024
 
@@ -92,8 +92,8 @@ class Rows:
             self._matrix = None
             self._messages = [dict(zip(self._names, row, strict=True)) for row in rows]
 
-    def pieces(self, reader: Reader, classes: int | None = None) -> list[Piece]:
-        """Cut the rows into pieces for readers like `reader`.
+    def pieces(self, parser: MessageParser, classes: int | None = None) -> list[Piece]:
+        """Cut the rows into pieces for parsers like `parser`.
 
         If a model with `classes` is to learn them, only the first piece can have a bad row.
         """
@@ -103,13 +103,13 @@ class Rows:
             size = max(self.size, 1) if to_learn else _PIECE_ROWS
             firsts = range(0, self.size, size)
             return [partial(_read, partial(self._packed, size), first, classes) for first in firsts]
-        cut = CutMatrix(self._matrix, self._names, reader, to_learn)
+        cut = CutMatrix(self._matrix, self._names, parser, to_learn)
         firsts = range(0, self.size, cut.rows_each)
         if cut.is_plain() and (classes is None or cut.most_fields <= field_limit(classes)):
             return [partial(cut.take, first) for first in firsts]
         pieces: list[Piece] = [partial(_read, cut.packed, first, classes) for first in firsts]
         for piece in pieces if to_learn and len(pieces) > 1 else ():
-            piece(reader)
+            piece(parser)
         return pieces
 
     def _packed(self, size: int, first: int) -> bytes:
@@ -140,14 +140,16 @@ class Rows:
         return table
 
 
-def _read(packed: Callable[[int], bytes], first: int, classes: int | None, reader: Reader) -> range:
-    problems = reader.read(packed(first))
-    too_wide = {} if classes is None else reader.too_wide(classes)
+def _read(
+    packed: Callable[[int], bytes], first: int, classes: int | None, parser: MessageParser
+) -> range:
+    problems = parser.read(packed(first))
+    too_wide = {} if classes is None else parser.too_wide(classes)
     if problems or too_wide:
         row = min(problems | too_wide)
         error = ValueError if row in problems else LimitError
         raise error(f"row {first + row}: {(too_wide | problems)[row]}")
-    return range(first, first + reader.size)
+    return range(first, first + parser.size)
 
 
 def _cells(column: Any) -> list[Any]:

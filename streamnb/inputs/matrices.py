@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.inputs.reader import Reader
+from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing import cells
 from streamnb.kernels.parsing.matrices import MAX_REPEATS, Matrix, extract_matrix, pack_matrix
 from streamnb.kernels.parsing.tokenizer import MAX_WORD_BYTES
@@ -27,10 +27,12 @@ _RANGES = {
 class CutMatrix:
     """Columns without `names` are named by their numbers."""
 
-    def __init__(self, matrix: Any, names: Sequence[Any], reader: Reader, to_learn: bool) -> None:
+    def __init__(
+        self, matrix: Any, names: Sequence[Any], parser: MessageParser, to_learn: bool
+    ) -> None:
         if matrix.shape[1] > MAX_COLUMNS:
             raise ValueError(f"a matrix has at most {MAX_COLUMNS:,} columns")
-        self._matrix, self._reader, self._kind = matrix, reader, reader.routing.number_kind
+        self._matrix, self._parser, self._kind = matrix, parser, parser.routing.number_kind
         self._most_repeats = 1 if to_learn else MAX_REPEATS
         self._is_sparse = hasattr(matrix, "indptr") and self._kind == cells.COUNT
         self._names = [plain_name(name).encode(errors="replace") for name in names]
@@ -49,7 +51,7 @@ class CutMatrix:
 
     def is_plain(self) -> bool:
         """Whether every value is good and of one kind, so that none need be read as a cell."""
-        if self._reader.only or self._longest > MAX_WORD_BYTES or self._has_declared_column():
+        if self._parser.only or self._longest > MAX_WORD_BYTES or self._has_declared_column():
             return False
         values = self._matrix.data if hasattr(self._matrix, "indptr") else self._matrix
         low, high = _RANGES[self._kind]
@@ -64,7 +66,7 @@ class CutMatrix:
         )
 
     def _has_declared_column(self) -> bool:
-        declared = self._reader.declared
+        declared = self._parser.declared
         if self._names:
             return any(name.encode() in self._names for name in declared)
         return any(name.isdigit() for name in declared)
@@ -84,11 +86,11 @@ class CutMatrix:
         values = np.require(values, float, ("C", "A", "W"))
         return Matrix(ends, columns, values.reshape(-1), *self._columns)
 
-    def take(self, first: int, reader: Reader) -> range:
-        """Give a reader's extractor a piece of a plain matrix. Returns its rows."""
+    def take(self, first: int, parser: MessageParser) -> range:
+        """Give a parser's extractor a piece of a plain matrix. Returns its rows."""
         piece = self._piece(first)
         size = len(piece.row_ends) - 1
-        reader.features.take(size, extract_matrix, Box(piece), self._kind, self._most_repeats)
+        parser.features.take(size, extract_matrix, Box(piece), self._kind, self._most_repeats)
         return range(first, first + size)
 
     def packed(self, first: int) -> bytes:

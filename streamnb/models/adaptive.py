@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
-from streamnb.inputs.reader import Routing
+from streamnb.inputs.parser import Routing
 from streamnb.kernels.adaptive import blend, tuning
 from streamnb.kernels.adaptive import views as adaptive
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT

@@ -19,7 +19,7 @@ from streamnb.engine.unlearning import prepare_unlearn
 from streamnb.errors import LimitError
 from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.inputs.batches import Rows, distinct_values, to_list
-from streamnb.inputs.reader import CELLS, Reader
+from streamnb.inputs.parser import CELLS, MessageParser
 from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT
 from streamnb.kernels.scoring.steps import LEARN, PREDICT
 from streamnb.models.store import StoredModel
@@ -35,7 +35,7 @@ _set_step = struct.Struct("=iiddi").pack_into
 
 
 class _Scratch(NamedTuple):
-    reader: Reader
+    parser: MessageParser
     job: Job
 
 
@@ -82,7 +82,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             return [self.engine.statistics.labels[number] for number in self._live_classes()]
 
     def _predict_one(self, x: X) -> None:
-        features = self._reader.read_one(pack([x]))
+        features = self._parser.read_one(pack([x]))
         _set_step(self._step, 0, PREDICT, -1, 0.0, 0.0, -1)
         self.engine.run(features, self._one, 0, 1)
 
@@ -104,12 +104,12 @@ class NaiveBayes(StoredModel, base.Classifier):
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
         with self.lock:
-            features = self._reader.read_one(pack([x]))
+            features = self._parser.read_one(pack([x]))
             if w:
                 seconds = self._seconds(t) if self._in_seconds else 0.0
                 statistics = self.engine.statistics
                 label = statistics.numbers.get(y)
-                if label is None or self._reader.counters[CELLS] > statistics.field_limit:
+                if label is None or self._parser.counters[CELLS] > statistics.field_limit:
                     label = self._within_limits(partial(self._admit, y))
                 _set_step(self._step, 0, self._learning, label, w, seconds, -1)
                 self.engine.run(features, self._one, 0, 1)
@@ -117,7 +117,7 @@ class NaiveBayes(StoredModel, base.Classifier):
     def _admit(self, label: Any) -> int:
         """Return the class number of the lone message's label, if the model has room for both."""
         statistics = self.engine.statistics
-        if problems := self._reader.too_wide(statistics.check_labels([label])):
+        if problems := self._parser.too_wide(statistics.check_labels([label])):
             raise LimitError(problems[0])
         return statistics.number_of(label)
 
@@ -126,10 +126,10 @@ class NaiveBayes(StoredModel, base.Classifier):
         if not 0 <= w <= MAX_COUNT:
             raise _bad_weight(w)
         with self.lock:
-            features = self._reader.read_one(pack([x]))
+            features = self._parser.read_one(pack([x]))
             if w:
                 seconds = self._seconds(t)
-                prepare_unlearn(self.engine, self._reader, y, w, self._unlearns_exactly)
+                prepare_unlearn(self.engine, self._parser, y, w, self._unlearns_exactly)
                 _set_step(self._step, 0, LEARN, self.engine.statistics.numbers[y], -w, seconds, -1)
                 self.engine.run(features, self._one, 0, 1)
                 # New fields are ignored without an error, so their places are freed in good time.
@@ -159,23 +159,23 @@ class NaiveBayes(StoredModel, base.Classifier):
     def explain_one(self, x: X) -> Explanation:
         """What moved the decision between the two likeliest classes. Print it to read it."""
         with self.lock:
-            features = self._reader.read_one(pack([x]))
+            features = self._parser.read_one(pack([x]))
             return explain(self.engine, features, 0)
 
     @property
-    def _reader_for_threads(self) -> Callable[[], Reader] | None:
+    def _reader_for_threads(self) -> Callable[[], MessageParser] | None:
         """A tokenizer of the user's may not be safe to call from other threads."""
-        return None if callable(self._text.tokenizer) else self._own_reader
+        return None if callable(self._text.tokenizer) else self._own_parser
 
     def _take_scratch(self) -> _Scratch:
         """An exception may leave scratch in any state, so only `_keep_scratch` gives it back."""
-        return self._scratch.pop() if self._scratch else _Scratch(self._own_reader(), Job(ranks=1))
+        return self._scratch.pop() if self._scratch else _Scratch(self._own_parser(), Job(ranks=1))
 
     def _keep_scratch(self, scratch: _Scratch) -> None:
         """Keep it for the next batch, without the caller's data, unless it has grown large."""
-        reader, job = scratch
-        if reader.nbytes + reader.features.nbytes <= _KEPT_BYTES:
-            reader.let_go()
+        parser, job = scratch
+        if parser.nbytes + parser.features.nbytes <= _KEPT_BYTES:
+            parser.let_go()
             job.let_go()
             self._scratch.append(scratch)
 
@@ -195,7 +195,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             classes = self.engine.statistics.check_labels(distinct)
             own, job = scratch = self._take_scratch()
             pieces, numbers = rows.pieces(own, classes), None
-            for piece, reader in read_in_order(pieces, own, self._reader_for_threads):
+            for piece, parser in read_in_order(pieces, own, self._reader_for_threads):
                 for span, steps in planned(piece, job):
                     if numbers is None:  # Only now is every row known to be good.
                         self.engine.statistics.add_labels(distinct)
@@ -203,7 +203,7 @@ class NaiveBayes(StoredModel, base.Classifier):
                     steps["action"] = (weights[span] > 0) * self._learning
                     steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
                     steps["time"] = seconds[span]
-                    self.engine.run(reader.features, job, 0, len(steps))
+                    self.engine.run(parser.features, job, 0, len(steps))
             self._keep_scratch(scratch)
 
         with self.lock:
@@ -212,9 +212,9 @@ class NaiveBayes(StoredModel, base.Classifier):
     def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
-        reader, job = scratch = self._take_scratch()
-        pieces = rows.pieces(reader)
-        predict_pieces(pieces, answers, self.engine, reader, job, self._reader_for_threads)
+        parser, job = scratch = self._take_scratch()
+        pieces = rows.pieces(parser)
+        predict_pieces(pieces, answers, self.engine, parser, job, self._reader_for_threads)
         self._keep_scratch(scratch)
         return answers
 

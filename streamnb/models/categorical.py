@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from streamnb.inputs.reader import Routing
+from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import CATEGORY
 from streamnb.models.base import NaiveBayes
 from streamnb.models.mixed import MIXED

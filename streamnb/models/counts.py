@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamnb.inputs.reader import Routing
+from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import COUNT, TEXT
 from streamnb.models.base import NaiveBayes
 from streamnb.text.settings import TextSettings

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from streamnb.engine.engine import Variant
-from streamnb.inputs.reader import Routing
+from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
 from streamnb.kernels.scoring.stream import Hooks
 from streamnb.kernels.textbook import mixed

@@ -12,11 +12,11 @@ from weakref import WeakSet
 from streamnb.engine.engine import Engine, Variant
 from streamnb.engine.snapshot import KINDS, Snapshot
 from streamnb.engine.statistics import Statistics
-from streamnb.engine.storage import Layout
+from streamnb.engine.storage import TableSpec
 from streamnb.errors import LimitError, SettingsError
 from streamnb.evaluation.explanation import strongest_terms
 from streamnb.inputs.extractor import Extractor
-from streamnb.inputs.reader import Reader, Routing
+from streamnb.inputs.parser import MessageParser, Routing
 from streamnb.kernels.parsing.cells import COUNT, IGNORED, PRIOR
 from streamnb.models.settings import Settings
 from streamnb.persistence import model_file
@@ -61,18 +61,20 @@ class StoredModel(Settings):
         """Saved with the model, for whoever feeds it. The daemon keeps its offsets here."""
         self.lock = model_lock()
         self.engine = self.new_engine()
-        self._reader = self._own_reader()
-        self._stream_readers: WeakSet[Reader] = WeakSet()
-        """While a stream has a reader, it may also be holding on to class numbers."""
+        self._parser = self._own_parser()
+        self._stream_parsers: WeakSet[MessageParser] = WeakSet()
+        """While a stream has a parser, it may also be holding on to class numbers."""
 
-    def _own_reader(self) -> Reader:
-        return self._new_reader(self._routing, self.declared_kinds(), plain_text=True)
+    def _own_parser(self) -> MessageParser:
+        return self._new_parser(self._routing, self.declared_kinds(), plain_text=True)
 
-    def _new_reader(self, routing: Routing, kinds: Mapping[str, int], **settings: Any) -> Reader:
+    def _new_parser(
+        self, routing: Routing, kinds: Mapping[str, int], **settings: Any
+    ) -> MessageParser:
         features = Extractor(
             self._text, **self._feature_state(), has_bags=routing.number_kind == COUNT
         )
-        return Reader(routing, self._text, kinds, features, only=self.only, **settings)
+        return MessageParser(routing, self._text, kinds, features, only=self.only, **settings)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dataclass_fields__ and "engine" in self.__dict__:
@@ -90,23 +92,23 @@ class StoredModel(Settings):
         """An engine with these settings and nothing learned."""
         fixed = {} if isinstance(self.prior, str) else self.prior
         tfidf = self._text.weighting == "tfidf"
-        layout = Layout(self.table_state(), fixed, self._variant.derived_width, tfidf)
+        layout = TableSpec(self.table_state(), fixed, self._variant.derived_width, tfidf)
         weighting = self._feature_state().get("weighting", WEIGHTINGS[self._text.weighting])
         return Engine(self._variant, layout, int(weighting))
 
-    def stream_reader(self, picks: Sequence[str], ignore: Sequence[str]) -> Reader:
+    def stream_parser(self, picks: Sequence[str], ignore: Sequence[str]) -> MessageParser:
         """Reads messages off a stream, where a number is a field and never a term's count."""
         routing = self._routing
         if routing.number_kind == COUNT:
             routing = routing._replace(number_kind=IGNORED, boolean_kind=routing.string_kind)
         kinds = dict.fromkeys(ignore, IGNORED) | self.declared_kinds()
-        reader = self._new_reader(routing, kinds, picks=picks)
-        self._stream_readers.add(reader)
-        return reader
+        parser = self._new_parser(routing, kinds, picks=picks)
+        self._stream_parsers.add(parser)
+        return parser
 
     def _drop_unused(self) -> bool:
         """Free the places of classes and fields that unlearning has emptied. Says if any were."""
-        if self._stream_readers or not any(self.engine.statistics.unused_shares()):
+        if self._stream_parsers or not any(self.engine.statistics.unused_shares()):
             return False
         snapshot = self.engine.snapshot()
         if (smaller := snapshot.without_unused()) is not snapshot:

@@ -10,7 +10,7 @@ from streamnb.engine.job import Job
 from streamnb.engine.snapshot import Snapshot
 from streamnb.engine.statistics import class_limit
 from streamnb.inputs.extractor import Extractor
-from streamnb.kernels.runtime.hashing import Records
+from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
 from streamnb.models.base import NaiveBayes
 from streamnb.persistence import model_file
@@ -20,7 +20,7 @@ from streamnb.support.packing import pack, unpack
 log = logging.getLogger("streamnb")
 
 
-class Delta:
+class DeltaRecorder:
     """Repeats a model's updates on two empty ones: what it learned, and what it unlearned."""
 
     def __init__(self, model: NaiveBayes) -> None:
@@ -29,7 +29,7 @@ class Delta:
         self._job = Job()
         model.engine.stop_restarting()  # One worker cannot begin a shared model afresh.
 
-    def record(self, features: Extractor, job: Job, steps: Records) -> None:
+    def record(self, features: Extractor, job: Job, steps: RecordArray) -> None:
         """Take note of the steps that the model has just taken."""
         live = self._model.engine.statistics
         learning = (steps["action"] & LEARN > 0) & (steps["label"] >= 0)

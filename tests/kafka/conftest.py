@@ -28,4 +28,4 @@ def state(tmp_path):
 @pytest.fixture
 def small_steps(monkeypatch):
     """About twenty messages a commit."""
-    monkeypatch.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 7000)
+    monkeypatch.setattr("streamnb.consumers.kafka.feed.BATCH_BYTES", 7000)

@@ -14,7 +14,7 @@ from streamnb import MultinomialNB
 from streamnb.consumers import Daemon
 from streamnb.consumers.demo.messages import support_messages
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.consumers.options.stream import flag
 from streamnb.consumers.pipeline.learner import Learner
@@ -45,7 +45,7 @@ def records_of(client, topic):
     start, stop = client.offsets(partitions, "earliest"), client.offsets(partitions, "written")
     return [
         pair
-        for _, runs in read_steps(client, start, stop)
+        for _, runs in read_specs(client, start, stop)
         for run in runs
         for pair in zip(run.keys, run.values, strict=True)
     ]

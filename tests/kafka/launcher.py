@@ -16,7 +16,7 @@ import psutil
 COMMIT_STEPS = {
     "learned": "worker.Worker.commit",
     "predictions sent": "lone.journal.Journal.append",
-    "journalled": "lone.append_to",
+    "journalled": "lone.worker.append_to",
     "rejects written": "Writer.stage",
     "offsets staged": "Writer.commit",
     "committing": "Writer.commit",
@@ -30,13 +30,13 @@ COMMIT_STEPS = {
 class Process:
     """`streamnb ARGUMENTS`, logging to a file. As a context manager, it is killed on the way out.
 
-    With `freeze` it stops at `die_at`, until SIGCONT. `step_bytes` makes
+    With `freeze` it stops at `die_at`, until SIGCONT. `batch_bytes` makes
     batches small, so that a short stream takes many commits.
     """
 
-    def __init__(self, arguments, log, *, die_at=None, freeze=False, step_bytes=None):
+    def __init__(self, arguments, log, *, die_at=None, freeze=False, batch_bytes=None):
         self.log = Path(log)
-        environment = os.environ | {"DIE_AT": die_at or "", "STEP_BYTES": str(step_bytes or "")}
+        environment = os.environ | {"DIE_AT": die_at or "", "BATCH_BYTES": str(batch_bytes or "")}
         environment["DIE_BY"] = "SIGSTOP" if freeze else "SIGKILL"
         command = [sys.executable, "-m", "tests.kafka.launcher", *map(str, arguments)]
         root = Path(__file__).parents[2]
@@ -123,7 +123,7 @@ if __name__ == "__main__":
     from streamnb.consumers.kafka import feed
 
     faulthandler.enable()
-    feed.STEP_BYTES = int(os.environ["STEP_BYTES"] or feed.STEP_BYTES)
+    feed.BATCH_BYTES = int(os.environ["BATCH_BYTES"] or feed.BATCH_BYTES)
     if os.environ["DIE_AT"]:
         _arm(os.environ["DIE_AT"])
     main()

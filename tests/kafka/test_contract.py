@@ -68,7 +68,7 @@ def test_records_and_offsets_commit_together(client, topic, first, opened):
     writer.stage(reader, {first: 7}, "mark")
     writer.flush()
     assert reader.poll(0.2) == {}
-    assert client.committed(topic, [first], settled=False) == {}
+    assert client.committed(topic, [first], stable=False) == {}
     assert client.offsets([first], "latest") == {first: 0}
     assert client.offsets([first], "written") == {first: 2}
     threading.Timer(0.3, writer.commit).start()

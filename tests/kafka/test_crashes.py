@@ -6,7 +6,7 @@ from benchmarks import crashes, group
 from benchmarks.crashes import AT_RANDOM, RESTART
 from tests.kafka.helpers import CLIENTS, tickets
 
-STEP_BYTES = 20_000
+BATCH_BYTES = 20_000
 
 
 @pytest.mark.parametrize(
@@ -18,20 +18,20 @@ STEP_BYTES = 20_000
     ids=CLIENTS,
 )
 def test_a_lone_worker_is_killed(broker, kind, faults, tmp_path):
-    crashes.survive(faults, broker, kind, tickets(6000), tmp_path, 3 * STEP_BYTES)
+    crashes.survive(faults, broker, kind, tickets(6000), tmp_path, 3 * BATCH_BYTES)
 
 
 def test_late_labels_through_kills(broker, tmp_path):
     faults = ["offsets staged", "checkpoint saved", "committed"]
-    crashes.survive_with_late_labels(faults, broker, "kafka-python", 3000, tmp_path, STEP_BYTES)
+    crashes.survive_with_late_labels(faults, broker, "kafka-python", 3000, tmp_path, BATCH_BYTES)
 
 
 def test_a_broker_restart_is_ridden_out(new_broker, tmp_path):
     with new_broker() as broker:
-        crashes.survive([RESTART], broker, "kafka-python", tickets(10_000), tmp_path, STEP_BYTES)
+        crashes.survive([RESTART], broker, "kafka-python", tickets(10_000), tmp_path, BATCH_BYTES)
 
 
 @pytest.mark.parametrize("kind", CLIENTS)
 def test_a_group_outlives_a_corpse_and_a_zombie(broker, kind, tmp_path):
     faults = ["kill in a commit", "freeze in a commit"]
-    group.survive(faults, broker, kind, tickets(3000), tmp_path, STEP_BYTES, timeout=2, size=1)
+    group.survive(faults, broker, kind, tickets(3000), tmp_path, BATCH_BYTES, timeout=2, size=1)

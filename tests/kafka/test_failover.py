@@ -50,5 +50,5 @@ def test_a_silent_broker_first_in_the_list_does_not_prevent_connecting(cluster, 
 
 def test_workers_run_and_start_through_the_death_of_a_broker(cluster, tmp_path):
     """The first broker in the list dies. Each lone worker restarts, and each group gains one."""
-    with Trial(cluster, tmp_path, group_size=1, step_bytes=50_000) as trial:
+    with Trial(cluster, tmp_path, group_size=1, batch_bytes=50_000) as trial:
         trial.run(Stream(4000, parts=2), [START])

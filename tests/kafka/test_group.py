@@ -211,7 +211,7 @@ def test_an_unfit_model_topic_is_refused(connection, client, topic, size, settin
 
 
 @on("memory")
-def test_a_wrong_setup_names_the_way_on(connection, client, topic, caplog):
+def test_a_wrong_setup_names_the_remedy(connection, client, topic, caplog):
     put(client, topic, tickets(10))
     with pytest.raises(StreamnbError, match="choose another --model"):
         member(connection, topic, model="gaussian").run()

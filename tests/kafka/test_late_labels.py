@@ -29,7 +29,7 @@ from tests.kafka.helpers import (
 
 
 def test_a_backlog_joins_as_it_would_have_live(connection, client, topic, state, monkeypatch):
-    monkeypatch.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 100_000)
+    monkeypatch.setattr("streamnb.consumers.kafka.feed.BATCH_BYTES", 100_000)
     monkeypatch.setattr("streamnb.consumers.kafka.feed.BUFFER_BYTES", 600_000)
     stream = LateLabels(5000)
     daemon(connection, topic, state, **stream.put(client, topic, 3)).run()

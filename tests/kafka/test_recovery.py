@@ -164,15 +164,15 @@ def test_a_state_can_change_clients(connection, client, topic, state, messages, 
     assert_exactly_once(client, topic, state, messages)
 
 
-def test_lost_offsets_stop_and_name_the_way_on(connection, client, topic, state):
+def test_lost_offsets_stop_and_name_the_remedy(connection, client, topic, state):
     put(client, topic, tickets(10))
     daemon(connection, topic, state).run()
     put(client, topic, tickets(10, first=10))
     client.delete_before({client.topic(topic).partitions[0]: 15})
     with pytest.raises(StreamnbError, match=r"offsets 10 to 14 .* retention.*--start-at earliest"):
         daemon(connection, topic, state).run()
-    way_on = daemon(connection, topic, state / "new", load=state / "model.snb", start_at="earliest")
-    assert way_on.run().model_learned == 15
+    remedy = daemon(connection, topic, state / "new", load=state / "model.snb", start_at="earliest")
+    assert remedy.run().model_learned == 15
 
 
 @on(*CLIENTS)
@@ -234,10 +234,10 @@ def test_an_old_copy_of_a_state_stops_and_can_catch_up_in_silence(
     with pytest.raises(StreamnbError, match="another worker or a reset has moved"):
         daemon(connection, topic, tmp_path / "backup").run()
     put(client, topic, tickets(10, first=20))
-    way_on = daemon(
+    remedy = daemon(
         connection, topic, tmp_path / "new", group="g", load=tmp_path / "backup/model.snb"
     )
-    assert way_on.run().model_learned == 30
+    assert remedy.run().model_learned == 30
     assert ids_of(client, f"{topic}-out") == list(range(30))
 
 

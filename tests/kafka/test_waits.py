@@ -63,7 +63,7 @@ def test_the_first_timestamp_after_a_restart_is_judged_too(connection, client, t
     put(client, topic, [{"id": n, "text": "refund"} for n in range(22)], times=times)
     put(client, labels, [{"id": 20, "label": "billing"}], times=[1000 * (start + 87000)])
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 1)
+        patches.setattr("streamnb.consumers.kafka.feed.BATCH_BYTES", 1)
         first = daemon(connection, topic, state, **settings)
         first.observers.append(lambda *_: first.status().messages == 20 and first.stop())
         assert first.run().messages == 20
@@ -80,7 +80,7 @@ def test_a_partition_that_moves_to_a_worker_further_on_keeps_its_time(
         "group": topic,
         "model_topic": f"{topic}-m",
     }
-    monkeypatch.setattr("streamnb.consumers.kafka.feed.STEP_BYTES", 30_000)
+    monkeypatch.setattr("streamnb.consumers.kafka.feed.BATCH_BYTES", 30_000)
 
     def run_on(number, most_records):
         """Stand in for a member of a larger group that is given one partition."""

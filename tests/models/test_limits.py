@@ -54,7 +54,7 @@ def test_a_message_with_too_many_fields_changes_nothing(model):
 
 
 def test_only_distinct_fields_count():
-    reader = MixedNB().stream_reader([], ignore=["skip"])
+    reader = MixedNB().stream_parser([], ignore=["skip"])
     rows = [{"a": [1] * 5000, "skip": wide(5000)}, wide(LIMIT + 1), {"a": 1, "f0": "x"}]
     assert not reader.read(pack(rows))
     assert list(reader.too_wide(CLASSES)) == [1]
@@ -149,7 +149,7 @@ def test_a_message_too_large_to_hold_is_bad(settings, x, reason):
     model = AdaptiveNB(**settings)
     with pytest.raises(ValueError, match=reason):
         model.learn_one(x(), "a")
-    reader = model.stream_reader([], ignore=[])
+    reader = model.stream_parser([], ignore=[])
     problems = reader.read(pack([{"x": "a b"}, x(), {"x": "c"}]))
     assert list(problems) == [1]
     reader.features.extract_ahead(np.arange(3))

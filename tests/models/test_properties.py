@@ -130,7 +130,7 @@ values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(s
 
 @given(st.lists(values, max_size=20))
 def test_the_kernels_step_through_any_message(items):
-    reader = MixedNB().stream_reader(["x"], ignore=[])
+    reader = MixedNB().stream_parser(["x"], ignore=[])
     batch = [{"before": item, "x": item, "after": 1} for item in items]
     bad = reader.read(pack(batch))
     good = [row for row in range(len(items)) if row not in bad]

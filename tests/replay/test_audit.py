@@ -74,7 +74,7 @@ def test_a_misleading_score_comes_with_a_warning(replay, write, rows, change, fl
 
 def test_the_sample_covers_the_stream_however_it_is_cut():
     stream = [{"n": n, "padding": "x" * 200} for n in range(30_000)]
-    samples, reader = [], MixedNB().stream_reader([], [])
+    samples, reader = [], MixedNB().stream_parser([], [])
     for size in (30_000, 777):
         sample = Sample()
         for first in range(0, len(stream), size):

@@ -78,7 +78,7 @@ def _check_books(run, oracle):
         status = running.daemon.status()
         assert sum(status.outcomes.values()) == status.messages <= sum(own.values())
         # In a group, a new base may hide whether a commit in doubt went through.
-        if not (running.process.is_dead or running.daemon._job.in_doubt or run.most_workers):
+        if not (running.process.is_dead or running.daemon._context.in_doubt or run.most_workers):
             assert status.messages == sum(own.values())
 
 

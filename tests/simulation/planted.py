@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamnb.consumers.kafka.client import Client
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.labels.join import Join
 from streamnb.consumers.stream.watermarks import JudgedTimes
 
@@ -14,7 +14,7 @@ def share_one_fragment_buffer(patch):
     def read_changes(client, partitions):
         start, stop = client.offsets(partitions, "earliest"), client.offsets(partitions, "written")
         fragments = None
-        for _, runs in read_steps(client, start, stop):
+        for _, runs in read_specs(client, start, stop):
             for record in (record for run in runs for record in run.values):
                 fragments = [] if record[0] & 1 else fragments
                 if fragments is not None:
@@ -37,7 +37,7 @@ def believe_every_timestamp(patch):
     def judge_times(times, before, after, now):
         return JudgedTimes(*[np.where(np.isnan(times), now, times)] * 2)
 
-    patch("streamnb.consumers.kafka.step.judge_times", judge_times)
+    patch("streamnb.consumers.kafka.batch_spec.judge_times", judge_times)
 
 
 def share_one_clock(patch):

@@ -53,7 +53,7 @@ class Recorder:
 
         def committing(worker, batch, outcome):
             origin = batch.origin
-            partitions = [origin.step.ranges[source].partition for source in origin.sources]
+            partitions = [origin.spec.ranges[source].partition for source in origin.sources]
             attempts[worker.writer.target] = Commit(
                 clock.task.process.daemon,
                 list(zip(partitions, origin.records.offsets.tolist(), strict=True)),

@@ -24,10 +24,10 @@ from tests.simulation.workload import CLASSES, WAIT, Event, draw_events, text_fo
 START = 1_750_000_000.0
 _PATIENCE = 900
 _LIMITS = {
-    "kafka.feed.STEP_BYTES": [700, 3000, 20_000],
+    "kafka.feed.BATCH_BYTES": [700, 3000, 20_000],
     "kafka.feed.BUFFER_BYTES": [2000, 50_000],
     "pipeline.limits.BATCH_MEMORY": [500, 4000, 30_000, 2**25],
-    "labels.room._CHUNK_ENTRIES": [2, 5, 32],
+    "labels.waiting._CHUNK_ENTRIES": [2, 5, 32],
     "daemon.group.changelog._FRAGMENT_BYTES": [60, 400],
     "daemon.group.model_log._PIECE_BYTES": [300, 2000],
     "daemon.group.worker._SMALLEST_LOG_BYTES": [0, 50_000],

@@ -49,7 +49,7 @@ def test_a_batch_of_many_values_is_read_in_parts(monkeypatch):
     stream[25] = b"not JSON"
     whole, split = Learner(AdaptiveNB()), Learner(AdaptiveNB())
     expected, _ = feed(whole, stream)
-    monkeypatch.setattr("streamnb.consumers.pipeline.limits.READER_MEMORY", 1)
+    monkeypatch.setattr("streamnb.consumers.pipeline.limits.PARSER_MEMORY", 1)
     predictions, parts = feed(split, stream)
     assert len(parts) > 2
     assert (predictions, split.model.to_bytes()) == (expected, whole.model.to_bytes())

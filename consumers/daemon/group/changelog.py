@@ -7,7 +7,7 @@ byte of flags. The fragments of a change are consecutive within their partition.
 from collections.abc import Iterable, Iterator
 
 from streamnb.consumers.kafka.client import Client, Writer
-from streamnb.consumers.kafka.range import read_steps
+from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.kafka.records import Partition
 from streamnb.errors import StreamnbError
 
@@ -33,7 +33,7 @@ def read_changes(client: Client, partitions: list[Partition]) -> Iterator[bytes]
     unfinished: dict[Partition, list[bytes]] = {}
     # Deleting old records may leave the last fragments of one change at a partition's start.
     trimmed = {partition for partition, offset in start.items() if offset}
-    for step, runs in read_steps(client, start, stop):
+    for step, runs in read_specs(client, start, stop):
         for (partition, *_), run in zip(step.ranges, runs, strict=True):
             for offset, record in zip(run.offsets.tolist(), run.values, strict=True):
                 flags = record[0] if record else None

@@ -7,9 +7,9 @@ import secrets
 from streamnb.consumers.daemon.group.bookmarks import Bookmarks
 from streamnb.consumers.daemon.group.member import JOIN_SECONDS, Member
 from streamnb.consumers.daemon.start import check_offsets
+from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
 from streamnb.consumers.kafka.records import Offsets, Partition, reached
-from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
@@ -23,7 +23,7 @@ class Follower(Member):
 
     def restore(self) -> None:
         self.dead_letter = self.dead_letter or f"{self.model_topic}.rejected-by-followers"
-        if self.job.model.load:
+        if self.context.model.load:
             raise SettingsError("--load would be ignored by a follower of --model-topic")
         # It may have been started along with the workers.
         deadline = self.clock.monotonic() + TIMEOUT
@@ -38,7 +38,7 @@ class Follower(Member):
                 f"a --no-learn follower needs a group of its own: in {self.group} it would "
                 "take partitions whose labels nobody then learns"
             )
-        renames = self.job.reading["label_map"]
+        renames = self.context.reading["label_map"]
         if renames and renames != base.reading.get("label_map", renames):
             raise SettingsError(
                 f"--label-map disagrees with the group on topic {self.model_topic}, whose classes "
@@ -55,7 +55,7 @@ class Follower(Member):
 
     def _note_start(self, start_at: str) -> None:
         """Look --start-at up once, for a new group. Partitions added later are read whole."""
-        if not self.client.committed(self.group, self.partitions, settled=False):
+        if not self.client.committed(self.group, self.partitions, stable=False):
             self._places.starts.update(self.client.offsets(self.partitions, parse_moment(start_at)))
             self._bookmarks.write(self.writer, self._places.starts, as_starts=True)
             self.writer.commit()
@@ -69,7 +69,7 @@ class Follower(Member):
         return {p: committed[p].offset if p in committed else known[p] for p in partitions}
 
     def new_learner(self) -> Learner:
-        return Learner(self.log.model, self.job.stream, learn=False)
+        return Learner(self.log.model, self.context.stream, learn=False)
 
     def take_over(
         self, partitions: list[Partition], committed: dict[Partition, Committed]
@@ -92,10 +92,10 @@ class Follower(Member):
             self.writer.commit()
         return offsets
 
-    def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         if self.options.at_least_once:
             self.writer.flush()  # No bookmark may be ahead of the predictions.
-        self._bookmarks.write(self.writer, step.ends)
+        self._bookmarks.write(self.writer, spec.ends)
         return secrets.token_hex(8)
 
     def was_committed(self, mark: str) -> bool:
@@ -103,13 +103,13 @@ class Follower(Member):
         return any(at.mark == mark for at in committed.values())
 
     def finished(self) -> bool:
-        if self.job.stop is None or not self.feed.finished:
+        if self.context.stop is None or not self.feed.finished:
             return False
         if self.clock.monotonic() > self._asked + JOIN_SECONDS:
             self._asked = self.clock.monotonic()
-            committed = self.client.committed(self.group, self.partitions, settled=False)
+            committed = self.client.committed(self.group, self.partitions, stable=False)
             offsets = self._offsets(self.partitions, committed)
-            self._done = reached(offsets | self.feed.positions, self.job.stop.offsets)
+            self._done = reached(offsets | self.feed.positions, self.context.stop.offsets)
         return self._done
 
     def save(self) -> None:

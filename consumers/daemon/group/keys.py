@@ -3,8 +3,8 @@
 from collections import Counter
 
 from streamnb.consumers.cli.produce import field_of, key_of
+from streamnb.consumers.kafka.batch_spec import Decode, KafkaOrigin
 from streamnb.consumers.kafka.partitioners import PARTITIONERS
-from streamnb.consumers.kafka.step import Decode, KafkaOrigin
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
 

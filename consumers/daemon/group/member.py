@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from streamnb.consumers.daemon.context import Context
 from streamnb.consumers.daemon.group.model_log import ModelLog
-from streamnb.consumers.daemon.job import Job
 from streamnb.consumers.daemon.lone.state import lock_folder
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka.client import Client, Committed, Interrupted
@@ -38,8 +38,8 @@ def scratch_folder(state: Path | None) -> Iterator[Path]:
 class Member(Worker):
     """What learners and followers share: partitions from the group, a model from the topic."""
 
-    def __init__(self, job: Job, client: Client, scratch: Path) -> None:
-        super().__init__(job, client)
+    def __init__(self, context: Context, client: Client, scratch: Path) -> None:
+        super().__init__(context, client)
         assert self.options.group and self.options.model_topic
         self.group, self.model_topic = self.options.group, self.options.model_topic
         self.scratch = scratch
@@ -60,12 +60,12 @@ class Member(Worker):
 
     def join_group(self) -> None:
         """Only once the model is built, so that the group never waits for that."""
-        self.log.model = self.job.model.build(self.log.model)
+        self.log.model = self.context.model.build(self.log.model)
         self.log.live = True
         self.learner = self.new_learner()
         self.on_close(lambda: self.learner.close())
         # The same id in every session, so that each aborts what the last left open.
-        writer_id = None if self.options.at_least_once else f"{self.group}-{self.job.name}"
+        writer_id = None if self.options.at_least_once else f"{self.group}-{self.context.name}"
         self.writer = self.own(self.client.writer(writer_id))
         self.reader = self.own(self.client.reader(self.group, self.options.inputs))
 
@@ -87,7 +87,7 @@ class Member(Worker):
             log.info("Took partitions %s.", ", ".join(map(str, numbers)) or "none")
         self.log.poll()
         assert self.log.base
-        self.job.tracker.checkpointed(self.log.base.time, self.log.base_bytes)
+        self.context.tracker.checkpointed(self.log.base.time, self.log.base_bytes)
         return True
 
     def rebalanced(self) -> None:

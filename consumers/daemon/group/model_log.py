@@ -77,7 +77,7 @@ class Base(msgspec.Struct, kw_only=True):
 _Entry = TypeVar("_Entry", Delta, Base)
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     kind: str
     id: str
     data: bytes
@@ -106,7 +106,7 @@ class Assembler:
     def first_unfinished(self, otherwise: int) -> int:
         return min((first for first, _ in self._partial.values()), default=otherwise)
 
-    def entries(self, records: Records) -> Iterator[Entry]:
+    def entries(self, records: Records) -> Iterator[LogEntry]:
         columns = records.offsets.tolist(), records.times.tolist(), records.keys, records.values
         for offset, milliseconds, key, value in zip(*columns, strict=True):
             try:
@@ -125,7 +125,7 @@ class Assembler:
                 self._partial[entry_id][1].append(value)
                 if is_last:
                     data = b"".join(self._partial.pop(entry_id)[1])
-                    yield Entry(kind, entry_id, data, offset, milliseconds / 1000)
+                    yield LogEntry(kind, entry_id, data, offset, milliseconds / 1000)
 
 
 def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> Topic:
@@ -175,7 +175,7 @@ class ModelLog:
         self._as_of = as_of
         self._partition = Partition(topic, 0)
         self._assembler = Assembler(topic)
-        self._early: list[Entry] = []
+        self._early: list[LogEntry] = []
         self._first = self.position = client.offsets([self._partition], "earliest")[self._partition]
         self._reader = client.reader()
         self._reader.assign({self._partition: self._first})
@@ -206,7 +206,7 @@ class ModelLog:
             elif self.clock.monotonic() > progressed + 6 * TIMEOUT:
                 raise Interrupted(f"cannot read topic {self.topic}: a transaction is stuck")
 
-    def _read_delta(self, entry: Entry, *, learn: bool = True) -> None:
+    def _read_delta(self, entry: LogEntry, *, learn: bool = True) -> None:
         if self.base is None:
             self._early.append(entry)
             return
@@ -223,7 +223,7 @@ class ModelLog:
         elif learn and delta.learned and prefix != self.own_prefix:
             apply_delta(self.model, bytes(delta.learned))
 
-    def _read_base(self, entry: Entry) -> None:
+    def _read_base(self, entry: LogEntry) -> None:
         base, previous = self._decode(entry, Base), self.base
         if previous is None and base.keep_from < self._first:
             # Deltas that came after it have since been deleted. The base that replaced them
@@ -253,7 +253,7 @@ class ModelLog:
         if base.rollback:
             extend_rollback(self.model.notes, nest(self.offsets))
 
-    def _decode(self, entry: Entry, kind: type[_Entry]) -> _Entry:
+    def _decode(self, entry: LogEntry, kind: type[_Entry]) -> _Entry:
         try:
             return msgspec.msgpack.decode(entry.data, type=kind)
         except msgspec.DecodeError as error:

@@ -16,9 +16,9 @@ from streamnb.consumers.daemon.group.model_log import (
     write_entry,
 )
 from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_start
+from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Committed, Interrupted
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, reached, unnest
-from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.labels.rollbacks import latest_rollback
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
@@ -39,7 +39,7 @@ class GroupWorker(Member):
     def restore(self) -> None:
         self.dead_letter = self.dead_letter or f"{self.model_topic}.rejected"
         self._changelog, self._changelog_id = f"{self.model_topic}.waiting", ""
-        self._way_on = (
+        self._remedy = (
             "export the model, and start a new --model-topic with --load and --start-at earliest"
         )
         self._serial = itertools.count()
@@ -50,7 +50,7 @@ class GroupWorker(Member):
         shared = ensure_lasting_topic(self.client, self.model_topic, 1, like=self.topics[0])
         self.watched_topics.append(shared)
         # Asked before the log is read: if it is then empty, no worker of ours committed these.
-        committed = self.client.committed(self.group, self.partitions, settled=False)
+        committed = self.client.committed(self.group, self.partitions, stable=False)
         self.read_log()
         if self.log.base is None:
             self._write_first_base(committed)
@@ -62,7 +62,7 @@ class GroupWorker(Member):
                 "join that group, or follow its model with --no-learn"
             )
         self._check_agreement()
-        check_topics(self.topics, base.topic_ids, self._way_on)
+        check_topics(self.topics, base.topic_ids, self._remedy)
         if base.changelog_id not in ("", self._changelog_id):
             raise StreamnbError(
                 f"topic {self._changelog} was deleted, and the waiting messages with it: to go on "
@@ -74,7 +74,7 @@ class GroupWorker(Member):
     def _check_agreement(self) -> None:
         base = self.log.require_base()
         added = {topic.name for topic in self.topics} - base.topic_ids.keys()
-        if changed := self.job.first_change(base.reading) or (added and "--topic"):
+        if changed := self.context.first_change(base.reading) or (added and "--topic"):
             raise SettingsError(
                 f"{changed} disagrees with the group on topic {self.model_topic}: give every "
                 "worker the same; or export the model and --load it into a new --model-topic, "
@@ -84,7 +84,7 @@ class GroupWorker(Member):
     def new_learner(self) -> Learner:
         self._check_agreement()  # The label map is read again, and may have been edited.
         waiting = self.scratch if self.options.labels_topic else None
-        return Learner(self.log.model, self.job.stream, waiting=waiting, share=True)
+        return Learner(self.log.model, self.context.stream, waiting=waiting, share=True)
 
     def _prepare_labels(self) -> KeyCheck:
         if len({topic.size for topic in self.topics}) > 1:
@@ -98,26 +98,26 @@ class GroupWorker(Member):
         self._changelog_id = changelog.id
         # With one partition, a label cannot go astray.
         checked = self.options.inputs if size > 1 else []
-        return KeyCheck(checked, size, self.job.stream.id, self.job.decode)
+        return KeyCheck(checked, size, self.context.stream.id, self.context.decode)
 
     def _write_first_base(self, committed: dict[Partition, Committed]) -> None:
-        if committed and not self.job.model.load:
+        if committed and not self.context.model.load:
             raise StreamnbError(
                 f"group {self.group} has committed offsets, but topic {self.model_topic} has no "
                 "model: name the --model-topic that goes with it, --load its model, "
                 "or choose a new --group"
             )
         state = self.options.state
-        if state and (state / "model.snb").exists() and not self.job.model.load:
+        if state and (state / "model.snb").exists() and not self.context.model.load:
             raise SettingsError(
                 f"{state} holds a lone worker's model: add --load {state / 'model.snb'} to move "
                 "it to the group, or give another --state"
             )
-        model = self.job.model.build()
+        model = self.context.model.build()
         start = choose_start(self.client, self.topics, self.options, model, committed)
         base = Base(
             group=self.group,
-            reading=self.job.reading,
+            reading=self.context.reading,
             topic_ids={topic.name: topic.id for topic in self.topics},
             offsets=nest(start.offsets),
             publish_from=nest(start.publish_from),
@@ -134,7 +134,7 @@ class GroupWorker(Member):
         self.log.catch_up()
         known = self.client.offsets(partitions, "earliest") | self.log.offsets
         offsets = {partition: known[partition] for partition in partitions}
-        check_offsets(self.client, offsets, self._way_on)
+        check_offsets(self.client, offsets, self._remedy)
         assert self.log.base
         self.on_trial = not self.log.base.until and not self.log.delta_bytes
         # Another worker may have ended waits in a partition without moving its offsets.
@@ -153,15 +153,15 @@ class GroupWorker(Member):
         mine = [Partition(self._changelog, number) for number in numbers]
         for change in read_changes(self.client, mine):
             self.learner.waiting.apply(change)
-            self.job.tracker.turn(self.learner, 0)
+            self.context.tracker.turn(self.learner, 0)
 
     def process(self, batch: Batch) -> Outcome:
         if self._keys:
             self._keys.check(batch)
         return super().process(batch)
 
-    def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
-        moved = step.ends
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
+        moved = spec.ends
         if self.learner.waiting and (changes := self.learner.waiting.take_changes()):
             write_changes(self.writer, self._changelog, changes)
             moved = self.positions
@@ -213,7 +213,10 @@ class GroupWorker(Member):
                 return
             base = next_base(committed)
             # A base of an earlier release lacks some of what workers must agree on.
-            base.reading, base.changelog_id = self.job.reading | base.reading, self._changelog_id
+            base.reading, base.changelog_id = (
+                self.context.reading | base.reading,
+                self._changelog_id,
+            )
             last_kept = max((copy.time for copy in base.history), default=0.0)
             self._write_base(
                 base, stopping or base.time > last_kept + self.options.checkpoint_seconds
@@ -225,19 +228,21 @@ class GroupWorker(Member):
 
     def _write_base(self, base: Base, keep: bool) -> None:
         reach = parse_duration(self.options.keep_checkpoints) if keep else None
-        write_base(self.client, self.model_topic, base, f"{self.group}-{self.job.name}-base", reach)
+        write_base(
+            self.client, self.model_topic, base, f"{self.group}-{self.context.name}-base", reach
+        )
 
     def _trim_changelog(self) -> None:
         """Nothing written two waits before the watermark can be waiting still."""
         mine = {Partition(self._changelog, partition.number) for partition in self.feed.positions}
-        before = self.learner.watermark - 2 * self.job.label_wait - _TRIM_SECONDS
+        before = self.learner.watermark - 2 * self.context.label_wait - _TRIM_SECONDS
         self.client.delete_before(self.client.offsets(mine, before))
 
     def finished(self) -> bool:
         """Not until the whole group is, since a partition of a dead worker may yet come here."""
-        if self.job.stop is None or not self.feed.finished:
+        if self.context.stop is None or not self.feed.finished:
             return False
-        stop_at = self.job.stop.offsets
+        stop_at = self.context.stop.offsets
         others = [p for p in stop_at if self.log.offsets.get(p, 0) < stop_at[p]]
         unread = [partition for partition in others if partition not in self.log.offsets]
         return reached(self.client.offsets(unread, "earliest"), {p: stop_at[p] for p in others})

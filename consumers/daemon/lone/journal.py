@@ -11,19 +11,19 @@ from pathlib import Path
 
 import msgspec
 
-from streamnb.consumers.kafka.step import Step
+from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.errors import StreamnbError
 from streamnb.support.files import replacing, sync_folder
 
 _COMMITTED = b'"committed"\n'
 
 
-class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    step: Step
+class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    spec: BatchSpec = msgspec.field(name="step")
     mark: str
     """Committed with the group's offsets, which thereby name the last entry that counts."""
     rejected_size: int | None = None
-    """The size of rejected.jsonl before this step added to it, if it did."""
+    """The size of rejected.jsonl before this spec added to it, if it did."""
     rolled_back: bool = False
 
 
@@ -36,22 +36,22 @@ class Journal:
     def segments(self) -> list[int]:
         return sorted(int(path.stem) for path in self._folder.glob("[0-9]*.jsonl"))
 
-    def begin(self, number: int, entries: list[Entry], confirmed: int = 0) -> None:
+    def begin(self, number: int, entries: list[JournalEntry], confirmed: int = 0) -> None:
         """Start a segment, or start it over; the first `confirmed` entries are committed."""
         with replacing(self._path(number)) as file:
             for index, entry in enumerate(entries):
                 file.write(msgspec.json.encode(entry) + b"\n" + _COMMITTED * (index < confirmed))
         self._segment = number
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: JournalEntry) -> None:
         append_to(self._path(self._segment), msgspec.json.encode(entry) + b"\n")
 
     def confirm(self) -> None:
         append_to(self._path(self._segment), _COMMITTED, durably=False)
 
-    def read(self, first: int) -> tuple[list[Entry], int]:
+    def read(self, first: int) -> tuple[list[JournalEntry], int]:
         """The entries since checkpoint `first`, and how many are known to be committed."""
-        entries: list[Entry] = []
+        entries: list[JournalEntry] = []
         confirmed = 0
         for number in self._since(first):
             held, known = self._read(number)
@@ -76,8 +76,8 @@ class Journal:
     def _since(self, first: int) -> list[int]:
         return [number for number in self.segments() if number >= first]
 
-    def _read(self, number: int) -> tuple[list[Entry], int]:
-        entries: list[Entry] = []
+    def _read(self, number: int) -> tuple[list[JournalEntry], int]:
+        entries: list[JournalEntry] = []
         confirmed = 0
         lines = self._path(number).read_bytes().splitlines(keepends=True)
         for index, line in enumerate(lines):
@@ -85,7 +85,7 @@ class Journal:
                 confirmed = len(entries)
                 continue
             try:
-                entries.append(msgspec.json.decode(line, type=Entry))
+                entries.append(msgspec.json.decode(line, type=JournalEntry))
             except (msgspec.DecodeError, UnicodeDecodeError):
                 if index < len(lines) - 1:  # Only the last line can be torn by a crash.
                     raise StreamnbError(

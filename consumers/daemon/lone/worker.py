@@ -6,15 +6,15 @@ from contextlib import closing
 
 import msgspec
 
-from streamnb.consumers.daemon.job import Job
-from streamnb.consumers.daemon.lone.journal import Entry, append_to, cut_back
+from streamnb.consumers.daemon.context import Context
+from streamnb.consumers.daemon.lone.journal import JournalEntry, append_to, cut_back
 from streamnb.consumers.daemon.lone.state import Checkpoint, Progress, State
 from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_start, note_offsets
 from streamnb.consumers.daemon.worker import Worker
+from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
-from streamnb.consumers.kafka.step import Step
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
@@ -35,22 +35,22 @@ def _marks(committed: dict[Partition, Committed]) -> set[str]:
 
 
 class LoneWorker(Worker):
-    def __init__(self, job: Job, client: Client, state: State) -> None:
-        super().__init__(job, client)
+    def __init__(self, context: Context, client: Client, state: State) -> None:
+        super().__init__(context, client)
         self.state = state
-        self._way_on = f"start a new --state with --load {state.model_path} --start-at earliest"
+        self._remedy = f"start a new --state with --load {state.model_path} --start-at earliest"
         self._unsaved = False
         self._spare: Statistics | None = None
         self._saved_at = self.clock.monotonic()
 
     def restore(self) -> None:
         saved = self.state.load()
-        model = self.job.model.build(saved[0] if saved else None)
+        model = self.context.model.build(saved[0] if saved else None)
         self.progress = saved[1] if saved else self._begin(model)
         group = self.progress.group
         if self.options.group not in (None, group):
             raise SettingsError(f"this state belongs to group {group}: drop --group, or name that")
-        check_topics(self.topics, model.notes["topic_ids"], self._way_on)
+        check_topics(self.topics, model.notes["topic_ids"], self._remedy)
         offsets = self.client.offsets(self.partitions, "earliest") | unnest(model.notes["offsets"])
         if self.client.has_members(group):
             raise StreamnbError(
@@ -58,9 +58,9 @@ class LoneWorker(Worker):
                 "or share the work by giving every worker --model-topic"
             )
         entries = self._settle()
-        for span in reversed([span for entry in entries for span in entry.step.ranges]):
+        for span in reversed([span for entry in entries for span in entry.spec.ranges]):
             offsets[span.partition] = span.first  # A partition may be newer than the checkpoint.
-        check_offsets(self.client, offsets, self._way_on)
+        check_offsets(self.client, offsets, self._remedy)
 
         self.latest_time = model.notes.get("clock", 0.0)
         self.publish_from = unnest(self.progress.publish_from)
@@ -68,18 +68,18 @@ class LoneWorker(Worker):
         self.reader = self.own(self.client.reader(group))
         self.start_feed(self._relearn(entries, offsets))
         self.on_trial = self.progress.new
-        if not saved or entries or self.progress.reading != self.job.reading:
-            self.progress.reading = self.job.reading
+        if not saved or entries or self.progress.reading != self.context.reading:
+            self.progress.reading = self.context.reading
             self._checkpoint()
             self.is_saving(wait=True)
         else:
             stat = self.state.model_path.stat()
-            self.job.tracker.checkpointed(stat.st_mtime, stat.st_size)
+            self.context.tracker.checkpointed(stat.st_mtime, stat.st_size)
 
     def _begin(self, model: NaiveBayes) -> Progress:
         group = self.options.group or f"streamnb-{self.state.id}"
-        committed = self.client.committed(group, self.partitions, settled=False)
-        if committed and not self.job.model.load:
+        committed = self.client.committed(group, self.partitions, stable=False)
+        if committed and not self.context.model.load:
             raise StreamnbError(
                 f"group {group} has committed offsets, but there is no model file in "
                 f"{self.state.folder}: use the --state that goes with it, --load its model, "
@@ -92,16 +92,16 @@ class LoneWorker(Worker):
             group=group,
             marks=sorted(_marks(committed)),
             publish_from=nest(start.publish_from),
-            reading=self.job.reading,
+            reading=self.context.reading,
         )
 
-    def _settle(self) -> list[Entry]:
+    def _settle(self) -> list[JournalEntry]:
         """Fence the last producer, and cut the journal and rejects back to what it committed."""
         group, journal = self.progress.group, self.state.journal
         entries, confirmed = journal.read(self.progress.checkpoint)
         # Looked at before fencing too, so that a worker in the wrong disturbs nobody.
         self._count_committed(
-            self.client.committed(group, self.partitions, settled=False), entries, confirmed
+            self.client.committed(group, self.partitions, stable=False), entries, confirmed
         )
         self.writer = self.own(self.client.writer(None if self.options.at_least_once else group))
         committed = self.client.committed(group, self.partitions)
@@ -110,7 +110,7 @@ class LoneWorker(Worker):
         if sizes and self.state.rejected.exists():
             cut_back(self.state.rejected, sizes[0])
         journal.keep(self.progress.checkpoint, count)
-        if changed := self.job.first_change(self.progress.reading):
+        if changed := self.context.first_change(self.progress.reading):
             if count:
                 raise SettingsError(
                     f"{changed} differs from the last run, which did not stop cleanly: "
@@ -122,7 +122,7 @@ class LoneWorker(Worker):
         return entries[:count]
 
     def _count_committed(
-        self, committed: dict[Partition, Committed], entries: list[Entry], confirmed: int
+        self, committed: dict[Partition, Committed], entries: list[JournalEntry], confirmed: int
     ) -> int:
         if not committed:  # The group's offsets have expired, or there never were any.
             return confirmed
@@ -139,7 +139,7 @@ class LoneWorker(Worker):
     def _open_learner(self, model: NaiveBayes, restored: bool) -> None:
         scratch = self.state.scratch if self.options.labels_topic else None
         learn = not self.options.no_learn
-        self.learner = self.own(Learner(model, self.job.stream, learn=learn, waiting=scratch))
+        self.learner = self.own(Learner(model, self.context.stream, learn=learn, waiting=scratch))
         checkpoint = self.state.checkpoint(self.progress.checkpoint)
         if self.learner.waiting and restored and self.progress.reading["labels_topic"]:
             if checkpoint is None or not checkpoint.waiting.exists():
@@ -149,16 +149,16 @@ class LoneWorker(Worker):
                 )
             self.learner.waiting.restore(checkpoint.waiting)
 
-    def _relearn(self, entries: list[Entry], offsets: Offsets) -> Offsets:
+    def _relearn(self, entries: list[JournalEntry], offsets: Offsets) -> Offsets:
         """Learn the committed steps again in silence. Returns the offsets after them."""
         if not entries:
             return offsets
-        ends = offsets | {p: end for entry in entries for p, end in entry.step.ends.items()}
+        ends = offsets | {p: end for entry in entries for p, end in entry.spec.ends.items()}
         with closing(self.client.reader(self.progress.group)) as reader:
             feed = Feed(reader, self.clock, offsets, ends)
             for entry in entries:
-                runs = feed.retake(entry.step)
-                for span, run in zip(entry.step.ranges, runs, strict=True):
+                runs = feed.retake(entry.spec)
+                for span, run in zip(entry.spec.ranges, runs, strict=True):
                     if len(run) != span.records:
                         raise StreamnbError(
                             f"offsets {span.first} to {span.end - 1} of {span.partition} were "
@@ -166,16 +166,16 @@ class LoneWorker(Worker):
                             f"--load {self.state.model_path} and --group {self.progress.group}"
                         )
                 if not entry.rolled_back:
-                    consume([self.batch_of(entry.step, runs)], self.process)
-                self.job.tracker.turn(self.learner, feed.lag)
-        count = sum(span.records for entry in entries for span in entry.step.ranges)
+                    consume([self.batch_of(entry.spec, runs)], self.process)
+                self.context.tracker.turn(self.learner, feed.lag)
+        count = sum(span.records for entry in entries for span in entry.spec.ranges)
         log.info("Went over the %s messages since the last checkpoint again.", f"{count:,}")
         return ends
 
-    def record(self, step: Step, outcome: Outcome, rejects: list[bytes]) -> str:
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         rejected = self.state.rejected
         size = (rejected.stat().st_size if rejected.exists() else 0) if rejects else None
-        entry = Entry(step, _MARK + secrets.token_hex(8), size)
+        entry = JournalEntry(spec, _MARK + secrets.token_hex(8), size)
         self.state.journal.append(entry)
         if rejects:
             append_to(rejected, b"\n".join(rejects) + b"\n")
@@ -229,7 +229,7 @@ class LoneWorker(Worker):
 
     def _write(self, checkpoint: Checkpoint, model: NaiveBayes, progress: Progress) -> None:
         size = self.state.save(checkpoint, model, progress)
-        self.job.tracker.checkpointed(checkpoint.time, size)
+        self.context.tracker.checkpointed(checkpoint.time, size)
         self.state.prune(parse_duration(self.options.keep_checkpoints))
 
     def _topic_ids(self) -> dict[str, str]:

@@ -219,9 +219,9 @@ class ConfluentClient(RemoteClient):
             ]
 
     def _committed(
-        self, group: str, partitions: Collection[Partition], settled: bool
+        self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
-        isolation = "read_committed" if settled else "read_uncommitted"
+        isolation = "read_committed" if stable else "read_uncommitted"
         settings = CONSUMER | {"group.id": group, "isolation.level": isolation}
         consumer = self._open(Consumer, settings)
         with self._translating(f"read the offsets of group {group}"):

@@ -136,10 +136,10 @@ class KafkaPythonClient(RemoteClient):
             return self._requests.delete_before(offsets)
 
     def _committed(
-        self, group: str, partitions: Collection[Partition], settled: bool
+        self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
         with self._translating(f"read the offsets of group {group}"):
-            return self._requests.committed(group, partitions, settled)
+            return self._requests.committed(group, partitions, stable)
 
     def _has_members(self, group: str) -> bool:
         with self._translating(f"describe group {group}"):

@@ -110,10 +110,10 @@ class Requests:
         return done
 
     def committed(
-        self, group: str, partitions: Collection[Partition], settled: bool
+        self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
         request = OffsetFetchRequest(
-            group_id=group, topics=_by_topic(partitions), require_stable=settled, max_version=7
+            group_id=group, topics=_by_topic(partitions), require_stable=stable, max_version=7
         )
         return {
             partition: Committed(at.committed_offset, (at.metadata or "").rstrip("\0"))

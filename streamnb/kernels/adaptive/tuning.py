@@ -206,11 +206,11 @@ def _tag_by_field(tables: Tables, message: Message) -> None:
 
 @inline
 def tune(tables: Tables, message: Message, step: Record) -> None:
-    """Also sets the step's `faith`: how far its prediction's error may be counted as surprise."""
+    """Also set the step's `error_weight`: how far its error may be counted as surprise."""
     state, tuning, memo = tables.state[0], tables.tuning[0], tables.memo
     if step.action & REPEAT or step.weight < 0:
         return
-    step.faith = 0.0
+    step.error_weight = 0.0
     is_late, judged = step.age < state.age, step.action & JUDGE != 0
     # This message was predicted after the round's first label came, so a new round begins.
     closes_round = judged and tuning.round > 0 and step.age > tuning.round_opened
@@ -238,10 +238,10 @@ def tune(tables: Tables, message: Message, step: Record) -> None:
         if judged:
             _hold(tables, step, step.position)
         # Predictions made long ago all err the same way, and must not all be corrected in full.
-        step.faith = can_be_wrong / (1 + (tuning.last_round / _STALE_ROUND) ** 2)
+        step.error_weight = can_be_wrong / (1 + (tuning.last_round / _STALE_ROUND) ** 2)
     elif tuning.cycle_label:
         _hold(tables, step, -1 - (mix(int(state.age), 0) & 0xFFFFFFFF))
-        step.faith = can_be_wrong and tuning.cycles > 0
+        step.error_weight = can_be_wrong and tuning.cycles > 0
     elif not (tuning.suspect_runs or tuning.sorted_runs):
         is_fresh = step.action & PREDICT != 0 and not closes_round
-        step.faith = _take_step(tables, memo, step.label, step.weight, is_fresh)
+        step.error_weight = _take_step(tables, memo, step.label, step.weight, is_fresh)

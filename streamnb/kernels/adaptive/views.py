@@ -152,7 +152,7 @@ def learn_part(tables: Tables, message: Message, part: Record, step: Record, wei
             add_sample(tables, part.field, memory, label, recent, part.number)
             if m2 and tables.totals[part.field, M2, label] < _MOSTLY_GONE * m2:
                 follow_long_memory(tables, part.field, memory, label)
-    has_memo = step.faith and tables.memo[ROWS] and label < tables.memo[CLASSES]
+    has_memo = step.error_weight and tables.memo[ROWS] and label < tables.memo[CLASSES]
     if has_memo and part.kind == PRIOR:
         find_misses(tables, label)
     if part.last == part.first:
@@ -160,7 +160,7 @@ def learn_part(tables: Tables, message: Message, part: Record, step: Record, wei
     # A long message is not many messages.
     amount = weight / np.sqrt(part.last - part.first)
     if has_memo:
-        add_surprise(tables, message, part, label, amount * step.faith)
+        add_surprise(tables, message, part, label, amount * step.error_weight)
     elif weight < 0 and not step.action & REPEAT:
         remove_share_of_surprise(tables, message, part, amount)
     count_tokens(tables, message, part, label, amount)

@@ -33,7 +33,15 @@ from streamnb.kernels.parsing.msgpack import (
 )
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes, Record, Records, Slots, find, hash_bytes, mix
+from streamnb.kernels.runtime.hashing import (
+    Bytes,
+    Record,
+    RecordArray,
+    Slots,
+    find,
+    hash_bytes,
+    mix,
+)
 from streamnb.kernels.runtime.machine import bytes_between, copy_bytes, trailing_zeros
 from streamnb.support.packing import MAX_DEPTH
 
@@ -110,15 +118,15 @@ NAMELESS = -1
 
 
 class Cells(NamedTuple):
-    state: Records
-    rules: Records
+    state: RecordArray
+    rules: RecordArray
     rule_slots: Slots
     characters: Characters
-    frames: Records
-    rows: Records
+    frames: RecordArray
+    rows: RecordArray
     picks: NDArray[np.int64]
     """(rows, picked names): where each value starts, or -1."""
-    cells: Records
+    cells: RecordArray
     names: Bytes
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.hashing import Bytes, Records, Slots
+from streamnb.kernels.runtime.hashing import Bytes, RecordArray, Slots
 
 BY_COUNT, BINARY, TFIDF = range(3)
 
@@ -57,13 +57,13 @@ STOP_WORD = np.dtype([("hash", "i8")])
 
 
 class Features(NamedTuple):
-    state: Records
-    rows: Records
-    parts: Records
-    tokens: Records
+    state: RecordArray
+    rows: RecordArray
+    parts: RecordArray
+    tokens: RecordArray
     spelling: Bytes
     seen: NDArray[np.uint32]
-    stop_words: Records
+    stop_words: RecordArray
     stop_slots: Slots
     patterns: NDArray[np.int64]
     """Each combination, as a bit per place in the window."""

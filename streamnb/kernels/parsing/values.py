@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.msgpack import skip
 from streamnb.kernels.runtime.compiler import kernel
-from streamnb.kernels.runtime.hashing import Bytes, Records, Slots, find, hash_bytes, insert
+from streamnb.kernels.runtime.hashing import Bytes, RecordArray, Slots, find, hash_bytes, insert
 from streamnb.kernels.runtime.machine import copy_bytes
 
 KNOWN = np.dtype([("hash", "i8"), ("number", "i8")])
@@ -15,10 +15,10 @@ KNOWN = np.dtype([("hash", "i8"), ("number", "i8")])
 def number(
     data: bytes,
     starts: NDArray[np.int64],
-    known: Records,
+    known: RecordArray,
     slots: Slots,
     numbers: NDArray[np.int32],
-    new: Records,
+    new: RecordArray,
 ) -> int:
     """Look each value up. Those not found go to `new`, numbered by row; returns how many."""
     count = 0
@@ -36,7 +36,7 @@ def number(
 
 @kernel
 def number_items(
-    items: Bytes, width: int, firsts: Records, slots: Slots, numbers: NDArray[np.int32]
+    items: Bytes, width: int, firsts: RecordArray, slots: Slots, numbers: NDArray[np.int32]
 ) -> int:
     """Number items of one width by first appearance, whose rows go to `firsts` until it is full."""
     count = 0

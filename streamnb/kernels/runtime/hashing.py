@@ -20,7 +20,7 @@ from streamnb.kernels.runtime.machine import (
     unsigned,
 )
 
-Records = NDArray[Any]
+RecordArray = NDArray[Any]
 """A structured array."""
 Record = Any
 Bytes = Any
@@ -90,7 +90,7 @@ def _next_bucket(slots: Slots, bucket: int) -> int:
 
 
 @inline
-def find(slots: Slots, entries: Records, key: int) -> int:
+def find(slots: Slots, entries: RecordArray, key: int) -> int:
     """The entry whose `hash` is `key`, or -1."""
     bucket = bucket_of(slots, key)
     while bucket >= 0:
@@ -141,13 +141,13 @@ def slots_for(capacity: int) -> int:
     return 2 << (max(capacity, _BUCKET) - 1).bit_length()
 
 
-def index_of(entries: Records, slots: Slots | None = None) -> Slots:
+def index_of(entries: RecordArray, slots: Slots | None = None) -> Slots:
     """Fill empty slots to find `entries`, whose first member is the hash."""
     slots = np.zeros(slots_for(len(entries)), np.uint32) if slots is None else slots
     insert_all(slots, *keys_of(entries))
     return slots
 
 
-def keys_of(entries: Records) -> tuple[NDArray[np.int64], int]:
+def keys_of(entries: RecordArray) -> tuple[NDArray[np.int64], int]:
     """Return entries as words, and the distance between their hashes, for `insert_all`."""
     return entries.view(np.int64), entries.itemsize // 8

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record, Records
+from streamnb.kernels.runtime.hashing import Record, RecordArray
 from streamnb.kernels.runtime.machine import choose, trailing_zeros, unsigned
 from streamnb.kernels.runtime.vectors import (
     WIDTH,
@@ -32,7 +32,7 @@ JUDGE = 4
 RECALL = 8
 """The prediction was made earlier; `age`, `time` and the memo are from then."""
 REPEAT = 16
-"""The update was made earlier; `faith` and the receipt are from then."""
+"""The update was made earlier; `error_weight` and the receipt are from then."""
 
 AS_PREDICTED = -2
 """A label that stands for whatever was predicted."""
@@ -61,7 +61,7 @@ STEP = np.dtype(
         ("row", "i4"),
         ("position", "f8"),  # of a message in its stream, needed only if its label is late
         ("age", "f8"),
-        ("faith", "f8"),
+        ("error_weight", "f8"),
         ("memo_start", "i8"),  # in `traces`
         ("memo_end", "i8"),
         ("receipt_start", "i8"),  # in `traces`: the numbers and token values that were learned
@@ -82,9 +82,9 @@ CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
 
 
 class Job(NamedTuple):
-    state: Records
-    steps: Records
-    top: Records
+    state: RecordArray
+    steps: RecordArray
+    top: RecordArray
     """(steps, TOP): the likeliest classes, padded with a label of -1."""
     probabilities: Floats
     """(steps, columns), or empty if they are not wanted."""
@@ -95,7 +95,7 @@ class Job(NamedTuple):
 
 
 @inline
-def _rank(top: Records, ranks: int, memo: Floats, spare: Floats) -> None:
+def _rank(top: RecordArray, ranks: int, memo: Floats, spare: Floats) -> None:
     """Among equals, the class that came first leads."""
     classes, left = int(memo[CLASSES]), vectors(spare)
     for block in range(blocks(classes)):
@@ -142,13 +142,13 @@ def report(job: Job, index: int, memo: Floats, spare: Floats) -> None:
 @inline
 def inherit(step: Record, source: Record) -> None:
     step.time, step.age, step.position = source.time, source.age, source.position
-    step.faith = source.faith
+    step.error_weight = source.error_weight
     step.memo_start, step.memo_end = source.memo_start, source.memo_end
     step.receipt_start, step.receipt_end = source.receipt_start, source.receipt_end
 
 
 @kernel
-def take_stock(steps: Records, scored: Records) -> tuple[int, int]:
+def take_stock(steps: RecordArray, scored: RecordArray) -> tuple[int, int]:
     """List the steps that were judged. Returns how many, and messages learned less unlearned."""
     judged = learned = 0
     for step in steps:

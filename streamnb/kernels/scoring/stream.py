@@ -222,7 +222,7 @@ def compile_run(hooks: Hooks) -> Run:
             if step.source >= 0:
                 inherit(step, job.steps[step.source])
             elif not step.action & RECALL:
-                step.age, step.faith = state.age, 0.0
+                step.age, step.error_weight = state.age, 0.0
                 step.memo_start = step.memo_end = step.receipt_start = step.receipt_end = 0
             outcome = lacks_space(message, features, step.row)
             if outcome:

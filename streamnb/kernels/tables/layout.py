@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamnb.kernels.parsing.characters import copy_text
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Bytes, Record, Records, Slots, find, insert, mix
+from streamnb.kernels.runtime.hashing import Bytes, Record, RecordArray, Slots, find, insert, mix
 from streamnb.kernels.runtime.machine import copy_bytes, unsigned
 
 Floats = NDArray[np.float64]
@@ -127,20 +127,20 @@ CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
 
 
 class Tables(NamedTuple):
-    state: Records
-    classes: Records
-    fields: Records
+    state: RecordArray
+    classes: RecordArray
+    fields: RecordArray
     field_slots: Slots
     field_names: Bytes
     totals: Floats
     """(fields, rows, classes)"""
-    pooled: Records
+    pooled: RecordArray
     """(fields, memories): the moments over all classes."""
-    inliers: Records
+    inliers: RecordArray
     """Some classes' moments without their outliers. See `inliers.py`."""
     derived: Floats
     """(fields, classes, width): what a variant works out from the counts. Never saved."""
-    terms: Records
+    terms: RecordArray
     term_fields: NDArray[np.uint16]
     documents: Floats
     """For TF-IDF: the weight of the messages that hold each term. Otherwise empty."""
@@ -162,14 +162,14 @@ class Tables(NamedTuple):
     exponents: Floats
     work: Floats
     """(rows, classes) of scratch space."""
-    listed: Records
+    listed: RecordArray
     """Room for the pairs of a STRETCH of tokens."""
     memo: Floats
 
     # The rest is AdaptiveNB's.
-    blend: Records
+    blend: RecordArray
     """(fields, VIEWS). A view's `squares` of 0 means that it still has its starting weight."""
-    tuning: Records
+    tuning: RecordArray
     held: Floats
     """Late labels with their memos, until their round closes."""
     held_order: NDArray[np.int64]

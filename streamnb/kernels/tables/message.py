@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record, Records
+from streamnb.kernels.runtime.hashing import Record, RecordArray
 from streamnb.kernels.runtime.machine import unsigned
 
 STATE = np.dtype(
@@ -47,9 +47,9 @@ TOKEN = np.dtype(
 
 
 class Message(NamedTuple):
-    state: Records
-    parts: Records
-    tokens: Records
+    state: RecordArray
+    parts: RecordArray
+    tokens: RecordArray
     shares: NDArray[np.float64]
     """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
     queue: NDArray[np.int32]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamnb.kernels.parsing.characters import copy_text
 from streamnb.kernels.parsing.features import AHEAD
 from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes, Records, hash_bytes
+from streamnb.kernels.runtime.hashing import Bytes, RecordArray, hash_bytes
 from streamnb.kernels.runtime.machine import signed, unsigned
 from streamnb.kernels.tables.counting import count_text_fields
 from streamnb.kernels.tables.layout import (
@@ -60,8 +60,8 @@ class FieldColumns(NamedTuple):
     recent_stamps: Floats
     totals: Floats
     """(fields, rows, classes)"""
-    pooled: Records
-    blend: Records
+    pooled: RecordArray
+    blend: RecordArray
 
 
 class TermColumns(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from streamnb.consumers.daemon.options import RunOptions
+from streamnb.consumers.kafka.batch_spec import Decode
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.records import Offsets, Partition
-from streamnb.consumers.kafka.step import Decode
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.monitor.status import Tracker
 from streamnb.consumers.options.stream import ModelOptions, StreamOptions, flag
@@ -35,7 +35,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass
-class Job:
+class Context:
     """A daemon's options, and what it has found out so far."""
 
     run: RunOptions
@@ -49,7 +49,7 @@ class Job:
     stop: Ends | None = None
     """Where --until-end stops."""
     halvings: int = 0
-    """How often the largest step is halved, so that a slow link still commits in time."""
+    """How often the largest spec is halved, so that a slow link still commits in time."""
     in_doubt: Attempt | None = None
     written_topics: dict[str, str] = field(default_factory=dict)
     """The id of each output topic, by which its deletion is noticed."""

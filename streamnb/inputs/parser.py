@@ -94,7 +94,7 @@ class TooMuchToRead(Exception):
         self.row, self.items = row, items
 
 
-class Reader(Workspace[Cells]):
+class MessageParser(Workspace[Cells]):
     """`picks` names the values, such as the label, that the caller wants for itself."""
 
     def __init__(

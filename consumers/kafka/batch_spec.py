@@ -1,4 +1,4 @@
-"""A step of a stream: which records make one batch, and all else that the batch depends on."""
+"""A spec of a stream: which records make one batch, and all else that the batch depends on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,8 +38,8 @@ class Range(NamedTuple):
         )
 
 
-class Step(msgspec.Struct, frozen=True):
-    """The same step over the same topics gives the same batch, whenever it is read."""
+class BatchSpec(msgspec.Struct, frozen=True):
+    """The same spec over the same topics gives the same batch, whenever it is read."""
 
     ranges: list[Range]
     now: float
@@ -56,13 +56,13 @@ class Step(msgspec.Struct, frozen=True):
 
 @dataclass
 class KafkaOrigin:
-    step: Step
+    spec: BatchSpec
     records: Records
     sources: NDArray[np.intp]
-    """Which of the step's ranges each row is from."""
+    """Which of the spec's ranges each row is from."""
 
     def position(self, row: int) -> dict[str, Any]:
-        topic, number = self.step.ranges[self.sources[row]].partition
+        topic, number = self.spec.ranges[self.sources[row]].partition
         return {"topic": topic, "partition": number, "offset": int(self.records.offsets[row])}
 
     def raw(self, row: int) -> bytes:
@@ -72,20 +72,20 @@ class KafkaOrigin:
         self, value: Callable[[Partition], Any], dtype: Any, rows: Any = slice(None)
     ) -> NDArray[Any]:
         """Something of each row's partition."""
-        values = np.array([value(span.partition) for span in self.step.ranges], dtype)
+        values = np.array([value(span.partition) for span in self.spec.ranges], dtype)
         return np.asarray(values[self.sources[rows]])
 
     def split(self, row: int, last_wait: WaitRank | None) -> tuple["KafkaOrigin", "KafkaOrigin"]:
-        """Return origins for the rows before `row` and for the rest, each a step of its own."""
-        counts = np.bincount(self.sources[:row], minlength=len(self.step.ranges)).tolist()
+        """Return origins for the rows before `row` and for the rest, each a spec of its own."""
+        counts = np.bincount(self.sources[:row], minlength=len(self.spec.ranges)).tolist()
         halves = [
             span.split(self.records[np.flatnonzero(self.sources == index)], counts[index])
-            for index, span in enumerate(self.step.ranges)
+            for index, span in enumerate(self.spec.ranges)
         ]
         first = msgspec.structs.replace(
-            self.step, ranges=[half for half, _ in halves], read_until=None, last_wait=last_wait
+            self.spec, ranges=[half for half, _ in halves], read_until=None, last_wait=last_wait
         )
-        rest = msgspec.structs.replace(self.step, ranges=[half for _, half in halves])
+        rest = msgspec.structs.replace(self.spec, ranges=[half for _, half in halves])
         return (
             KafkaOrigin(first, self.records[:row], self.sources[:row]),
             KafkaOrigin(rest, self.records[row:], self.sources[row:]),
@@ -112,39 +112,39 @@ def merge_order(judged: Sequence[JudgedTimes]) -> NDArray[np.intp]:
 
 
 def make_batch(
-    step: Step, runs: list[Records], decode: Decode, labels_topic: str | None = None
+    spec: BatchSpec, runs: list[Records], decode: Decode, labels_topic: str | None = None
 ) -> Batch:
-    """The records of each of the step's ranges, merged in timestamp order."""
+    """The records of each of the spec's ranges, merged in timestamp order."""
     records = Records.join(runs)
     sources = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
     watermarks: Seconds | None = None
     wait_starts: Seconds | None = None
     if len(runs) > 1 or (runs and labels_topic):
         judged = [
-            judge_run(run, step.now, span.times_before, span.times_after)
-            for span, run in zip(step.ranges, runs, strict=True)
+            judge_run(run, spec.now, span.times_before, span.times_after)
+            for span, run in zip(spec.ranges, runs, strict=True)
         ]
         order = merge_order(judged)
         records, sources = records[order], sources[order]
         if labels_topic:
             watermarks = np.concatenate([run.watermarks for run in judged])[order]
-            if step.complete_until is not None:
-                watermarks = np.minimum(watermarks, step.complete_until)
+            if spec.complete_until is not None:
+                watermarks = np.minimum(watermarks, spec.complete_until)
             wait_starts = np.concatenate([run.wait_starts for run in judged])[order]
-    origin = KafkaOrigin(step, records, sources)
+    origin = KafkaOrigin(spec, records, sources)
     messages, problems = decode_values(records.values.tolist(), decode)
     return Batch(
         messages,
         len(records),
         origin,
         problems,
-        times=np.where(records.times < 0, step.now, np.minimum(records.times / 1000, step.now)),
+        times=np.where(records.times < 0, spec.now, np.minimum(records.times / 1000, spec.now)),
         watermarks=watermarks,
         wait_starts=wait_starts,
         from_labels=(
             origin.column(lambda p: p.topic == labels_topic, np.bool_) if labels_topic else None
         ),
         partitions=origin.column(lambda p: p.number, np.int32),
-        read_until=step.read_until,
-        last_wait=step.last_wait,
+        read_until=spec.read_until,
+        last_wait=spec.last_wait,
     )

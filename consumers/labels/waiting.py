@@ -62,7 +62,7 @@ class Fate(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     applied: float = 0.0
     weight: float = 0.0
     time: float = 0.0
-    faith: float = 0.0
+    error_weight: float = 0.0
     receipt: bytes = b""
     source: tuple[str, int, int] | None = None
     """The topic, partition and offset of the record at which it took effect."""

@@ -32,7 +32,7 @@ class Column(NamedTuple):
 
 
 @dataclass
-class Layout:
+class Dialect:
     separator: str
     columns: list[Column]
     named: int
@@ -56,7 +56,7 @@ class _Guess(NamedTuple):
     is_certain: bool = False
 
 
-def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields) -> Layout:
+def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields) -> Dialect:
     head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head + b"\n"
     separators, skip = options.separator or _SEPARATORS, options.skip_lines or 0
     if hint := _SEPARATOR_LINE.match(head):
@@ -92,7 +92,7 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
         )
     named = max((index + 1 for index, column in enumerate(names) if column), default=0)
     columns = _columns(name, names, sample, separator, options, known)
-    return Layout(separator, columns, named, header.raw, header.line + 1)
+    return Dialect(separator, columns, named, header.raw, header.line + 1)
 
 
 def _rows(head: bytes, separator: str, skip: int, most: int) -> list[_Row]:
