@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.kafka.batch_spec import Decode
 from streamnb.consumers.kafka.client import Client
-from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.monitor.status import Tracker
 from streamnb.consumers.options.stream import ModelOptions, StreamOptions, flag
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.clock import Clock
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.support.spans import parse_duration
 
 

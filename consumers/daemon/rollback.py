@@ -13,10 +13,10 @@ from streamnb.consumers.daemon.group.model_log import read_model_log
 from streamnb.consumers.daemon.history import latest_until
 from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.kafka.client import Client
-from streamnb.consumers.kafka.records import nest
 from streamnb.consumers.labels.rollbacks import note_rollback
 from streamnb.consumers.labels.store import copy_store
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
+from streamnb.consumers.stream.offsets import nest
 from streamnb.errors import StreamnbError
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.kafka.client import Client, Committed, Topic
-from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
 from streamnb.consumers.kafka.topics import parse_moment, partitions_of
 from streamnb.consumers.labels.rollbacks import ROLLBACK_NOTES
+from streamnb.consumers.stream.offsets import Offsets, Partition, nest, unnest
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes
 

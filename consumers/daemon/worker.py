@@ -25,7 +25,7 @@ from streamnb.consumers.kafka.client import (
     Writer,
 )
 from streamnb.consumers.kafka.feed import Feed
-from streamnb.consumers.kafka.records import Offsets, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
 from streamnb.consumers.outputs.publish import Publisher, dead_letters
 from streamnb.consumers.pipeline import limits
@@ -34,6 +34,7 @@ from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.offsets import Offsets
 from streamnb.errors import StreamnbError
 
 log = logging.getLogger("streamnb")

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.consumers.formats.decode import decode_values
-from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.batch import Batch, WaitRank
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.consumers.stream.watermarks import NEIGHBOURS, JudgedTimes, Seconds, judge_times
 
 Decode = Callable[[bytes], Any]

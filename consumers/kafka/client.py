@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple
 
-from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import StreamnbError
 
 TIMEOUT = 10.0

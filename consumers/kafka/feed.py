@@ -7,8 +7,9 @@ import numpy as np
 
 from streamnb.consumers.kafka.batch_spec import BatchSpec, Range, judge_run, merge_order
 from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
-from streamnb.consumers.kafka.records import NO_RECORDS, Offsets, Partition, Records, reached
+from streamnb.consumers.kafka.records import NO_RECORDS, Records
 from streamnb.consumers.stream.clock import Clock
+from streamnb.consumers.stream.offsets import Offsets, Partition, reached
 from streamnb.consumers.stream.watermarks import NEIGHBOURS
 
 BATCH_BYTES = 16 * 2**20

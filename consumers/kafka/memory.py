@@ -19,7 +19,8 @@ from streamnb.consumers.kafka.client import (
     Writer,
 )
 from streamnb.consumers.kafka.partitioners import murmur2
-from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.records import Records
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import StreamnbError
 
 _DEFAULTS = {

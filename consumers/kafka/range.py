@@ -9,9 +9,10 @@ from streamnb.consumers.kafka.batch_spec import BatchSpec, Decode, make_batch
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.feed import Feed
-from streamnb.consumers.kafka.records import Offsets, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import find_topic, parse_moment
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.offsets import Offsets
 from streamnb.consumers.stream.times import parse_time
 
 Bound = int | str | datetime | None

@@ -3,44 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import length_hint
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 _RECORD_OVERHEAD = 200
-
-
-class Partition(NamedTuple):
-    topic: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.topic}[{self.number}]"
-
-
-Offsets = dict[Partition, int]
-NestedOffsets = dict[str, dict[str, int]]
-
-
-def nest(offsets: Offsets) -> NestedOffsets:
-    """Offsets as JSON holds them: by topic, then by partition."""
-    nested: NestedOffsets = {}
-    for (topic, number), offset in sorted(offsets.items()):
-        nested.setdefault(topic, {})[str(number)] = offset
-    return nested
-
-
-def unnest(nested: NestedOffsets) -> Offsets:
-    return {
-        Partition(topic, int(number)): offset
-        for topic, offsets in nested.items()
-        for number, offset in offsets.items()
-    }
-
-
-def reached(positions: Offsets, ends: Offsets) -> bool:
-    return all(positions.get(partition, 0) >= end for partition, end in ends.items())
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from streamnb.consumers.kafka.client import (
     Writer,
 )
 from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import StreamnbError
 
 CONNECT_SECONDS = 6.0

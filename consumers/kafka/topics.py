@@ -15,7 +15,7 @@ from streamnb.consumers.kafka.client import (
     SettingsRefused,
     Topic,
 )
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.support.spans import parse_duration

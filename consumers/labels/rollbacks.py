@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from streamnb.consumers.kafka.records import NestedOffsets, nest, unnest
 from streamnb.consumers.labels.waiting import Fate
+from streamnb.consumers.stream.offsets import NestedOffsets, nest, unnest
 
 Notes = Mapping[str, Any]
 

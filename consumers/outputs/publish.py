@@ -10,10 +10,10 @@ import numpy as np
 
 from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Topic, Writer
-from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.outputs.predictions import predictions
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.offsets import Offsets
 from streamnb.support.threads import Helpers
 
 _PREFIX_BYTES = 2**16

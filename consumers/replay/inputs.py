@@ -13,12 +13,12 @@ from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
-from streamnb.consumers.kafka.records import Offsets, nest, unnest
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
 from streamnb.consumers.replay.timeline import Timeline
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.offsets import Offsets, nest, unnest
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes
 from streamnb.support.spans import parse_span

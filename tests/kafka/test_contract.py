@@ -10,8 +10,8 @@ import pytest
 from streamnb.consumers.kafka.client import Committed, Interrupted, Rebalanced
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.range import read_range
-from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.kafka.topics import ensure_topic
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import StreamnbError
 from streamnb.support.packing import unpack
 from tests.kafka.helpers import CLIENTS, eventually, on, put, records_of, values_of

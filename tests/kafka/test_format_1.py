@@ -18,7 +18,7 @@ from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Committed
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from tests.kafka.helpers import (
     assert_same_model,
     daemon,

@@ -13,8 +13,9 @@ from streamnb.consumers.daemon.group.model_log import Assembler, export_model, r
 from streamnb.consumers.daemon.rollback import roll_back_group
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Interrupted
-from streamnb.consumers.kafka.records import Partition, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import SettingsError, StreamnbError
 from tests.kafka.helpers import (
     CLIENTS,

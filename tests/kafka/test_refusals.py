@@ -11,8 +11,8 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.kafka.topics import ensure_topic
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import StreamnbError
 from tests.kafka.helpers import CLIENTS, daemon, eventually, on, put, records_of, tickets, values_of
 

@@ -7,7 +7,7 @@ from pytest import approx
 
 from streamnb import load
 from streamnb.consumers.daemon.group.model_log import export_model
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from tests.simulation.oracle import Counts, Oracle
 from tests.support.streams import holdings
 

@@ -1,7 +1,7 @@
 """Writes a workload to the input topics, some of it in transactions that abort or linger."""
 
 from streamnb.consumers.kafka.partitioners import murmur2
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from tests.simulation.cluster import UPSTREAM
 from tests.simulation.workload import WAIT
 

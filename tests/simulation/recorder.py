@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.kafka.records import Partition
 from streamnb.consumers.labels.rollbacks import latest_rollback
 from streamnb.consumers.labels.steps import Steps
+from streamnb.consumers.stream.offsets import Partition
 
 _MODEL_LOG = Partition("model", 0)
 

@@ -12,7 +12,7 @@ import pytest
 from streamnb.consumers import Daemon
 from streamnb.consumers.daemon import rollback
 from streamnb.consumers.kafka.client import Interrupted
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import StreamnbError
 from tests.simulation.checks import check_run
 from tests.simulation.cluster import Cluster, Connection, Process

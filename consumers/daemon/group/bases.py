@@ -16,8 +16,8 @@ from streamnb.consumers.daemon.group.model_log import (
 from streamnb.consumers.daemon.history import worth_keeping
 from streamnb.consumers.kafka.client import TIMEOUT, Client
 from streamnb.consumers.kafka.range import read_whole
-from streamnb.consumers.kafka.records import nest
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.consumers.stream.offsets import nest
 from streamnb.errors import StreamnbError
 
 _SLOWEST_BYTES_A_SECOND = 5e6

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from streamnb.consumers.kafka.client import Client, Topic, Writer
 from streamnb.consumers.kafka.range import read_whole
-from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.topics import ensure_topic
+from streamnb.consumers.stream.offsets import Offsets
 
 _SEGMENTS = {"segment.ms": "3600000"}
 """The newest segment is never compacted, so it should not hold much."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from streamnb.consumers.kafka.client import Client, Writer
 from streamnb.consumers.kafka.range import read_specs
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import StreamnbError
 
 _FRAGMENT_BYTES = 900_000

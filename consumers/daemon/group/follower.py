@@ -9,10 +9,10 @@ from streamnb.consumers.daemon.group.member import JOIN_SECONDS, Member
 from streamnb.consumers.daemon.start import check_offsets
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
-from streamnb.consumers.kafka.records import Offsets, Partition, reached
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.offsets import Offsets, Partition, reached
 from streamnb.errors import SettingsError
 
 log = logging.getLogger("streamnb")

@@ -20,8 +20,8 @@ import msgspec
 from streamnb import load
 from streamnb.consumers.daemon.history import worth_keeping
 from streamnb.consumers.daemon.lone.journal import Journal
-from streamnb.consumers.kafka.records import NestedOffsets
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
+from streamnb.consumers.stream.offsets import NestedOffsets
 from streamnb.errors import ModelFileError, StreamnbError
 from streamnb.models.base import NaiveBayes
 from streamnb.support.files import replacing, sync_folder

@@ -14,11 +14,11 @@ from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.kafka.feed import Feed
-from streamnb.consumers.kafka.records import Offsets, Partition, nest, unnest
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.offsets import Offsets, Partition, nest, unnest
 from streamnb.engine.statistics import Statistics
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.models.base import NaiveBayes

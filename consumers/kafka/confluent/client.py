@@ -33,10 +33,10 @@ from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
 from streamnb.consumers.kafka.connection import ClientSettings
 from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
 from streamnb.consumers.kafka.versions import ApiVersions
 from streamnb.consumers.kafka.watchdog import close_or_abandon
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import SettingsError
 
 CONSUMER = {

@@ -20,8 +20,9 @@ from streamnb.consumers.kafka.client import (
     Translate,
 )
 from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.watchdog import close_or_abandon
+from streamnb.consumers.stream.offsets import Offsets, Partition
 
 _POLL_RECORDS = 50_000
 _AT_ONCE = 1000

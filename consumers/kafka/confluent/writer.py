@@ -12,8 +12,8 @@ from confluent_kafka import KafkaException
 from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
-from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.watchdog import close_or_abandon, within
+from streamnb.consumers.stream.offsets import Offsets
 
 
 class ConfluentWriter(ProducerWriter):

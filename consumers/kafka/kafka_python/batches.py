@@ -9,7 +9,7 @@ from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
 from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.records import Partition
+from streamnb.consumers.stream.offsets import Partition
 
 
 class _HeaderlessBatch(DefaultRecordBatch):  # type: ignore[misc]

@@ -31,9 +31,9 @@ from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
 from streamnb.consumers.kafka.kafka_python.requests import Requests
 from streamnb.consumers.kafka.kafka_python.settings import keywords
 from streamnb.consumers.kafka.kafka_python.writer import KafkaPythonWriter
-from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
 from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import SettingsError
 
 _MILLISECONDS = int(TIMEOUT * 1000)

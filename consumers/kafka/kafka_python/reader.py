@@ -20,7 +20,8 @@ from streamnb.consumers.kafka.client import (
     Translate,
 )
 from streamnb.consumers.kafka.kafka_python.batches import PartitionRecords
-from streamnb.consumers.kafka.records import Offsets, Partition, Records
+from streamnb.consumers.kafka.records import Records
+from streamnb.consumers.stream.offsets import Offsets, Partition
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -22,8 +22,8 @@ from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
 from streamnb.consumers.kafka.error_codes import Code
-from streamnb.consumers.kafka.records import Offsets, Partition
 from streamnb.consumers.kafka.remote import Description
+from streamnb.consumers.stream.offsets import Offsets, Partition
 
 _TOPIC_RESOURCE = 2
 _BROKER_WAIT_MS = int(TIMEOUT * 800)

@@ -19,8 +19,8 @@ from streamnb.consumers.kafka.error_codes import is_lasting
 from streamnb.consumers.kafka.kafka_python.failures import code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
 from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
-from streamnb.consumers.kafka.records import Offsets
 from streamnb.consumers.kafka.watchdog import within
+from streamnb.consumers.stream.offsets import Offsets
 
 _Record = tuple[int, bytes | None, bytes | None]
 
