@@ -6,12 +6,9 @@ import logging
 import pickle
 import tempfile
 import time
-import uuid
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from benchmarks.timing import (
     Timing,
@@ -27,12 +24,11 @@ from streamnb.consumers import Daemon
 from streamnb.consumers.kafka.confluent import client as confluent
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.kafka_python import client as kafka_python
-from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.options.stream import DEFAULT_MODEL
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from tests.support.broker import Broker
+from tests.support.kafka import fill, new_name
 
-CLIENTS = ["kafka-python", "confluent"]
 SETS = ["sms_spam", "ag_news_test", "banking77"]
 MESSAGES = {"kafka-python": 200_000, "confluent": 1_000_000}
 PARTITIONS = 4
@@ -47,27 +43,9 @@ def scratch_broker(**settings):
         yield broker, Path(folder)
 
 
-def new_name():
-    return f"b{uuid.uuid4().hex[:10]}"
-
-
 def numbered(rows, count):
     """`rows` over and over, each with an id of its own."""
     return ({"id": number, **row} for number, row in zip(range(count), itertools.cycle(rows)))
-
-
-def fill(bootstrap, topic, messages, partitions=PARTITIONS):
-    """Put messages on a topic, keyed by id. One that is bytes goes as it is."""
-    messages = iter(messages)
-    with closing(ConnectionOptions(bootstrap, "confluent").connect()) as client:
-        ensure_topic(client, topic, partitions)
-        with closing(client.writer()) as writer:
-            while some := list(itertools.islice(messages, 50_000)):
-                values = [m if isinstance(m, bytes) else msgspec.json.encode(m) for m in some]
-                keys = [m if isinstance(m, bytes) else b"%d" % m["id"] for m in some]
-                writer.send(topic, values, keys)
-                writer.commit()
-    return topic
 
 
 def _since(wall, cpu, result=None):

@@ -9,8 +9,9 @@ import numpy as np
 import psutil
 
 import streamnb
-from benchmarks.timing import generated_text, run_parts, side_by_side, table
+from benchmarks.timing import run_parts, side_by_side, table
 from streamnb.models.catalog import MODELS
+from tests.support.generated import generated_text
 
 
 def peak_mb():

@@ -14,7 +14,7 @@ def interrupt(count):
     """Count the outcomes. A process that dies is followed by another, from the next seed."""
     outcomes = Counter()
     while (seed := outcomes.total()) < count:
-        command = [sys.executable, "-m", "tests.models.interruptions", str(seed), str(count)]
+        command = [sys.executable, "-m", "tests.support.interruptions", str(seed), str(count)]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         for line in done.stdout.splitlines():
             outcomes[line.split()[0]] += 1

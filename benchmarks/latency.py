@@ -11,10 +11,12 @@ from contextlib import closing, contextmanager
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
-from benchmarks.daemon import PARTITIONS, copy_loop, fill, new_name, numbered, scratch_broker
+from benchmarks.daemon import PARTITIONS, copy_loop, numbered, scratch_broker
 from benchmarks.served import argument_parser, serving, throughput
-from benchmarks.timing import generated_text, pairs_of, read_set, table
+from benchmarks.timing import pairs_of, read_set, table
 from streamnb.models.catalog import MODELS
+from tests.support.generated import generated_text
+from tests.support.kafka import fill, new_name
 
 RATE = 1000
 WARM_UP_SECONDS = 3

@@ -15,7 +15,6 @@ from benchmarks import peers
 from benchmarks.timing import (
     COMPARED,
     compared,
-    generated_text,
     pairs_of,
     process,
     rate,
@@ -25,6 +24,7 @@ from benchmarks.timing import (
     table,
     write_log,
 )
+from tests.support.generated import generated_text
 
 
 def one(data):

@@ -4,9 +4,10 @@ import json
 import random
 import resource
 
-from benchmarks.daemon import CLIENTS, fill, new_name, numbered, scratch_broker
+from benchmarks.daemon import numbered, scratch_broker
 from benchmarks.timing import process, read_set, run_parts, table
 from streamnb import load
+from tests.support.kafka import CLIENTS, fill, new_name
 
 ADDRESS_SPACE = 4 * 2**30
 

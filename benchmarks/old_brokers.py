@@ -8,14 +8,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks import group
-from benchmarks.daemon import CLIENTS, new_name
 from benchmarks.timing import table
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.errors import StreamnbError
-from tests.kafka.helpers import daemon, eventually, put, tickets
 from tests.support.broker import SINGLE_NODE, Server, free_port, jars
+from tests.support.kafka import CLIENTS, daemon, eventually, new_name, put, tickets
 
 REFUSED, OLDEST = "2.4.1", "2.5.1"
 _LOGGER = ("org.slf4j", "slf4j-simple", "1.7.30")

@@ -16,7 +16,6 @@ from benchmarks.timing import (
     TEXT,
     Timing,
     compared,
-    generated_text,
     geometric_mean,
     rate,
     read_set,
@@ -26,6 +25,7 @@ from benchmarks.timing import (
     table,
     write_log,
 )
+from tests.support.generated import generated_text
 
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.daemon import CLIENTS, new_name
 from streamnb.consumers.options.stream import DEFAULT_MODEL
 from tests.support.broker import free_port
+from tests.support.kafka import CLIENTS, new_name
 
 _SAMPLE_SECONDS = 0.2
 

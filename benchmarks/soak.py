@@ -8,9 +8,10 @@ import itertools
 
 import numpy as np
 
-from benchmarks.daemon import fill, new_name, scratch_broker
+from benchmarks.daemon import scratch_broker
 from benchmarks.served import argument_parser, serving, throughput
 from benchmarks.timing import read_set, table
+from tests.support.kafka import fill, new_name
 
 MESSAGES = 20_000_000
 LABEL_EVERY = 10

@@ -15,7 +15,6 @@ from benchmarks.timing import (
     CHINESE,
     ENGLISH,
     TEXT,
-    generated_text,
     geometric_mean,
     process,
     read_set,
@@ -25,6 +24,7 @@ from benchmarks.timing import (
     table,
     write_log,
 )
+from tests.support.generated import generated_text
 
 SCRATCH = tempfile.TemporaryDirectory()
 FOLDER = Path(SCRATCH.name)

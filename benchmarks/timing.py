@@ -16,8 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-import numpy as np
-
 ENGLISH = ["sms_spam", "ag_news_test", "banking77", "airline_tweets", "newsgroups20"]
 CHINESE = ["zh_waimai", "zh_thucnews_titles"]
 TEXT = ENGLISH + CHINESE
@@ -47,19 +45,6 @@ def read_set(folder, name):
 
 def pairs_of(rows):
     return [({k: v for k, v in row.items() if k != "label"}, row["label"]) for row in rows]
-
-
-def generated_text(count, vocabulary=200_000, classes=10, length=25, seed=0):
-    """Zipf-distributed words, a third of them particular to the class."""
-    rng = np.random.default_rng(seed)
-    labels = rng.integers(classes, size=count)
-    ranks = (vocabulary ** rng.random((count, length))).astype(int)
-    ranks = (ranks + (rng.random(ranks.shape) < 1 / 3) * labels[:, None] * 37) % vocabulary
-    words = np.array(
-        [np.base_repr(rank + 40, 36).lower() + "e" * (rank % 3) for rank in range(vocabulary)]
-    )
-    texts = map(" ".join, words[ranks].tolist())
-    return [{"text": text, "label": f"c{label}"} for text, label in zip(texts, labels, strict=True)]
 
 
 def write_log(path, rows):

@@ -3,9 +3,10 @@
 The run that it compares with, on the same topic without the join, is the whole of benchmarks.soak.
 """
 
-from benchmarks.daemon import fill, new_name, scratch_broker
+from benchmarks.daemon import scratch_broker
 from benchmarks.served import argument_parser, throughput
 from benchmarks.soak import MESSAGES, report, soak, stream
+from tests.support.kafka import fill, new_name
 
 
 def main():

@@ -14,9 +14,9 @@ import yaml
 
 from streamnb import load
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from tests.kafka.helpers import eventually, objects_of
-from tests.monitor.client import ask
 from tests.support.broker import KAFKA_VERSION, free_port
+from tests.support.kafka import eventually, objects_of
+from tests.support.web import ask
 
 DOCKER = Path(__file__).parents[1] / "docker"
 SERVICES = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]

@@ -35,3 +35,16 @@ def suited(model_class, count, seed=0, classes=3):
 def trained(model, pairs):
     model.learn_many([x for x, _ in pairs], [y for _, y in pairs])
     return model
+
+
+def generated_text(count, vocabulary=200_000, classes=10, length=25, seed=0):
+    """Zipf-distributed words, a third of them particular to the class."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=count)
+    ranks = (vocabulary ** rng.random((count, length))).astype(int)
+    ranks = (ranks + (rng.random(ranks.shape) < 1 / 3) * labels[:, None] * 37) % vocabulary
+    words = np.array(
+        [np.base_repr(rank + 40, 36).lower() + "e" * (rank % 3) for rank in range(vocabulary)]
+    )
+    texts = map(" ".join, words[ranks].tolist())
+    return [{"text": text, "label": f"c{label}"} for text, label in zip(texts, labels, strict=True)]

@@ -1,11 +1,13 @@
-"""A pytest plugin: one real broker for the session, and fresh topics on it."""
+"""A pytest plugin: one real broker for the session, fresh topics on it, and clients."""
 
 import os
-import uuid
+from contextlib import closing
 
 import pytest
 
+from streamnb.consumers.kafka.connection import ConnectionOptions
 from tests.support.broker import Broker, Cluster, missing_tools
+from tests.support.kafka import CLIENTS, in_process, new_name
 
 
 def _require_tools():
@@ -37,4 +39,29 @@ def broker(new_broker):
 @pytest.fixture
 def topic():
     """A topic name that nothing has used; add a suffix for more."""
-    return f"t{uuid.uuid4().hex[:10]}"
+    return new_name()
+
+
+@pytest.fixture(params=["memory", *CLIENTS])
+def connection(request):
+    """Each backend in turn. A test picks some with `parametrize(..., indirect=True)`."""
+    if request.param == "memory":
+        return in_process()
+    return ConnectionOptions(request.getfixturevalue("broker").bootstrap, request.param)
+
+
+@pytest.fixture
+def client(connection):
+    with closing(connection.connect()) as connected:
+        yield connected
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """About twenty messages a commit."""
+    monkeypatch.setattr("streamnb.consumers.kafka.feed.BATCH_BYTES", 7000)

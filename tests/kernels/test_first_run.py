@@ -1,0 +1,46 @@
+"""What gets compiled after installing, where it is kept, and what the user is told."""
+
+import pytest
+
+from tests.support.fresh_python import python
+
+SMALL = "from streamnb.kernels.runtime.compiler import kernel\n@kernel\ndef same(x): return x"
+
+
+@pytest.fixture
+def run_read_only(tmp_path):
+    """Permissions would not stop root, so a file stands where the cache would go."""
+    (tmp_path / "small.py").write_text(SMALL)
+    (tmp_path / "__pycache__").touch()
+    code = "from small import same; print(same(1), same(1.5))"
+    return lambda home: python(code, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home))
+
+
+def test_a_read_only_package_compiles_once_and_says_so(run_read_only, tmp_path):
+    first, second = (run_read_only(tmp_path / "home") for _ in range(2))
+    assert first.stdout == second.stdout == "1 1.5\n"
+    assert (first.stderr.count("Compiling"), second.stderr) == (1, "")
+
+
+def test_it_runs_with_nowhere_to_write(run_read_only, tmp_path):
+    result = run_read_only(tmp_path / "small.py/home")
+    assert result.stdout == "1 1.5\n"
+    assert result.stderr.count("Compiling") == result.stderr.count("NUMBA_CACHE_DIR") == 1
+
+
+def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):
+    (tmp_path / "log.jsonl").write_text('{"text": "a b", "label": "x"}')
+    used = python(
+        "import contextlib, gc, sys, numba\n"
+        "from streamnb.consumers.cli.app import main\n"
+        "with contextlib.suppress(SystemExit), contextlib.redirect_stdout(sys.stderr):\n"
+        "    main(['replay', 'log.jsonl', '--model', 'multinomial'])\n"
+        "for each in gc.get_objects():\n"
+        "    if type(each) is numba.core.registry.CPUDispatcher and each.signatures:\n"
+        "        if each.targetoptions.get('nogil'):\n"
+        "            print(each.py_func.__module__, each.py_func.__name__)",
+        tmp_path,
+    ).stdout
+    assert used.count(" run\n") == 1
+    others = "bernoulli", "attribution", "logs.rows", "logs.packing"
+    assert [name for name in others if name in used] == []
