@@ -16,7 +16,17 @@ SHOWN = 10
 
 @dataclass(frozen=True)
 class Explanation:
-    """`contributions` add up to `log_odds`; positive ones favour `prediction` over `runner_up`."""
+    """What moved a model's decision between its two likeliest classes. Print it to read it.
+
+    `contributions` add up to `log_odds`; positive ones favour `prediction` over `runner_up`.
+
+    >>> from streamnb import MultinomialNB
+    >>> model = MultinomialNB()
+    >>> model.learn_many(["invoice paid", "prize draw"], ["ok", "junk"])
+    >>> print(model.explain_one("a prize"))
+    'junk' rather than 'ok': log-odds 0.69
+       +0.69  prize
+    """
 
     prediction: Hashable = None
     runner_up: Hashable = None

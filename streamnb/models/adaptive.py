@@ -1,3 +1,5 @@
+"""The default model, which tunes itself as it learns."""
+
 from dataclasses import dataclass
 
 from streamnb.engine.engine import Variant

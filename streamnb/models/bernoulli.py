@@ -1,3 +1,5 @@
+"""Bernoulli Naive Bayes."""
+
 from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
 from streamnb.kernels.parsing.features import BINARY

@@ -1,3 +1,5 @@
+"""Complement Naive Bayes."""
+
 from streamnb.engine.engine import Variant
 from streamnb.kernels.scoring.stream import Hooks
 from streamnb.kernels.textbook import complement

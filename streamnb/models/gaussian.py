@@ -1,3 +1,5 @@
+"""Gaussian Naive Bayes."""
+
 from dataclasses import dataclass
 
 from streamnb.inputs.parser import Routing

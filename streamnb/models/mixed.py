@@ -1,3 +1,5 @@
+"""Naive Bayes on fields of mixed kinds."""
+
 from dataclasses import dataclass
 
 from streamnb.engine.engine import Variant

@@ -1,3 +1,5 @@
+"""Multinomial Naive Bayes."""
+
 from streamnb.models.counts import CountModel
 from streamnb.models.mixed import MIXED
 
