@@ -24,7 +24,7 @@ from streamnb.consumers import Daemon
 from streamnb.consumers.kafka.confluent import client as confluent
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.kafka_python import client as kafka_python
-from streamnb.consumers.options.stream import DEFAULT_MODEL
+from streamnb.consumers.options.model import DEFAULT_MODEL
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from tests.support.broker import Broker
 from tests.support.kafka import fill, new_name

@@ -13,10 +13,10 @@ import msgspec
 from benchmarks.crashes import real_messages
 from benchmarks.daemon import numbered, scratch_broker
 from benchmarks.timing import TEXT, read_set, run_parts, table, timed
-from streamnb.consumers.cli.produce import key_of
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.options.stream import DEFAULT_MODEL, ModelOptions
+from streamnb.consumers.options.model import DEFAULT_MODEL, ModelOptions
 from streamnb.consumers.pipeline.learner import Learner
+from streamnb.consumers.stream.fields import id_key
 from streamnb.persistence.delta import apply_delta
 from tests.support.generated import generated_text
 from tests.support.group_faults import PARTITIONS, WORKERS, Workers, survive
@@ -139,7 +139,7 @@ def visibility(data):
             delays = []
             for count, message in enumerate(read_set(data, "sms_spam")[:50], 1):
                 started = time.perf_counter()
-                writer.send(topic, [msgspec.json.encode(message)], [key_of(count)])
+                writer.send(topic, [msgspec.json.encode(message)], [id_key(count)])
                 writer.commit()
                 while any(worker.learner.model.learned < count for worker in workers):
                     time.sleep(0.005)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamnb.consumers.options.stream import DEFAULT_MODEL
+from streamnb.consumers.options.model import DEFAULT_MODEL
 from tests.support.broker import free_port
 from tests.support.kafka import CLIENTS, new_name
 

@@ -13,8 +13,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from streamnb.consumers.cli.logs import start_logging
-from streamnb.consumers.options.option import option
-from streamnb.consumers.options.stream import flag
+from streamnb.consumers.options.option import flag, option
 from streamnb.errors import SettingsError
 
 _known: set[str] = set()

@@ -14,8 +14,9 @@ from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.monitor.options import MonitorOptions
+from streamnb.consumers.options.model import ModelOptions
 from streamnb.consumers.options.option import option
-from streamnb.consumers.options.stream import ModelOptions, StreamOptions
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import SettingsError
 
 log = logging.getLogger("streamnb")

@@ -12,13 +12,9 @@ import typer
 
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.files.options import FileOptions
+from streamnb.consumers.options.model import ModelOptions, prior_option
 from streamnb.consumers.options.option import option
-from streamnb.consumers.options.stream import (
-    DecisionOptions,
-    ModelOptions,
-    StreamOptions,
-    prior_option,
-)
+from streamnb.consumers.options.stream import DecisionOptions, StreamOptions
 from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
 
 log = logging.getLogger("streamnb")

@@ -12,6 +12,7 @@ from streamnb.consumers.files.origins import Lines
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Client, Topic
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.fields import field_value, id_key
 from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import StreamnbError
 from streamnb.support.packing import unpack
@@ -22,22 +23,6 @@ _UNPACED_RECORDS = 20_000
 _PACE_SECONDS = 0.02
 _DELIVERY_SECONDS = 60.0
 """Long enough to outlast a failover, since nothing would send the records again."""
-
-
-def field_of(message: Any, name: str) -> Any:
-    """A field of a decoded message, where `a.b` may be nested."""
-    if isinstance(message, dict) and name in message:
-        return message[name]
-    for part in name.split("."):
-        message = message.get(part) if isinstance(message, dict) else None
-    return message
-
-
-def key_of(message_id: Any) -> bytes | None:
-    """Ids that join, such as 7, 7.0 and "7", get one key."""
-    if isinstance(message_id, float) and message_id.is_integer():
-        message_id = int(message_id)
-    return None if message_id in (None, "") else str(message_id).strip().encode()
 
 
 def produce_batches(
@@ -57,7 +42,7 @@ def produce_batches(
             for row, message in enumerate(unpack(batch.messages)):
                 verbatim = isinstance(batch.origin, Lines) or row in batch.problems
                 value = batch.origin.raw(row) if verbatim else msgspec.json.encode(message)
-                key = key_of(field_of(message, id_field))
+                key = id_key(field_value(message, id_field)) or None
                 if len(value) + len(key or b"") > MAX_RECORD_BYTES:
                     oversize += 1
                     where = place(batch.origin.position(row))
@@ -95,4 +80,4 @@ def produce_batches(
 def _time(message: Any, time_field: str | None) -> int:
     if time_field is None or not isinstance(message, dict):
         return int(time.time() * 1000)
-    return max(1, int(parse_time(field_of(message, time_field)) * 1000))
+    return max(1, int(parse_time(field_value(message, time_field)) * 1000))

@@ -8,7 +8,8 @@ from streamnb.consumers.cli.command import command
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.formats.registry_options import RegistryOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.consumers.options.stream import ModelOptions, StreamOptions
+from streamnb.consumers.options.model import ModelOptions
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.consumers.replay.options import OutputOptions, ReplayOptions, TopicOptions
 
 Logs = Annotated[

@@ -11,7 +11,9 @@ from streamnb.consumers.kafka.batch_spec import Decode
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.monitor.status import Tracker
-from streamnb.consumers.options.stream import ModelOptions, StreamOptions, flag
+from streamnb.consumers.options.model import ModelOptions
+from streamnb.consumers.options.option import flag
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.clock import Clock
 from streamnb.consumers.stream.offsets import Offsets, Partition

@@ -22,7 +22,8 @@ from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.monitor.status import Status, Tracker
-from streamnb.consumers.options.stream import ModelOptions, StreamOptions
+from streamnb.consumers.options.model import ModelOptions
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import Sink, consume

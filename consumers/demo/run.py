@@ -17,7 +17,7 @@ from streamnb.consumers.demo.messages import CHANGE, support_messages
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.connection import IN_PROCESS, ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
-from streamnb.consumers.options.stream import ModelOptions
+from streamnb.consumers.options.model import ModelOptions
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 

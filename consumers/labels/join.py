@@ -20,6 +20,7 @@ from streamnb.consumers.options.stream import RETRACT, StreamOptions
 from streamnb.consumers.pipeline.outcome import Unmatched
 from streamnb.consumers.stream.batch import WaitRank
 from streamnb.consumers.stream.books import Books
+from streamnb.consumers.stream.fields import id_key
 from streamnb.consumers.stream.watermarks import Seconds
 from streamnb.engine.job import Job
 from streamnb.errors import SettingsError
@@ -32,20 +33,6 @@ _MAX_EARLY_LABELS = 100
 """For one id."""
 _MAX_FIELD_NAMES = 100
 _MAX_EARLIER_FATES = 8
-
-
-def _id_keys(values: list[Any]) -> list[bytes]:
-    """`7` and `"7"` name the same message. Empty where there is no usable id."""
-    return [
-        value.strip().encode()
-        if type(value) is str
-        else b"%d" % value
-        if type(value) is int
-        else b""
-        if isinstance(value, list | dict)
-        else label_text(value).encode()
-        for value in values
-    ]
 
 
 class Join:
@@ -98,7 +85,7 @@ class Join:
         self._retracts, self._messages = parser.picked(RETRACT), parser.messages()
         spans = parser.arrays.rows[: parser.size]
         self._has_fields = spans["last"] > spans["first"]
-        ids = _id_keys(parser.picked(self._options.id).decoded(rows))
+        ids = list(map(id_key, parser.picked(self._options.id).decoded(rows)))
         are_labels = (
             np.zeros(len(rows), bool) if batch.from_labels is None else batch.from_labels[rows]
         )

@@ -18,3 +18,8 @@ def option(
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)
+
+
+def flag(name: str) -> str:
+    """Return an option's name as the command line spells it."""
+    return "--" + name.replace("_", "-")

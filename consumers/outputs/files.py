@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from streamnb.consumers.options.stream import flag
+from streamnb.consumers.options.option import flag
 from streamnb.errors import SettingsError
 from streamnb.support.files import replacing
 

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.engine.statistics import Statistics, class_limit, field_limit
+from streamnb.engine.statistics import Statistics
+from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.scoring.steps import MEMO_HEADS
 from streamnb.kernels.tables.layout import MAX_FIELDS

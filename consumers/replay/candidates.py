@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from streamnb.consumers.options.stream import ModelOptions, StreamOptions
+from streamnb.consumers.options.model import ModelOptions
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import SettingsError
 
 _MOST_CANDIDATES = 100

@@ -11,8 +11,8 @@ import numpy as np
 
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.pipeline.outcome import Outcome, Scored
-from streamnb.consumers.replay.sample import flatten
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.fields import flatten
 from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.models.base import NaiveBayes
 from streamnb.support.packing import pack

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.fields import flatten
 from streamnb.inputs.parser import Values
-from streamnb.support.packing import MAX_DEPTH, array_header, unpack
+from streamnb.support.packing import array_header, unpack
 
 _SIZE = 2000
 _LARGEST_MESSAGE = 2**14
@@ -76,13 +77,3 @@ class Sample:
 
 def _hashes(positions: NDArray[np.int64]) -> NDArray[np.uint64]:
     return positions.view(np.uint64) * _GOLDEN
-
-
-def flatten(message: dict[str, Any], prefix: str = "", depth: int = MAX_DEPTH) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in message.items():
-        if isinstance(value, dict) and depth:
-            flat |= flatten(value, f"{prefix}{name}.", depth - 1)
-        elif value is not None:
-            flat[f"{prefix}{name}"] = value
-    return flat

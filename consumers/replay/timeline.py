@@ -14,8 +14,8 @@ import numpy as np
 
 from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.outputs.rejects import place
-from streamnb.consumers.replay.sample import flatten
 from streamnb.consumers.stream.batch import Batch, Origin
+from streamnb.consumers.stream.fields import field_value
 from streamnb.consumers.stream.times import FUTURE_SECONDS, parse_formatted_time, parse_time
 from streamnb.consumers.stream.watermarks import NEIGHBOURS, judge_times
 from streamnb.errors import StreamnbError
@@ -97,8 +97,7 @@ class Timeline:
                 yield _Row(batch.origin, index, message, problem, from_labels, at)
 
     def _time(self, message: Any, may_lack: bool) -> float:
-        fields = message if isinstance(message, dict) else {}
-        value = fields[self.field] if self.field in fields else flatten(fields).get(self.field)
+        value = field_value(message, self.field)
         if may_lack and value in (None, ""):
             return math.nan
         if value is None:

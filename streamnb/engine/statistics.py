@@ -10,6 +10,7 @@ from streamnb.engine import inliers
 from streamnb.engine.snapshot import Snapshot
 from streamnb.engine.storage import Storage, TableSpec
 from streamnb.errors import LimitError
+from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.kernels.parsing.cells import PRIOR
 from streamnb.kernels.parsing.features import AHEAD
 from streamnb.kernels.runtime.changes import Changes
@@ -19,7 +20,6 @@ from streamnb.kernels.tables import layout as tables
 from streamnb.kernels.tables import transfer
 from streamnb.kernels.tables.layout import (
     CLASS_FIELD,
-    FIELD_BUDGET,
     MAX_CLASSES,
     MAX_FIELDS,
     WEIGHT,
@@ -32,19 +32,6 @@ _SAVED_STATE = (
 )
 _FULL_SAY = 2000
 """Messages after which a model's blend weights count no more in a merge."""
-
-
-def field_limit(classes: int) -> int:
-    """Return the most fields that a model with this many classes takes."""
-    return min(MAX_FIELDS, FIELD_BUDGET // max(classes, 1))
-
-
-def class_limit(fields: int) -> int:
-    """Return the most classes that a model with this many fields takes.
-
-    Classes get twice the budget of fields, so that junk field names do not lock new ones out.
-    """
-    return min(MAX_CLASSES, 2 * FIELD_BUDGET // max(fields, 1))
 
 
 def _key(label: Hashable) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.engine.statistics import field_limit
 from streamnb.errors import LimitError
+from streamnb.inputs.limits import field_limit
 from streamnb.inputs.matrices import CutMatrix
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import MAX_WHOLE

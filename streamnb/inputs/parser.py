@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.engine.statistics import field_limit
 from streamnb.inputs.extractor import MAX_TERMS, MAX_TERMS_BYTES, Extractor
+from streamnb.inputs.limits import field_limit
 from streamnb.kernels.parsing import cells, values
 from streamnb.kernels.parsing.cells import BY_VALUE, IGNORED, Cells
 from streamnb.kernels.parsing.extraction import extract_cells

@@ -8,8 +8,8 @@ import numpy as np
 from streamnb.engine.engine import Engine
 from streamnb.engine.job import Job
 from streamnb.engine.snapshot import Snapshot
-from streamnb.engine.statistics import class_limit
 from streamnb.inputs.extractor import Extractor
+from streamnb.inputs.limits import class_limit
 from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
 from streamnb.models.base import NaiveBayes

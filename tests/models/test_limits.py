@@ -10,7 +10,7 @@ from scipy import sparse
 
 from streamnb import AdaptiveNB, GaussianNB, MixedNB, MultinomialNB, loads
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.engine.statistics import class_limit, field_limit
+from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.kernels.tables.layout import FIELD_BUDGET, MAX_CLASSES
 from streamnb.persistence.delta import apply_delta
 from streamnb.support.packing import pack

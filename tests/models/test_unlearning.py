@@ -6,8 +6,8 @@ from pytest import approx
 
 from streamnb import AdaptiveNB, BernoulliNB, GaussianNB, MixedNB, MultinomialNB, loads
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.engine.statistics import field_limit
 from streamnb.errors import ModelFileError
+from streamnb.inputs.limits import field_limit
 from streamnb.kernels.tables.layout import MAX_CLASSES
 from streamnb.persistence import model_file
 from streamnb.persistence.delta import apply_delta

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, suppress
 import msgspec
 import psutil
 
-from streamnb.consumers.cli.produce import key_of
 from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.consumers.stream.fields import id_key
 from tests.support.kafka import (
     assert_each_predicted_once,
     assert_same_model,
@@ -62,7 +62,7 @@ class Workers(ExitStack):
             for tick in range(ticks):
                 time.sleep(max(0, started + tick / 50 - time.monotonic()))
                 some = messages[len(messages) * tick // ticks : len(messages) * (tick + 1) // ticks]
-                keys = [key_of(message["id"]) for message in some]
+                keys = [id_key(message["id"]) for message in some]
                 writer.send(self.topic, list(map(msgspec.json.encode, some)), keys)
                 writer.commit()
 

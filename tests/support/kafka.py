@@ -17,7 +17,7 @@ from streamnb.consumers.demo.messages import support_messages
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
-from streamnb.consumers.options.stream import flag
+from streamnb.consumers.options.option import flag
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.batch import Batch
 from streamnb.support.packing import pack

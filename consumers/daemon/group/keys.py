@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from streamnb.consumers.cli.produce import field_of, key_of
 from streamnb.consumers.kafka.batch_spec import Decode, KafkaOrigin
 from streamnb.consumers.kafka.partitioners import PARTITIONERS
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.fields import field_value, id_key
 from streamnb.errors import StreamnbError
 
 _SAMPLE = 200
@@ -31,8 +31,8 @@ class KeyCheck:
                 self._judge()
 
     def _facts(self, origin: KafkaOrigin, row: int) -> list[str]:
-        message_id = field_of(self._decode(origin.raw(row)), self._id_field)
-        if (written := key_of(message_id)) is None:
+        message_id = field_value(self._decode(origin.raw(row)), self._id_field)
+        if not (written := id_key(message_id)):
             return []
         key, number = origin.records.keys[row], origin.position(row)["partition"]
         # Java producers often write a number as its big-endian bytes.
