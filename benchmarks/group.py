@@ -17,7 +17,7 @@ from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.options.model import DEFAULT_MODEL, ModelOptions
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.fields import id_key
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from tests.support.generated import generated_text
 from tests.support.group_faults import PARTITIONS, WORKERS, Workers, survive
 from tests.support.kafka import (

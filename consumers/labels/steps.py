@@ -10,6 +10,7 @@ from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.timing import Plan
 from streamnb.consumers.labels.waiting import Chunk, Entry, Fate, Place
 from streamnb.engine.job import Job
+from streamnb.engine.memos import memo_classes, renumber_memo
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT
 
@@ -103,21 +104,11 @@ class Steps:
         """Another worker, or a model since rolled back or relabelled, numbers classes otherwise."""
         if chunk.classes == self._classes.names[: len(chunk.classes)]:
             return memo
-        values = np.frombuffer(memo)
-        then = int(values[0])
-        if not then:
-            return memo
         try:
-            numbers = np.array([self._classes.number(name) for name in chunk.classes[:then]])
+            numbers = [self._classes.number(name) for name in chunk.classes[: memo_classes(memo)]]
         except ValueError:  # The model has no room for them all, so the prediction is let go.
             return b""
-        old = values[1:].reshape(-1, then + 1)
-        new = np.zeros((len(old), numbers.max() + 2))
-        new[:, 0], new[:, numbers + 1] = old[:, 0], old[:, 1:]
-        # Classes since merged add their probabilities; -1 marks one that the model lacked.
-        lacked = np.bincount(numbers, old[0, 1:] >= 0) == 0
-        new[0, 1:] = np.bincount(numbers, old[0, 1:].clip(0)) - lacked
-        return np.append(new.shape[1] - 1, new).tobytes()
+        return renumber_memo(memo, numbers)
 
     def plan(self, times: NDArray[np.float64], are_messages: NDArray[np.bool_]) -> Plan:
         """Lay out the lessons among the first arrivals: those for which the arguments are given."""

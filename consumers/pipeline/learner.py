@@ -40,7 +40,7 @@ from streamnb.kernels.scoring.steps import (
     take_stock,
 )
 from streamnb.models.base import NaiveBayes
-from streamnb.persistence.delta import DeltaRecorder
+from streamnb.models.delta import DeltaRecorder
 from streamnb.support.packing import pack
 from streamnb.support.spans import Span
 

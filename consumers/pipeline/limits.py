@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.engine.memos import most_memo_bytes
 from streamnb.engine.statistics import Statistics
 from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.inputs.parser import MessageParser
-from streamnb.kernels.scoring.steps import MEMO_HEADS
 from streamnb.kernels.tables.layout import MAX_FIELDS
 
 BATCH_MEMORY = 32 * 2**20
@@ -18,20 +18,13 @@ Each is copied a few times on its way to the store and the changelog.
 PARSER_MEMORY = 48 * 2**20
 """Bytes of flattened values, or of their names, past which a batch may not make them grow."""
 
-_MEMO_ROWS_PER_FIELD = 5
-"""The most that AdaptiveNB keeps: a short string is scored both as a category and as text."""
-_FLOAT_BYTES = 8
-
 
 def memo_bytes(
     parser: MessageParser, statistics: Statistics, keeps_memos: int
 ) -> NDArray[np.int64]:
     """Return an upper bound on the memory that each row's prediction leaves for its label."""
     spans = parser.arrays.rows[: parser.size]
-    rows = np.full(parser.size, 2)
-    if statistics.state["blends"] and keeps_memos != MEMO_HEADS:
-        rows = _MEMO_ROWS_PER_FIELD * (1 + spans["last"] - spans["first"]).astype(np.int64)
-    return np.asarray(rows * (_FLOAT_BYTES * (len(statistics.labels) + 2)))
+    return most_memo_bytes(statistics, spans["last"] - spans["first"], keeps_memos)
 
 
 class Admission:

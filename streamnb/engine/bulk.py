@@ -99,7 +99,7 @@ def predict_pieces(
         for piece in pieces:
             _predict(piece, answers, engine, parser, job)
         return
-    # The first piece settles whatever the model had put off, so that the rest only read it.
+    # The first piece does whatever the model had put off, so that the rest only read it.
     _predict(pieces[0], answers, engine, parser, job)
     left, errors = list(enumerate(pieces))[:0:-1], {}
     # A helper holds its lock while it has a piece, and so while it may be reading the tables.
@@ -122,7 +122,7 @@ def predict_pieces(
 
     try:
         for busy in locks[1:]:
-            start_new_thread(work, (busy, engine.lent(), new_parser(), Job(ranks=1)))
+            start_new_thread(work, (busy, engine.for_thread(), new_parser(), Job(ranks=1)))
         work(locks[0], engine, parser, job)
         stop()
     except BaseException:

@@ -111,11 +111,11 @@ class Engine:
         with self._writing:
             changes.apply()
 
-    def lent(self) -> "Engine":
+    def for_thread(self) -> "Engine":
         """For another thread to predict with, for as long as nothing is learned."""
         twin = copy.copy(self)
         twin.message = _new_message(self.message.arrays.state["weighting"][0])
-        twin.statistics, twin.standby = self.statistics.lent(), None
+        twin.statistics, twin.standby = self.statistics.for_thread(), None
         twin._writing = kernel_lock()
         return twin
 
@@ -306,7 +306,7 @@ class Engine:
         statistics.resume(snapshot, labels)
         return statistics
 
-    def settle(self) -> None:
+    def finish_pending(self) -> None:
         """Do what an exception kept the last update from doing, as the next step would."""
         self.evict()
         state = self.statistics.state

@@ -8,14 +8,14 @@ from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.kernels.scoring import steps as layout
 
 
-class Job(Workspace[layout.Job]):
+class Job(Workspace[layout.JobArrays]):
     def __init__(self, **settings: float) -> None:
         state = record(layout.STATE, **{"threshold": np.nan, "ranks": layout.TOP} | settings)
         self.state = state[0]
         self.drifts: list[int] = []
         """The model's age at each drift noticed so far."""
         super().__init__(
-            layout.Job(
+            layout.JobArrays(
                 state=state,
                 steps=np.zeros(1, layout.STEP),
                 top=np.zeros((1, layout.TOP), layout.CHOICE),

@@ -216,7 +216,7 @@ class Storage(Workspace[Tables]):
             end = self._claimed[name] = used + _CLAIMED_AHEAD * _TERM_ARRAYS[name]
             claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
 
-    def lent(self) -> Self:
+    def for_thread(self) -> Self:
         """The same tables, with copies of the few that a prediction writes in."""
         twin, arrays = copy.copy(self), self.arrays
         own = {name: getattr(arrays, name).copy() for name in ("state", "derived", "memo")}

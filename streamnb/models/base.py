@@ -222,7 +222,7 @@ class NaiveBayes(StoredModel, base.Classifier):
         """(rows, classes), in the order of `classes_`."""
         rows = Rows(X)
         with self.lock:
-            self.engine.settle()
+            self.engine.finish_pending()
             table = self._predict_many(rows, self._live_classes()).probabilities
             return rows.answer_probabilities(table, self.classes_)
 

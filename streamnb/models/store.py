@@ -176,7 +176,7 @@ class StoredModel(Settings):
     def snapshot(self) -> Snapshot:
         with self.lock:
             if self.engine.statistics.state["alarm"]:  # A file cannot hold one.
-                self.engine.settle()
+                self.engine.finish_pending()
             return self.engine.snapshot()
 
     def disagreements(self, other: "StoredModel") -> list[str]:

@@ -1,1 +1,1 @@
-"""Model files, and the deltas that workers share."""
+"""Model files: their format, and the checks made on opening one."""

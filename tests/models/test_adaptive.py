@@ -7,7 +7,7 @@ from pytest import approx
 
 from streamnb import AdaptiveNB, MultinomialNB, loads
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.spans import Span
 from tests.support.generated import messages, trained
 from tests.support.streams import feed, holdings

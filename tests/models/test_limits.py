@@ -12,7 +12,7 @@ from streamnb import AdaptiveNB, GaussianNB, MixedNB, MultinomialNB, loads
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.kernels.tables.layout import FIELD_BUDGET, MAX_CLASSES
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.packing import pack
 from tests.support.streams import batch_of, feed, terms_of
 

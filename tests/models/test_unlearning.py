@@ -9,8 +9,8 @@ from streamnb.consumers.pipeline.learner import Learner
 from streamnb.errors import ModelFileError
 from streamnb.inputs.limits import field_limit
 from streamnb.kernels.tables.layout import MAX_CLASSES
+from streamnb.models.delta import apply_delta
 from streamnb.persistence import model_file
-from streamnb.persistence.delta import apply_delta
 from tests.support.generated import TEXTBOOK, suited, trained
 from tests.support.streams import feed, holdings
 

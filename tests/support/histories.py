@@ -6,7 +6,7 @@ from contextlib import suppress
 from streamnb import loads
 from streamnb.consumers.options.stream import StreamOptions
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS
 from tests.support.streams import batch_of

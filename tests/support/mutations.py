@@ -23,7 +23,7 @@ import zstandard
 from streamnb import AdaptiveNB, BernoulliNB, MixedNB, MultinomialNB, loads
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.errors import ModelFileError, SettingsError
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.packing import pack, unpack
 from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS, messages, suited, trained

@@ -22,7 +22,7 @@ from streamnb.consumers.labels.rollbacks import extend_rollback, latest_rollback
 from streamnb.consumers.stream.offsets import NestedOffsets, Offsets, Partition, nest, unnest
 from streamnb.errors import StreamnbError
 from streamnb.models.base import NaiveBayes
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 
 _PIECE_BYTES = 900_000
 _ENTRY_OVERHEAD = 1000

@@ -31,7 +31,7 @@ from streamnb.kernels.scoring.gathering import (
     sum_rows,
 )
 from streamnb.kernels.scoring.memo import BELIEFS, CLASSES, row_at
-from streamnb.kernels.scoring.products import multiply, multiply_block, settle
+from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
 from streamnb.kernels.tables.layout import (
     MASS,
     Floats,
@@ -164,7 +164,7 @@ def score_terms(tables: Tables, message: Message, part: Record, alpha: float, sc
     while end < part.last:
         if end > part.first:
             for row in _LIKELIHOOD, _UNLIKE_REST:
-                settle(work[row], work[row + 2], classes)
+                renormalise(work[row], work[row + 2], classes)
         stretch = open_stretch(tables, message, part, end, size)
         known = _weigh(tables, message, stretch, alpha, part.kind == TEXT, known)
         _gather(tables, message, stretch)

@@ -138,7 +138,7 @@ def _is_short(data: Bytes, start: int, end: int) -> bool:
 
 @inline
 def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
-    """Settle how a cell is used. Returns its problem or a status, if any."""
+    """Decide how a cell is used. Returns its problem or a status, if any."""
     state = table.state[0]
     form, kind = cell.form, declared
     if declared == BY_VALUE:

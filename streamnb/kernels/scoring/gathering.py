@@ -18,13 +18,13 @@ from streamnb.kernels.runtime.vectors import (
     vectors,
     vectors_from,
 )
-from streamnb.kernels.scoring.products import multiply, multiply_block, settle
+from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
 from streamnb.kernels.tables.layout import STRETCH, Floats, Tables
 from streamnb.kernels.tables.message import Message, between
 from streamnb.kernels.tables.rows import dense_block, least_dense
 
 _ROOM = 800
-"""Doublings, or halvings, that a product can take before it must be settled."""
+"""Doublings, or halvings, that a product can take before it must be renormalised."""
 
 _LISTED_AT_ONCE = 4
 
@@ -134,7 +134,7 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
         size, end, known = stretch_for(largest), part.first, 0.0
         while end < part.last:
             if end > part.first:
-                settle(products, tables.exponents, classes)
+                renormalise(products, tables.exponents, classes)
             start, middle, end, pairs = stretch = open_stretch(tables, message, part, end, size)
             if needs_totals:
                 sum_rows(tables, message, tables.counts, stretch, message.notes[0])

@@ -37,22 +37,22 @@ def multiply_block(product: Any, logs: Floats, block: int, factor: Any, power: f
 
 
 @inline
-def _settle_block(products: Floats, exponents: Floats, block: int, factor: Any) -> None:
+def _renormalise_block(products: Floats, exponents: Floats, block: int, factor: Any) -> None:
     mantissa, exponent = split(vectors(products)[block] * factor)
     vectors(products)[block] = mantissa
     vectors(exponents)[block] += exponent
 
 
 @inline
-def settle(products: Floats, exponents: Floats, classes: int) -> None:
+def renormalise(products: Floats, exponents: Floats, classes: int) -> None:
     for block in range(blocks(classes)):
-        _settle_block(products, exponents, block, 1.0)
+        _renormalise_block(products, exponents, block, 1.0)
 
 
 @inline
 def scale_scores(tables: Tables, block: int, factor: Any) -> None:
     """Add log(factor). Each part of a message ends with this, which leaves room for the next."""
-    _settle_block(tables.products, tables.exponents, block, factor)
+    _renormalise_block(tables.products, tables.exponents, block, factor)
 
 
 @inline

@@ -81,7 +81,7 @@ SCORED = np.dtype(
 CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
 
 
-class Job(NamedTuple):
+class JobArrays(NamedTuple):
     state: RecordArray
     steps: RecordArray
     top: RecordArray
@@ -116,7 +116,7 @@ def _rank(top: RecordArray, ranks: int, memo: Floats, spare: Floats) -> None:
 
 
 @inline
-def report(job: Job, index: int, memo: Floats, spare: Floats) -> None:
+def report(job: JobArrays, index: int, memo: Floats, spare: Floats) -> None:
     """Record a prediction. A class that the model did not have has a probability of -1."""
     step, top, state = job.steps[unsigned(index)], job.top[unsigned(index)], job.state[0]
     classes = int(memo[CLASSES])

@@ -27,7 +27,7 @@ from streamnb.kernels.scoring.steps import (
     PREDICT,
     RECALL,
     REPEAT,
-    Job,
+    JobArrays,
     inherit,
     report,
 )
@@ -38,8 +38,8 @@ from streamnb.kernels.tables.counting import (
     lacks_room_for,
     open_field,
     open_part,
+    reconcile_class,
     recount_text_fields,
-    settle_class,
 )
 from streamnb.kernels.tables.layout import Tables, remaining
 from streamnb.kernels.tables.matching import lacks_space, look_up, weigh_by_rarity
@@ -48,7 +48,7 @@ from streamnb.kernels.tables.message import Message, between
 DRIFT_BLOCK = 50
 
 ScorePart = Callable[[Tables, Message, Record, float], None]
-Run = Callable[[Tables, Message, Features, Job, int, int], int]
+Run = Callable[[Tables, Message, Features, JobArrays, int, int], int]
 
 
 @inline
@@ -92,7 +92,7 @@ def _needs_python(tables: Tables) -> int:
 
 @inline
 def _lacks_room(
-    tables: Tables, message: Message, features: Features, job: Job, step: Record
+    tables: Tables, message: Message, features: Features, job: JobArrays, step: Record
 ) -> int:
     size, progress = message.state[0], job.state[0]
     memo = largest_memo(tables, size.parts)
@@ -109,7 +109,7 @@ def _lacks_room(
 
 
 @inline
-def _exchange_receipt(tables: Tables, message: Message, job: Job, step: Record) -> None:
+def _exchange_receipt(tables: Tables, message: Message, job: JobArrays, step: Record) -> None:
     """Write down the numbers and values about to be learned or, to repeat that, read them back."""
     size, progress, repeats = message.state[0], job.state[0], step.action & REPEAT
     parts = size.own_parts * tables.state[0].blends
@@ -130,7 +130,7 @@ def _exchange_receipt(tables: Tables, message: Message, job: Job, step: Record) 
 
 
 @inline
-def _keep_memo(tables: Tables, job: Job, step: Record) -> None:
+def _keep_memo(tables: Tables, job: JobArrays, step: Record) -> None:
     memo, progress = tables.memo, job.state[0]
     rows = memo[ROWS]
     if progress.keeps_memos == MEMO_HEADS:
@@ -195,7 +195,7 @@ def compile_run(hooks: Hooks) -> Run:
                 if not adding:
                     drop_empty_pairs(tables, message, part, step.label)
         if not (adding or state.rate or state.restarted):
-            settle_class(tables, step.label, step.weight)
+            reconcile_class(tables, step.label, step.weight)
         if state.unused_text_fields or not adding:
             recount_text_fields(tables, message)
 
@@ -203,7 +203,7 @@ def compile_run(hooks: Hooks) -> Run:
         tables: Tables,
         message: Message,
         features: Features,
-        job: Job,
+        job: JobArrays,
         first: int,
         last: int,
     ) -> int:

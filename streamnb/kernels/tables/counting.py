@@ -213,7 +213,7 @@ def count_part(tables: Tables, message: Message, part: Record, step: Record, wei
 
 
 @inline
-def settle_class(tables: Tables, label: int, weight: float) -> None:
+def reconcile_class(tables: Tables, label: int, weight: float) -> None:
     """Have a class count messages exactly when it has weight, though unlearning `weight` need
     not match what any one message was learned with.
     """

@@ -17,7 +17,7 @@ from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.stream.batch import END
 from streamnb.consumers.stream.books import Books
 from streamnb.errors import StreamnbError
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from tests.support.generated import ALL_MODELS, suited, trained
 from tests.support.streams import batch_of, feed, holdings
 

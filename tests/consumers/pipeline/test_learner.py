@@ -12,7 +12,7 @@ from streamnb.consumers.outputs.predictions import predictions as as_json
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.batch import END
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.spans import Span
 from tests.support.generated import ALL_MODELS, TEXTBOOK, suited, trained
 from tests.support.streams import feed, holdings

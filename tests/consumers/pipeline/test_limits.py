@@ -8,7 +8,7 @@ import pytest
 from streamnb import AdaptiveNB, GaussianNB, MultinomialNB
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
-from streamnb.persistence.delta import apply_delta
+from streamnb.models.delta import apply_delta
 from streamnb.support.spans import parse_span
 from tests.support.streams import batch_of, feed
 
