@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamnb.inputs.extractor import MAX_TERMS, MAX_TERMS_BYTES, Extractor
 from streamnb.inputs.limits import field_limit
 from streamnb.kernels.parsing import cells, values
-from streamnb.kernels.parsing.cells import BY_VALUE, IGNORED, Cells
+from streamnb.kernels.parsing.cells import BY_VALUE, IGNORED, CellTable
 from streamnb.kernels.parsing.extraction import extract_cells
 from streamnb.kernels.parsing.msgpack import FLOAT, STRING
 from streamnb.kernels.runtime import status
@@ -94,7 +94,7 @@ class TooMuchToRead(Exception):
         self.row, self.items = row, items
 
 
-class MessageParser(Workspace[Cells]):
+class MessageParser(Workspace[CellTable]):
     """`picks` names the values, such as the label, that the caller wants for itself."""
 
     def __init__(
@@ -133,7 +133,7 @@ class MessageParser(Workspace[Cells]):
         if callable(text.tokenizer):
             state["short_string_kind"] = IGNORED
         super().__init__(
-            Cells(
+            CellTable(
                 state=state,
                 rules=rules,
                 rule_slots=index_of(rules),

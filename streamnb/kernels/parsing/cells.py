@@ -117,7 +117,7 @@ NAMELESS = -1
 """The `name_start` of plain text."""
 
 
-class Cells(NamedTuple):
+class CellTable(NamedTuple):
     state: RecordArray
     rules: RecordArray
     rule_slots: Slots
@@ -137,7 +137,7 @@ def _is_short(data: Bytes, start: int, end: int) -> bool:
 
 
 @inline
-def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
+def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
     """Decide how a cell is used. Returns its problem or a status, if any."""
     state = table.state[0]
     form, kind = cell.form, declared
@@ -187,7 +187,7 @@ def _fill(table: Cells, cell: Record, data: Bytes, declared: int) -> int:
 
 
 @inline
-def _read_name(table: Cells, parent: Record, frame: Record, data: Bytes, at: int) -> int:
+def _read_name(table: CellTable, parent: Record, frame: Record, data: Bytes, at: int) -> int:
     """Spell the dotted name for the key at `at`. Returns where its value is, or minus a status."""
     state, names = table.state[0], table.names
     form, size, _, at = header(data, at)
@@ -217,7 +217,7 @@ def _read_name(table: Cells, parent: Record, frame: Record, data: Bytes, at: int
 
 
 @inline
-def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
+def _read_row(table: CellTable, data: Bytes, row: int, at: int) -> int:
     """Read one message. Returns where it ends, or minus a problem or status."""
     state, frames = table.state[0], table.frames
     form = header(data, at)[0]
@@ -275,7 +275,7 @@ def _read_row(table: Cells, data: Bytes, row: int, at: int) -> int:
 
 
 @kernel
-def read_cells(table: Cells, data: bytes, first: int) -> int:
+def read_cells(table: CellTable, data: bytes, first: int) -> int:
     """Read an array of messages from row `first`. A bad row's first cell is the one at fault.
 
     Short of DONE or NEEDS_REVIEW, go on from the state's `row`.
@@ -310,7 +310,9 @@ def read_cells(table: Cells, data: bytes, first: int) -> int:
 
 
 @kernel
-def count_fields(table: Cells, first: int, last: int, salt: int, seen: NDArray[np.int64]) -> int:
+def count_fields(
+    table: CellTable, first: int, last: int, salt: int, seen: NDArray[np.int64]
+) -> int:
     """Count the distinct fields of some cells, or return -1 if they would fill half of `seen`.
 
     `seen` is all zeros, and its length is a power of two. All counts of terms are one field.

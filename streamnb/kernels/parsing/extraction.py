@@ -12,7 +12,7 @@ from streamnb.kernels.parsing.cells import (
     REWRITTEN,
     SHORT,
     TEXT,
-    Cells,
+    CellTable,
 )
 from streamnb.kernels.parsing.characters import MAX_DIGITS, copy_text, write_integer
 from streamnb.kernels.parsing.features import Features
@@ -44,7 +44,7 @@ _BOOLEANS = np.frombuffer(b"falsetrue", np.uint8)
 
 
 @inline
-def _spell_whole(table: Cells, cell: Record, data: Bytes, spelling: Bytes, start: int) -> int:
+def _spell_whole(table: CellTable, cell: Record, data: Bytes, spelling: Bytes, start: int) -> int:
     if cell.kind == COUNT:
         size = cell.name_end - cell.name_start
         copy_text(spelling, start, table.names, cell.name_start, size)
@@ -60,7 +60,7 @@ def _spell_whole(table: Cells, cell: Record, data: Bytes, spelling: Bytes, start
 
 
 @inline
-def _add_tokens(features: Features, table: Cells, cell: Record, data: Bytes) -> int:
+def _add_tokens(features: Features, table: CellTable, cell: Record, data: Bytes) -> int:
     state = features.state[0]
     is_scalar = cell.form in (INTEGER, BOOLEAN)
     size = MAX_DIGITS if is_scalar else cell.end - cell.start
@@ -95,7 +95,7 @@ def _add_tokens(features: Features, table: Cells, cell: Record, data: Bytes) -> 
 
 
 @inline
-def _open_part(features: Features, table: Cells, cell: Record) -> None:
+def _open_part(features: Features, table: CellTable, cell: Record) -> None:
     if cell.kind == COUNT or cell.name_start == NAMELESS:
         add_plain_part(features)
         return
@@ -106,7 +106,7 @@ def _open_part(features: Features, table: Cells, cell: Record) -> None:
 
 
 @inline
-def _add_parts(features: Features, table: Cells, data: Bytes, number: int) -> int:
+def _add_parts(features: Features, table: CellTable, data: Bytes, number: int) -> int:
     state, row, is_open = features.state[0], table.rows[unsigned(number)], False
     if row.first == row.last and state.has_bags:
         add_plain_part(features)  # An empty bag lacks every term.
@@ -142,6 +142,6 @@ _extract = compile_extraction(_add_parts)
 
 @kernel
 def extract_cells(
-    features: Features, table: Cells, data: bytes, rows: NDArray[np.int32], budget: int
+    features: Features, table: CellTable, data: bytes, rows: NDArray[np.int32], budget: int
 ) -> int:
     return _extract(features, table, data, rows, budget)
