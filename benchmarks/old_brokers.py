@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks import group
 from benchmarks.timing import table
-from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
+from streamnb.consumers.kafka.client import MIN_IN_SYNC
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 from tests.support.broker import SINGLE_NODE, Server, free_port, jars
 from tests.support.kafka import CLIENTS, daemon, eventually, new_name, put, tickets
 

@@ -15,3 +15,7 @@ class ModelFileError(StreamnbError, ValueError):
 
 class LimitError(StreamnbError, ValueError):
     """A model has no room for so many classes or fields."""
+
+
+class Interrupted(StreamnbError):
+    """An outage, an abort or fencing stopped a stream, which can go on from its last commit."""

@@ -11,7 +11,7 @@ import typer
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.files.options import FileOptions
-from streamnb.consumers.formats.registry_options import RegistryOptions
+from streamnb.consumers.formats.options import FormatOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.monitor.options import MonitorOptions
 from streamnb.consumers.options.model import ModelOptions
@@ -29,7 +29,7 @@ def run(
     model: ModelOptions,
     stream: StreamOptions,
     monitor: MonitorOptions,
-    registry: RegistryOptions,
+    registry: FormatOptions,
 ) -> None:
     """Predict every message on a topic and learn from the labelled ones, exactly once."""
     from streamnb.consumers import Daemon

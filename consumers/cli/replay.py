@@ -6,7 +6,7 @@ import typer
 
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.files.options import FileOptions
-from streamnb.consumers.formats.registry_options import RegistryOptions
+from streamnb.consumers.formats.options import FormatOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.options.model import ModelOptions
 from streamnb.consumers.options.stream import StreamOptions
@@ -27,7 +27,7 @@ def replay(
     files: FileOptions,
     topic_options: TopicOptions,
     connection: ConnectionOptions,
-    registry: RegistryOptions,
+    registry: FormatOptions,
     logs: Logs = None,
 ) -> None:
     """Predict and then learn each message of a log, and score the predictions."""

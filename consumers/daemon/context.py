@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from streamnb.consumers.daemon.options import RunOptions
-from streamnb.consumers.kafka.batch_spec import Decode
+from streamnb.consumers.formats import Decode
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.monitor.status import Tracker

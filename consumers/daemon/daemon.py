@@ -14,10 +14,10 @@ from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.worker import Worker
-from streamnb.consumers.formats.decode import decode_json
-from streamnb.consumers.formats.registry_options import RegistryOptions
-from streamnb.consumers.kafka.batch_spec import Decode
-from streamnb.consumers.kafka.client import Client, Interrupted
+from streamnb.consumers.formats import Decode
+from streamnb.consumers.formats.json import decode_json
+from streamnb.consumers.formats.options import FormatOptions
+from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.monitor.options import MonitorOptions
@@ -30,13 +30,13 @@ from streamnb.consumers.pipeline.loop import Sink, consume
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
-from streamnb.errors import SettingsError
+from streamnb.errors import Interrupted, SettingsError
 from streamnb.support.spans import parse_duration
 
 log = logging.getLogger("streamnb")
 
 AnyOptions = (
-    ConnectionOptions | RunOptions | ModelOptions | StreamOptions | MonitorOptions | RegistryOptions
+    ConnectionOptions | RunOptions | ModelOptions | StreamOptions | MonitorOptions | FormatOptions
 )
 Options = TypeVar("Options", bound=AnyOptions)
 
@@ -69,7 +69,7 @@ class Daemon:
         model = _gather(ModelOptions, options, settings)
         stream = _gather(StreamOptions, options, settings)
         self._monitor = _gather(MonitorOptions, options, settings)
-        decode = _gather(RegistryOptions, options, settings).decoder(decode)
+        decode = _gather(FormatOptions, options, settings).decoder(decode)
         if settings:
             raise SettingsError(f"the daemon has no option {min(settings)}")
         for moment in filter(None, (self.options.start_at, self.options.publish_from)):

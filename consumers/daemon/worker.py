@@ -15,19 +15,12 @@ import msgspec
 
 from streamnb.consumers.daemon.context import Attempt, Context, Ends
 from streamnb.consumers.kafka.batch_spec import BatchSpec, KafkaOrigin, make_batch
-from streamnb.consumers.kafka.client import (
-    TIMEOUT,
-    Client,
-    Interrupted,
-    Reader,
-    Rebalanced,
-    Topic,
-    Writer,
-)
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Reader, Rebalanced, Topic, Writer
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
-from streamnb.consumers.outputs.publish import Publisher, dead_letters
+from streamnb.consumers.outputs.publish import Publisher
+from streamnb.consumers.outputs.rejects import dead_letters
 from streamnb.consumers.pipeline import limits
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
@@ -35,7 +28,7 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 
 log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)

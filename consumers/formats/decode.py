@@ -1,27 +1,27 @@
-"""Record values as the MessagePack that kernels read."""
+"""Decodes a batch's values, in any format, into the MessagePack that kernels read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from streamnb.consumers.formats import Decode
+from streamnb.consumers.formats.json import decode_json
 from streamnb.consumers.stream.batch import TOMBSTONE
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_items
 
 MAX_MESSAGE_BYTES = 8 * 2**20
 _AT_ONCE = 256
-"""Values whose Python objects stay in the processor's cache."""
+"""So few values are decoded at once that their Python objects stay in the processor's cache."""
 _AT_ONCE_BYTES = 2**21
 """Python objects may take dozens of times the bytes that they were decoded from."""
 
-decode_json = msgspec.json.Decoder().decode
-
 
 def decode_values(
-    values: Sequence[bytes | None], decode: Callable[[bytes], Any] = decode_json
+    values: Sequence[bytes | None], decode: Decode = decode_json
 ) -> tuple[bytes, dict[int, str]]:
-    """A batch's `messages` and `problems`. `decode` raises ValueError for a bad value."""
+    """Return a batch's `messages`, and why each bad value among them was left as nil."""
     pieces: list[bytes | memoryview] = [array_header(len(values))]
     problems: dict[int, str] = {}
     for first in range(0, len(values), _AT_ONCE):
@@ -41,7 +41,7 @@ def decode_values(
     return b"".join(pieces), problems
 
 
-def _decode_one(value: bytes | None, decode: Callable[[bytes], Any]) -> tuple[Any, str | None]:
+def _decode_one(value: bytes | None, decode: Decode) -> tuple[Any, str | None]:
     if value is None:
         return None, TOMBSTONE
     if len(value) > MAX_MESSAGE_BYTES:

@@ -2,6 +2,7 @@
 
 import base64
 import ssl
+from collections.abc import Iterator
 from http.client import HTTPException, IncompleteRead
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote_to_bytes, urlsplit
@@ -9,38 +10,45 @@ from urllib.request import Request, urlopen
 
 import msgspec
 
-from streamnb.consumers.formats.registry_options import AUTH_VARIABLE
-from streamnb.consumers.kafka.client import TIMEOUT, Interrupted
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Interrupted, SettingsError, StreamnbError
 
+_TIMEOUT_SECONDS = 10.0
+_MAX_REFERENCES = 1000
 _MAX_ANSWER_BYTES = 4 * 2**20
 _NOT_FOUND = (40401, 40402, 40403)
 """The registry's own codes for a missing subject, version and schema."""
 
 
 class Reference(msgspec.Struct, frozen=True):
+    """Names a schema that another schema uses."""
+
     subject: str
     version: int
 
 
-class Registered(msgspec.Struct):
+class RegisteredSchema(msgspec.Struct):
+    """A schema's text, its format and its references, as the registry gives them."""
+
     schema: str
     kind: str = msgspec.field(name="schemaType", default="AVRO")
     references: list[Reference] | None = None
 
 
 class _Failure(msgspec.Struct):
+    """The body of the registry's answer to a request that failed."""
+
     error_code: int
 
 
 class Registry:
-    """Calls block, and return None for what the registry does not have.
+    """Fetches schemas over HTTP. Calls block.
 
-    They raise Interrupted for an outage and StreamnbError for a wrong set-up, and never
-    ValueError: neither is the fault of a message.
+    An outage raises Interrupted and a wrong set-up StreamnbError, and neither raises ValueError:
+    they are not the fault of a message.
     """
 
-    def __init__(self, url: str, secret: bytes | None = None) -> None:
+    def __init__(self, url: str, secret: bytes | None, secret_source: str) -> None:
+        self._secret_source = secret_source
         try:
             parts = urlsplit(url.strip())
             sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -53,19 +61,37 @@ class Registry:
         self.url = f"{parts.scheme}://{address}{quote(parts.path.rstrip('/'), safe='/%:')}"
         self._authorization = _authorization(secret or unquote_to_bytes(user))
 
-    def by_id(self, number: int) -> Registered | None:
+    def by_id(self, number: int) -> RegisteredSchema | None:
+        """Return the schema with an id, or None if the registry has none."""
         return self._get(f"schemas/ids/{number}")
 
-    def by_reference(self, reference: Reference) -> Registered | None:
-        subject = quote(reference.subject, safe="")
-        # Old records still need a version that has since been deleted.
-        return self._get(f"subjects/{subject}/versions/{reference.version}?deleted=true")
+    def with_references(
+        self, registered: RegisteredSchema, seen: set[Reference] | None = None
+    ) -> Iterator[str]:
+        """Yield the schemas that one refers to, each after those that it needs, and last its own.
 
-    def _get(self, path: str) -> Registered | None:
+        Raise ValueError if any is missing, or if there are too many.
+        """
+        seen = seen or set()
+        for reference in registered.references or ():
+            if reference in seen:
+                continue
+            seen.add(reference)
+            if len(seen) > _MAX_REFERENCES:
+                raise ValueError(f"it refers to more than {_MAX_REFERENCES:,} others")
+            subject = quote(reference.subject, safe="")
+            # Old records still need a version that has since been deleted.
+            found = self._get(f"subjects/{subject}/versions/{reference.version}?deleted=true")
+            if found is None:
+                raise ValueError(f"version {reference.version} of {reference.subject!r} is missing")
+            yield from self.with_references(found, seen)
+        yield registered.schema
+
+    def _get(self, path: str) -> RegisteredSchema | None:
         status, body = self._request(path)
         try:
             if status == 200:
-                return msgspec.json.decode(body, type=Registered)
+                return msgspec.json.decode(body, type=RegisteredSchema)
             if status == 404 and msgspec.json.decode(body, type=_Failure).error_code in _NOT_FOUND:
                 return None
         except (ValueError, msgspec.DecodeError):
@@ -75,7 +101,7 @@ class Registry:
         if status in (401, 403):
             raise StreamnbError(
                 f"the schema registry at {self.url} refused to give {path} ({status}): "
-                f"check the credentials in {AUTH_VARIABLE} or --schema-registry-auth-file"
+                f"check the credentials in {self._secret_source}"
             )
         raise StreamnbError(
             f"{self.url} did not answer as a schema registry does ({status} for {path}): "
@@ -88,7 +114,7 @@ class Registry:
             request.add_unredirected_header("Authorization", self._authorization)
         try:
             try:
-                response = urlopen(request, timeout=TIMEOUT)
+                response = urlopen(request, timeout=_TIMEOUT_SECONDS)
             except HTTPError as failure:
                 response = failure
             with response:

@@ -9,16 +9,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.consumers.formats import Decode
 from streamnb.consumers.formats.decode import decode_values
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.batch import Batch, WaitRank
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.consumers.stream.watermarks import NEIGHBOURS, JudgedTimes, Seconds, judge_times
 
-Decode = Callable[[bytes], Any]
 
-
-class Range(NamedTuple):
+class OffsetRange(NamedTuple):
     """Consecutive records of one partition, with the timestamps around them that judge theirs."""
 
     partition: Partition
@@ -28,7 +27,7 @@ class Range(NamedTuple):
     times_before: tuple[int, ...] = ()
     times_after: tuple[int, ...] = ()
 
-    def split(self, run: Records, count: int) -> tuple["Range", "Range"]:
+    def split(self, run: Records, count: int) -> tuple["OffsetRange", "OffsetRange"]:
         """Return the ranges of the first `count` records of this one's `run`, and of the rest."""
         end = int(run.offsets[count]) if count < len(run) else self.end
         after = (*run.times[count : count + NEIGHBOURS].tolist(), *self.times_after)[:NEIGHBOURS]
@@ -42,7 +41,7 @@ class Range(NamedTuple):
 class BatchSpec(msgspec.Struct, frozen=True):
     """The same spec over the same topics gives the same batch, whenever it is read."""
 
-    ranges: list[Range]
+    ranges: list[OffsetRange]
     now: float
     """The time of processing, at which timestamps are capped."""
     read_until: float | None = None

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 
 TIMEOUT = 10.0
 """Seconds that any one call may wait for the cluster."""
@@ -24,10 +24,6 @@ a number is the first record at or after those epoch seconds."""
 
 Translate = Callable[[str], AbstractContextManager[None]]
 """Turns a library's errors into ours, given what was being done."""
-
-
-class Interrupted(StreamnbError):
-    """An outage, an abort or a fenced worker: start again from what was committed."""
 
 
 class Forbidden(StreamnbError):

@@ -5,12 +5,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from streamnb.consumers.kafka.batch_spec import BatchSpec, Range, judge_run, merge_order
-from streamnb.consumers.kafka.client import TIMEOUT, Interrupted, Reader
+from streamnb.consumers.kafka.batch_spec import BatchSpec, OffsetRange, judge_run, merge_order
+from streamnb.consumers.kafka.client import TIMEOUT, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Records
 from streamnb.consumers.stream.clock import Clock
 from streamnb.consumers.stream.offsets import Offsets, Partition, reached
 from streamnb.consumers.stream.watermarks import NEIGHBOURS
+from streamnb.errors import Interrupted
 
 BATCH_BYTES = 16 * 2**20
 _SMALLEST_BATCH_BYTES = 2**18
@@ -124,12 +125,12 @@ class Feed:
             first, count = self.positions[partition], counts.get(partition, 0)
             end = int(buffer.offsets[count]) if count < len(buffer) else self._fetched[partition]
             if end > first:
-                span = Range(partition, first, end, count)
+                span = OffsetRange(partition, first, end, count)
                 ranges.append(self._with_neighbours(span, now) if self._ordered else span)
                 runs.append(self._cut(partition, end))
         return BatchSpec(ranges, now), runs
 
-    def _with_neighbours(self, span: Range, now: float) -> Range:
+    def _with_neighbours(self, span: OffsetRange, now: float) -> OffsetRange:
         """Return a range that is being taken with the timestamps around it, and note its own."""
         partition, buffer = span.partition, self.buffers[span.partition]
         whole = span._replace(records=len(buffer), times_before=self.times_before[partition])
@@ -165,7 +166,7 @@ class Feed:
         for index, partition in enumerate(sorted(buffers, key=lambda p: len(buffers[p]))):
             run = buffers[partition][: -(-count // (len(buffers) - index))]
             count -= len(run)
-            ranges.append(Range(partition, self.positions[partition], 0, len(run)))
+            ranges.append(OffsetRange(partition, self.positions[partition], 0, len(run)))
             runs.append(run)
         return BatchSpec(ranges, self._clock.time()), runs
 

@@ -11,7 +11,6 @@ from streamnb.consumers.kafka.client import (
     TIMEOUT,
     Client,
     Committed,
-    Interrupted,
     Moment,
     Reader,
     Rebalanced,
@@ -21,7 +20,7 @@ from streamnb.consumers.kafka.client import (
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 
 _DEFAULTS = {
     "cleanup.policy": "delete",
@@ -39,7 +38,7 @@ class _Transaction:
     staged: dict[tuple[str, Partition], Committed] = field(default_factory=dict)
 
 
-class _Record(NamedTuple):
+class _StoredRecord(NamedTuple):
     time: int
     key: bytes | None
     value: bytes | None
@@ -48,8 +47,8 @@ class _Record(NamedTuple):
 
 @dataclass
 class _Group:
-    members: list["_Reader"] = field(default_factory=list)
-    joined: set["_Reader"] = field(default_factory=set)
+    members: list["MemoryReader"] = field(default_factory=list)
+    joined: set["MemoryReader"] = field(default_factory=set)
     generation: int = 0
     stable: bool = True
 
@@ -71,11 +70,11 @@ class MemoryClient(Client):
         self.changed = threading.Condition()
         self.topics: dict[str, Topic] = {}
         self.settings: dict[str, dict[str, str]] = {}
-        self.logs: dict[Partition, list[_Record | None]] = {}  # None is a marker, or deleted.
+        self.logs: dict[Partition, list[_StoredRecord | None]] = {}  # None is a marker, or deleted.
         self.starts: Offsets = {}
         self.groups: dict[str, _Group] = defaultdict(_Group)
         self.group_offsets: dict[tuple[str, Partition], Committed] = {}
-        self.writers: dict[str, _Writer] = {}
+        self.writers: dict[str, MemoryWriter] = {}
 
     def topic(self, name: str) -> Topic | None:
         return self.topics.get(name)
@@ -137,10 +136,10 @@ class MemoryClient(Client):
         return bool(self.groups[group].members)
 
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
-        return _Reader(self, group or "", subscribe)
+        return MemoryReader(self, group or "", subscribe)
 
     def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
-        writer = _Writer(self, transactional_id)
+        writer = MemoryWriter(self, transactional_id)
         if transactional_id:
             with self.changed:
                 if transactional_id in self.writers:
@@ -152,7 +151,7 @@ class MemoryClient(Client):
         """The cluster stays, for whoever connects to its name next."""
 
 
-class _Reader(Reader):
+class MemoryReader(Reader):
     def __init__(self, cluster: MemoryClient, group: str, subscribe: Sequence[str]) -> None:
         self._cluster = cluster
         self.group_name = group
@@ -229,7 +228,7 @@ class _Reader(Reader):
                 self._group.unsettle()
 
 
-class _Writer(Writer):
+class MemoryWriter(Writer):
     def __init__(self, cluster: MemoryClient, transactional_id: str | None) -> None:
         self._cluster = cluster
         self._transactional = transactional_id is not None
@@ -256,7 +255,9 @@ class _Writer(Writer):
                 partition = Partition(topic, partitions[row] if partitions else spread % size)
                 log = self._cluster.logs[partition]
                 self.transaction.first.setdefault(partition, len(log))
-                log.append(_Record(times[row] if times else now, key, value, self.transaction))
+                log.append(
+                    _StoredRecord(times[row] if times else now, key, value, self.transaction)
+                )
             if not self._transactional:
                 self.commit()
 
@@ -265,7 +266,7 @@ class _Writer(Writer):
             raise Interrupted("cannot write: this producer was fenced")
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
-        assert isinstance(reader, _Reader)
+        assert isinstance(reader, MemoryReader)
         with self._cluster.changed:
             self.flush()
             if reader.fenced:

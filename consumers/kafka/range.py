@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
 
-from streamnb.consumers.formats.decode import decode_json
-from streamnb.consumers.kafka.batch_spec import BatchSpec, Decode, make_batch
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic
+from streamnb.consumers.formats import Decode
+from streamnb.consumers.formats.json import decode_json
+from streamnb.consumers.kafka.batch_spec import BatchSpec, make_batch
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Topic
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Records
@@ -14,6 +15,7 @@ from streamnb.consumers.kafka.topics import find_topic, parse_moment
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
 from streamnb.consumers.stream.times import parse_time
+from streamnb.errors import Interrupted
 
 Bound = int | str | datetime | None
 

@@ -15,12 +15,12 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 from prometheus_client.exposition import choose_encoder
 
-from streamnb.consumers.formats.decode import decode_json
+from streamnb.consumers.formats.json import decode_json
 from streamnb.consumers.monitor.budget import Budget
 from streamnb.consumers.monitor.guard import Guard, Refusal
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
-from streamnb.consumers.monitor.history import History
-from streamnb.consumers.monitor.metrics import Metrics
+from streamnb.consumers.monitor.history import StatusHistory
+from streamnb.consumers.monitor.metrics import PrometheusMetrics
 from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
 from streamnb.consumers.monitor.status import Status
 from streamnb.consumers.pipeline.learner import Learner
@@ -50,8 +50,8 @@ class Route(NamedTuple):
 class App:
     def __init__(self, daemon: "Daemon", guard: Guard, stuck_after: float) -> None:
         self._daemon, self._guard, self._stuck_after = daemon, guard, stuck_after
-        self.history = History()
-        self._metrics = Metrics(daemon.status)
+        self.history = StatusHistory()
+        self._metrics = PrometheusMetrics(daemon.status)
         self._budget = Budget(lambda: daemon.status().lag > 0)
         self._predictor: Predictor | None = None
         page = _page()

@@ -12,7 +12,7 @@ _MIX_SAMPLES = 30
 _CLASSES_SHOWN = 12
 
 
-class History:
+class StatusHistory:
     """One thread adds samples, and any may read."""
 
     def __init__(self) -> None:

@@ -36,7 +36,7 @@ GAUGES = {
 }
 
 
-class Metrics:
+class PrometheusMetrics:
     def __init__(self, status: Callable[[], Status]) -> None:
         self._status = status
         self.registry = CollectorRegistry()

@@ -23,7 +23,7 @@ _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class Lines:
+class LineBuilder:
     def __init__(self, count: int) -> None:
         self._count, self._pieces = count, 0
         self._texts: list[bytes] = []

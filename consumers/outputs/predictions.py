@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb.consumers.outputs.lines import Lines
+from streamnb.consumers.outputs.lines import LineBuilder
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.evaluation.explanation import Explanation
 
@@ -17,32 +17,32 @@ RESERVED_NAMES = (
 )
 ONE_CLASS = "the model has learned only one class"
 
-Places = Mapping[str, Sequence[Any]]
+Positions = Mapping[str, Sequence[Any]]
 """For each prediction, such things as its topic, partition and offset."""
 
 _AT_ONCE = 2048
 """Predictions whose text stays in the processor's cache."""
 
 
-def prediction_lines(outcome: Outcome, places: Places | None = None) -> Iterator[bytes]:
+def prediction_lines(outcome: Outcome, places: Positions | None = None) -> Iterator[bytes]:
     """A line for each predicted row, some at a time. With `places`, each also has `learned`."""
-    return map(Lines.text, _in_pieces(outcome, places))
+    return map(LineBuilder.text, _in_pieces(outcome, places))
 
 
-def predictions(outcome: Outcome, places: Places | None = None) -> list[bytes]:
+def predictions(outcome: Outcome, places: Positions | None = None) -> list[bytes]:
     """The same as separate objects."""
-    return list(chain.from_iterable(map(Lines.separately, _in_pieces(outcome, places))))
+    return list(chain.from_iterable(map(LineBuilder.separately, _in_pieces(outcome, places))))
 
 
-def _in_pieces(outcome: Outcome, places: Places | None) -> Iterator[Lines]:
+def _in_pieces(outcome: Outcome, places: Positions | None) -> Iterator[LineBuilder]:
     for first in range(0, len(outcome.published), _AT_ONCE):
         yield _encode(outcome, slice(first, first + _AT_ONCE), places)
 
 
-def _encode(outcome: Outcome, span: slice, places: Places | None) -> Lines:
+def _encode(outcome: Outcome, span: slice, places: Positions | None) -> LineBuilder:
     chosen = outcome.published[span]
     steps, top = outcome.steps.take(chosen), outcome.top.take(chosen, axis=0)
-    lines, has_choice = Lines(len(chosen)), top["label"][:, 1] >= 0
+    lines, has_choice = LineBuilder(len(chosen)), top["label"][:, 1] >= 0
     lines.literal(b"{")
     ids = outcome.ids.decoded(steps["row"])
     if (missing := ids.count(None)) < len(ids):
@@ -85,7 +85,7 @@ def _encode(outcome: Outcome, span: slice, places: Places | None) -> Lines:
     return lines
 
 
-def _add(lines: Lines, name: str, values: Sequence[Any]) -> None:
+def _add(lines: LineBuilder, name: str, values: Sequence[Any]) -> None:
     lines.literal(b"," + msgspec.json.encode(name) + b":")
     lines.values(values)
 

@@ -1,7 +1,5 @@
 """Predictions and bad messages as records."""
 
-import base64
-import hashlib
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -16,8 +14,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
 from streamnb.support.threads import Helpers
 
-_PREFIX_BYTES = 2**16
-_SHORT = 1000
+_SHORT_FIELD_BYTES = 1000
 
 
 class _Outgoing(NamedTuple):
@@ -75,30 +72,6 @@ def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:
     if len(key or b"") + len(value) <= MAX_RECORD_BYTES:
         return key, value
     fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])
-    kept = {name: raw for name, raw in fields.items() if len(raw) <= _SHORT}
+    kept = {name: raw for name, raw in fields.items() if len(raw) <= _SHORT_FIELD_BYTES}
     short = msgspec.json.encode({"prediction": None, **kept, "trimmed": True})
     return (key if len(key or b"") + len(short) <= MAX_RECORD_BYTES else None), short
-
-
-def dead_letters(batch: Batch, outcome: Outcome) -> list[bytes]:
-    """One JSON object for each bad message, with its position, reason and bytes."""
-    origin = batch.origin
-    rejects = [(origin.position(r), origin.raw(r), why) for r, why in outcome.rejects.items()]
-    return [_dead_letter(*reject) for reject in (*rejects, *outcome.expired)]
-
-
-def _dead_letter(position: dict[str, Any], raw: bytes, reason: str) -> bytes:
-    head = {**position, "reason": reason[:_SHORT]}
-    if len(raw) <= MAX_RECORD_BYTES:
-        whole = msgspec.json.encode(head | _bytes_field(raw))
-        if len(whole) <= MAX_RECORD_BYTES:
-            return whole
-    digest = {"truncated": True, "size": len(raw), "sha256": hashlib.sha256(raw).hexdigest()}
-    return msgspec.json.encode(head | digest | _bytes_field(raw[:_PREFIX_BYTES]))
-
-
-def _bytes_field(raw: bytes) -> dict[str, str]:
-    try:
-        return {"value": raw.decode()}
-    except UnicodeDecodeError:
-        return {"value_base64": base64.b64encode(raw).decode()}

@@ -8,8 +8,7 @@ from typing import Any
 from streamnb.consumers.files.known import KnownFields, known_fields
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
-from streamnb.consumers.formats.decode import decode_json
-from streamnb.consumers.formats.registry_options import RegistryOptions
+from streamnb.consumers.formats.options import FormatOptions
 from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
@@ -31,7 +30,7 @@ class Inputs:
     topic: TopicOptions
     connection: ConnectionOptions
     replay: ReplayOptions
-    registry: RegistryOptions
+    registry: FormatOptions
 
     def __post_init__(self) -> None:
         self._offsets: Offsets = {}
@@ -77,7 +76,7 @@ class Inputs:
         return timeline.merge(batches, labels)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
-        decode = self.registry.decoder(decode_json)
+        decode = self.registry.decoder()
         for batch in read_range(self.connection, name, self.topic.since, self.topic.until, decode):
             assert isinstance(batch.origin, KafkaOrigin)
             self._offsets |= batch.origin.spec.ends

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.kafka.client import TIMEOUT, Interrupted
+from streamnb.consumers.kafka.client import TIMEOUT
 from streamnb.consumers.kafka.connection import ConnectionOptions
+from streamnb.errors import Interrupted
 from tests.simulation.scheduler import Killed, SimulatedCondition
 
 UPSTREAM = "upstream"

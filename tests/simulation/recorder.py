@@ -38,7 +38,7 @@ class Recorder:
             Steps.learn,
             Worker.process,
             Worker.commit,
-            memory._Writer._end,
+            memory.MemoryWriter._end,
         )
 
         def learning(steps, before, place, fate, *given, **named):
@@ -81,7 +81,7 @@ class Recorder:
         patch(Steps, "learn", learning)
         patch(Worker, "process", processing)
         patch(Worker, "commit", committing)
-        patch(memory._Writer, "_end", ending)
+        patch(memory.MemoryWriter, "_end", ending)
 
 
 def have_read(commits, places):

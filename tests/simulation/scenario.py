@@ -11,9 +11,8 @@ import pytest
 
 from streamnb.consumers import Daemon
 from streamnb.consumers.daemon import rollback
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.stream.offsets import Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 from tests.simulation.checks import check_run
 from tests.simulation.cluster import Cluster, Connection, Process
 from tests.simulation.producer import Producer

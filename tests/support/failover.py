@@ -12,10 +12,11 @@ import msgspec
 
 from streamnb import load
 from streamnb.consumers.daemon.group.model_log import export_model
-from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted
+from streamnb.consumers.kafka.client import MIN_IN_SYNC
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_specs
 from streamnb.consumers.kafka.topics import find_topic, partitions_of
+from streamnb.errors import Interrupted
 from tests.support.generated import generated_text
 from tests.support.kafka import (
     CLIENTS,

@@ -9,9 +9,9 @@ import msgspec
 import psutil
 
 from streamnb.consumers.daemon.group.model_log import export_model
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.stream.fields import id_key
+from streamnb.errors import Interrupted
 from tests.support.kafka import (
     assert_each_predicted_once,
     assert_same_model,

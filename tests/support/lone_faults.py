@@ -6,9 +6,9 @@ import time
 from contextlib import closing, suppress
 
 from streamnb import load
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
+from streamnb.errors import Interrupted
 from tests.support.kafka import (
     LateLabels,
     assert_each_predicted_once,

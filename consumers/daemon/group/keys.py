@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from streamnb.consumers.kafka.batch_spec import Decode, KafkaOrigin
+from streamnb.consumers.formats import Decode
+from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.partitioners import PARTITIONERS
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.fields import field_value, id_key

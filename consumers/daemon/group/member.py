@@ -12,9 +12,10 @@ from streamnb.consumers.daemon.context import Context
 from streamnb.consumers.daemon.group.model_log import ModelLog
 from streamnb.consumers.daemon.lone.state import lock_folder
 from streamnb.consumers.daemon.worker import Worker
-from streamnb.consumers.kafka.client import Client, Committed, Interrupted
+from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.offsets import Offsets, Partition
+from streamnb.errors import Interrupted
 
 log = logging.getLogger("streamnb")
 

@@ -14,13 +14,13 @@ import msgspec
 
 from streamnb import loads
 from streamnb.consumers.daemon.start import note_offsets
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Interrupted, Topic, Writer
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Topic, Writer
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.consumers.labels.mapping import apply_label_map
 from streamnb.consumers.labels.rollbacks import extend_rollback, latest_rollback
 from streamnb.consumers.stream.offsets import NestedOffsets, Offsets, Partition, nest, unnest
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 from streamnb.models.base import NaiveBayes
 from streamnb.models.delta import apply_delta
 

@@ -17,13 +17,13 @@ from streamnb.consumers.daemon.group.model_log import (
 )
 from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_start
 from streamnb.consumers.kafka.batch_spec import BatchSpec
-from streamnb.consumers.kafka.client import Committed, Interrupted
+from streamnb.consumers.kafka.client import Committed
 from streamnb.consumers.labels.rollbacks import latest_rollback
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, Partition, nest, reached, unnest
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Interrupted, SettingsError, StreamnbError
 from streamnb.support.spans import parse_duration
 
 log = logging.getLogger("streamnb")

@@ -24,20 +24,19 @@ from streamnb.consumers.kafka.client import (
     MAX_REQUEST_BYTES,
     TIMEOUT,
     Committed,
-    Interrupted,
     Moment,
     Reader,
     Writer,
 )
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
-from streamnb.consumers.kafka.connection import ClientSettings
-from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
-from streamnb.consumers.kafka.versions import ApiVersions
-from streamnb.consumers.kafka.watchdog import close_or_abandon
+from streamnb.consumers.kafka.remote.client import CONNECT_SECONDS, RemoteClient, TopicDescription
+from streamnb.consumers.kafka.remote.error_codes import Code, error_for
+from streamnb.consumers.kafka.remote.settings import ClientSettings
+from streamnb.consumers.kafka.remote.timeouts import close_or_abandon
+from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import SettingsError
+from streamnb.errors import Interrupted, SettingsError
 
 CONSUMER = {
     "enable.auto.commit": False,
@@ -161,20 +160,20 @@ class ConfluentClient(RemoteClient):
         except RuntimeError as error:  # The answer has fewer items than the question.
             raise KafkaException(KafkaError(KafkaError._PARTIAL, str(error))) from None
 
-    def _describe(self, name: str) -> Description:
+    def _describe(self, name: str) -> TopicDescription:
         with self._translating(f"look up topic {name}"):
             cluster = self._admin.list_topics(name, _ATTEMPT_SECONDS)
             if name not in cluster.topics:
                 raise KafkaException(KafkaError(KafkaError._PARTIAL))
             if (error := cluster.topics[name].error) is not None:
                 if error.code() == Code.UNKNOWN_TOPIC_OR_PARTITION:
-                    return Description(len(cluster.brokers), None, {})
+                    return TopicDescription(len(cluster.brokers), None, {})
                 raise KafkaException(error)
             # Only this request tells the topic's id.
             asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
             topic_id = base64.urlsafe_b64decode(f"{self._answers(asked, name)[name].topic_id}==")
         partitions = cluster.topics[name].partitions.values()
-        return Description.of(
+        return TopicDescription.of(
             len(cluster.brokers),
             name,
             topic_id.hex() if any(topic_id) else "",

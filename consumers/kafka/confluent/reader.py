@@ -19,9 +19,9 @@ from streamnb.consumers.kafka.client import (
     Rebalanced,
     Translate,
 )
-from streamnb.consumers.kafka.error_codes import Code, error_for
 from streamnb.consumers.kafka.records import Records
-from streamnb.consumers.kafka.watchdog import close_or_abandon
+from streamnb.consumers.kafka.remote.error_codes import Code, error_for
+from streamnb.consumers.kafka.remote.timeouts import close_or_abandon
 from streamnb.consumers.stream.offsets import Offsets, Partition
 
 _POLL_RECORDS = 50_000

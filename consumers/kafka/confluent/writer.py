@@ -11,12 +11,12 @@ from confluent_kafka import KafkaException
 
 from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
-from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
-from streamnb.consumers.kafka.watchdog import close_or_abandon, within
+from streamnb.consumers.kafka.remote.timeouts import call_with_timeout, close_or_abandon
+from streamnb.consumers.kafka.remote.writer import CheckTopics, RemoteWriter
 from streamnb.consumers.stream.offsets import Offsets
 
 
-class ConfluentWriter(ProducerWriter):
+class ConfluentWriter(RemoteWriter):
     def __init__(
         self,
         translating: Translate,
@@ -70,11 +70,11 @@ class ConfluentWriter(ProducerWriter):
                 self._begin()
                 # It ignores its timeout, and waits for ever for a coordinator that has shut down.
                 send = self._producer.send_offsets_to_transaction
-                within(self._timeout, send, marked, reader.identity, self._timeout)
+                call_with_timeout(self._timeout, send, marked, reader.identity, self._timeout)
             else:
                 self.flush()
                 commit = partial(reader.consumer.commit, offsets=marked, asynchronous=False)
-                within(self._timeout, commit)
+                call_with_timeout(self._timeout, commit)
 
     def commit(self) -> None:
         self.flush()

@@ -8,7 +8,7 @@ from kafka.consumer.fetcher import Fetcher
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
-from streamnb.consumers.kafka.error_codes import Code, error_for
+from streamnb.consumers.kafka.remote.error_codes import Code, error_for
 from streamnb.consumers.stream.offsets import Partition
 
 

@@ -18,23 +18,22 @@ from streamnb.consumers.kafka.client import (
     MAX_REQUEST_BYTES,
     TIMEOUT,
     Committed,
-    Interrupted,
     Moment,
     Reader,
     Writer,
 )
-from streamnb.consumers.kafka.connection import ClientSettings
-from streamnb.consumers.kafka.error_codes import error_for
 from streamnb.consumers.kafka.kafka_python.bootstrap import Bootstrap
 from streamnb.consumers.kafka.kafka_python.failures import ConnectionFailures, code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
 from streamnb.consumers.kafka.kafka_python.requests import Requests
 from streamnb.consumers.kafka.kafka_python.settings import keywords
 from streamnb.consumers.kafka.kafka_python.writer import KafkaPythonWriter
-from streamnb.consumers.kafka.remote import CONNECT_SECONDS, Description, RemoteClient
-from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.kafka.remote.client import CONNECT_SECONDS, RemoteClient, TopicDescription
+from streamnb.consumers.kafka.remote.error_codes import error_for
+from streamnb.consumers.kafka.remote.settings import ClientSettings
+from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import SettingsError
+from streamnb.errors import Interrupted, SettingsError
 
 _MILLISECONDS = int(TIMEOUT * 1000)
 COMMON = {
@@ -109,7 +108,7 @@ class KafkaPythonClient(RemoteClient):
     def _forget_brokers(self) -> None:
         self._requests.refresh_brokers()
 
-    def _describe(self, name: str) -> Description:
+    def _describe(self, name: str) -> TopicDescription:
         with self._translating(f"look up topic {name}"):
             return self._requests.describe_topic(name)
 

@@ -5,7 +5,7 @@ import re
 
 from kafka import errors
 
-from streamnb.consumers.kafka.error_codes import Code
+from streamnb.consumers.kafka.remote.error_codes import Code
 
 
 def code_of(error: BaseException) -> int:

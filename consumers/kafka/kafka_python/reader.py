@@ -12,16 +12,11 @@ from kafka import (
     errors,
 )
 
-from streamnb.consumers.kafka.client import (
-    TIMEOUT,
-    Interrupted,
-    Reader,
-    Rebalanced,
-    Translate,
-)
+from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced, Translate
 from streamnb.consumers.kafka.kafka_python.batches import PartitionRecords
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.offsets import Offsets, Partition
+from streamnb.errors import Interrupted
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]

@@ -21,8 +21,8 @@ from kafka.protocol.consumer import ListOffsetsRequest, OffsetFetchRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
-from streamnb.consumers.kafka.error_codes import Code
-from streamnb.consumers.kafka.remote import Description
+from streamnb.consumers.kafka.remote.client import TopicDescription
+from streamnb.consumers.kafka.remote.error_codes import Code
 from streamnb.consumers.stream.offsets import Offsets, Partition
 
 _TOPIC_RESOURCE = 2
@@ -43,13 +43,13 @@ class Requests:
     def refresh_brokers(self) -> None:
         self._manager.cluster.request_update()
 
-    def describe_topic(self, name: str) -> Description:
+    def describe_topic(self, name: str) -> TopicDescription:
         answer = self._metadata([name])
         topic = _only(answer.topics)
         if topic.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION:
-            return Description(len(answer.brokers), None, {})
+            return TopicDescription(len(answer.brokers), None, {})
         _check(topic)
-        return Description.of(
+        return TopicDescription.of(
             len(answer.brokers),
             name,
             str(topic.topic_id or "").replace("-", ""),

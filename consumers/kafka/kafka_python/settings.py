@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
 
-from streamnb.consumers.kafka.connection import KAFKA_PYTHON_NAMES, ClientSettings
+from streamnb.consumers.kafka.remote.settings import KAFKA_PYTHON_NAMES, ClientSettings
 from streamnb.errors import SettingsError
 
 

@@ -15,17 +15,17 @@ from kafka import (
 )
 
 from streamnb.consumers.kafka.client import Reader, Translate
-from streamnb.consumers.kafka.error_codes import is_lasting
 from streamnb.consumers.kafka.kafka_python.failures import code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
-from streamnb.consumers.kafka.producer_writer import CheckTopics, ProducerWriter
-from streamnb.consumers.kafka.watchdog import within
+from streamnb.consumers.kafka.remote.error_codes import is_lasting
+from streamnb.consumers.kafka.remote.timeouts import call_with_timeout
+from streamnb.consumers.kafka.remote.writer import CheckTopics, RemoteWriter
 from streamnb.consumers.stream.offsets import Offsets
 
 _Record = tuple[int, bytes | None, bytes | None]
 
 
-class KafkaPythonWriter(ProducerWriter):
+class KafkaPythonWriter(RemoteWriter):
     def __init__(
         self, translating: Translate, check_topics: CheckTopics, producer: Any, timeout: float
     ) -> None:
@@ -125,7 +125,7 @@ class KafkaPythonWriter(ProducerWriter):
             if self._transactional:
                 self._begin()
                 send = self._producer.send_offsets_to_transaction
-                within(self._timeout, send, marked, reader.identity)
+                call_with_timeout(self._timeout, send, marked, reader.identity)
             else:
                 reader.consumer.commit(marked, self._timeout * 1000)
 
@@ -134,13 +134,13 @@ class KafkaPythonWriter(ProducerWriter):
         if self._open:
             self._open = False
             with self._translating(self._doing("commit")):
-                within(self._timeout, self._producer.commit_transaction)
+                call_with_timeout(self._timeout, self._producer.commit_transaction)
         self._written.clear()
 
     def close(self) -> None:
         if self._open:
             with suppress(errors.KafkaError, TimeoutError):
-                within(1, self._producer.abort_transaction)
+                call_with_timeout(1, self._producer.abort_transaction)
         try:
             self._producer.close(timeout=0)
         except errors.KafkaError:

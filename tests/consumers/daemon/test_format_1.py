@@ -41,7 +41,7 @@ def unpack(client, tmp_path):
 
     def record(time, key, value):
         key, value = (text and base64.b64decode(text) for text in (key, value))
-        return memory._Record(time, key, value, memory._Transaction("committed"))
+        return memory._StoredRecord(time, key, value, memory._Transaction("committed"))
 
     def unpack(name):
         with tarfile.open(FORMAT_1 / f"{name}.tar.gz") as tar:

@@ -11,8 +11,7 @@ from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.rollback import roll_back_state
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.kafka.client import Interrupted
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Interrupted, SettingsError, StreamnbError
 from tests.support.kafka import (
     CLIENTS,
     Crash,
@@ -99,7 +98,7 @@ def test_a_commit_in_doubt_is_counted_once(
     if kind == "follower":
         daemon(connection, topic, **settings).run()
         settings |= {"group": "followers", "no_learn": True}
-    fail_once(monkeypatch, memory._Writer, "commit", Interrupted("lost"), after=went_through)
+    fail_once(monkeypatch, memory.MemoryWriter, "commit", Interrupted("lost"), after=went_through)
     status = daemon(connection, topic, **settings).run()
     assert (status.interruptions, status.messages, status.outcomes["predicted"]) == (1, 100, 100)
 

@@ -19,12 +19,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamnb import load
-from streamnb.consumers.formats import avro
-from streamnb.consumers.formats.decode import decode_json, decode_values
-from streamnb.consumers.formats.registry_options import AUTH_VARIABLE, RegistryOptions
-from streamnb.consumers.kafka.client import Interrupted
+from streamnb.consumers.formats import wire_format
+from streamnb.consumers.formats.decode import decode_values
+from streamnb.consumers.formats.json import decode_json
+from streamnb.consumers.formats.options import AUTH_VARIABLE, FormatOptions
 from streamnb.consumers.kafka.connection import ConnectionOptions
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Interrupted, SettingsError, StreamnbError
 from tests.support import kafka
 
 
@@ -73,7 +73,7 @@ class MockRegistry(ThreadingHTTPServer):
 
     def decoder(self, url=None):
         self.requests.clear()
-        return RegistryOptions(url or self.url).decoder(decode_json)
+        return FormatOptions(url or self.url).decoder(decode_json)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -133,7 +133,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0)
     clock.monotonic = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(avro, "time", clock)
+    monkeypatch.setattr(wire_format, "time", clock)
     return clock
 
 
@@ -273,7 +273,7 @@ def test_an_unknown_id_is_asked_about_rarely(registry, clock):
     assert set(problems.values()) == {"the registry has no schema with id 1"}
     assert len(problems) == 1000 and len(registry.requests) == 1
     registry.add(TICKET)
-    clock.sleep(avro.RECHECK_SECONDS)
+    clock.sleep(wire_format.RECHECK_SECONDS)
     assert decode(value) == {"id": 0, "text": "", "label": None}
 
 
@@ -281,11 +281,11 @@ def test_a_flood_of_unknown_ids_is_paced_and_hides_no_real_one(registry, clock):
     decode, started = registry.decoder(), clock.now
     garbage = [(2**30 + number).to_bytes(5) for number in range(5000)]
     assert len(decode_values(garbage, decode)[1]) == 5000
-    assert clock.now == started and len(registry.requests) <= avro.MISSES_AT_ONCE + 1
+    assert clock.now == started and len(registry.requests) <= wire_format.MISSES_AT_ONCE + 1
     likely = [number.to_bytes(5) for number in range(100, 140)]
     _, problems = decode_values([*likely, registry.add(TICKET) + b"\0\0\0"], decode)
     assert list(problems) == list(range(40))
-    assert clock.now - started == pytest.approx(40 / avro.MISSES_A_SECOND, abs=0.1)
+    assert clock.now - started == pytest.approx(40 / wire_format.MISSES_A_SECOND, abs=0.1)
 
 
 def test_an_outage_is_ridden_out_and_rejects_nothing(registry, tmp_path, monkeypatch):
@@ -309,7 +309,7 @@ def test_credentials_reach_the_registry_and_nothing_else(registry, monkeypatch, 
     value = registry.add(TICKET) + b"\0\0\0"
     registry.authorization = "Basic " + base64.b64encode(b"me:s3cret/@").decode()
     inline = registry.url.replace("//", "//me:s3cret%2F%40@")
-    assert registry.decoder(inline)(value) and "s3cret" not in repr(RegistryOptions(inline))
+    assert registry.decoder(inline)(value) and "s3cret" not in repr(FormatOptions(inline))
 
     for failure in (*OUTAGES, lambda handler: handler.answer(403, {})):
         registry.failures.append(failure)
@@ -329,7 +329,7 @@ def test_credentials_reach_the_registry_and_nothing_else(registry, monkeypatch, 
 
     (tmp_path / "auth").write_text("t0ken\n")
     registry.authorization = "Bearer t0ken"
-    assert RegistryOptions(registry.url, tmp_path / "auth").decoder(decode_json)(value)
+    assert FormatOptions(registry.url, tmp_path / "auth").decoder(decode_json)(value)
 
 
 def test_run_and_replay_learn_avro_from_a_real_broker(

@@ -7,22 +7,22 @@ from unittest import mock
 
 import pytest
 
-from streamnb.consumers.kafka.client import MIN_IN_SYNC, Committed, Interrupted, Topic
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Committed, Topic
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
-from streamnb.consumers.kafka.error_codes import Code
 from streamnb.consumers.kafka.kafka_python.requests import Requests
-from streamnb.consumers.kafka.remote import Description, RemoteClient
+from streamnb.consumers.kafka.remote.client import RemoteClient, TopicDescription
+from streamnb.consumers.kafka.remote.error_codes import Code
+from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
-from streamnb.consumers.kafka.versions import ApiVersions
 from streamnb.consumers.stream.clock import Clock
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 
 KAFKA_2_4, KAFKA_2_5 = {1: 11, 9: 6, 28: 2}, {1: 11, 9: 7, 28: 3}
 KAFKA_3_7, NO_TRANSACTIONS = KAFKA_2_5 | {68: 0}, {1: 6, 9: 3}
 TOPIC = Topic("t", "", 2, 3)
 FIRST, SECOND = BOTH = TOPIC.partitions
-FOUND, MISSING = Description(3, TOPIC, {0: 3, 1: 3}), Description(3, None, {})
+FOUND, MISSING = TopicDescription(3, TOPIC, {0: 3, 1: 3}), TopicDescription(3, None, {})
 
 
 class InstantClock(Clock):
@@ -89,7 +89,7 @@ def test_a_partial_answer_is_asked_for_again(kind, partial, whole, ask, expected
 @pytest.mark.parametrize("numbers", [[], [1], [0, 2]])
 def test_a_description_that_lacks_partitions_is_no_topic(numbers):
     with pytest.raises(Interrupted, match="leaves out partitions"):
-        Description.of(3, "t", "", [(number, 3, 3) for number in numbers])
+        TopicDescription.of(3, "t", "", [(number, 3, 3) for number in numbers])
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from streamnb.consumers.kafka.client import Committed, Interrupted, Rebalanced
+from streamnb.consumers.kafka.client import Committed, Rebalanced
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.stream.offsets import Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 from streamnb.support.packing import unpack
 from tests.support.kafka import CLIENTS, eventually, on, put, records_of, values_of
 

@@ -9,11 +9,10 @@ from kafka import KafkaAdminClient
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.stream.offsets import Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 from tests.support.kafka import CLIENTS, daemon, eventually, on, put, records_of, tickets, values_of
 
 pytestmark = on(*CLIENTS)

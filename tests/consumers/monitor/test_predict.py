@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from streamnb import MultinomialNB
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.monitor import budget
 from streamnb.consumers.monitor.app import MAX_BODY_BYTES, MAX_MESSAGES
 from streamnb.consumers.monitor.predictor import compile_explaining
 from streamnb.consumers.options.model import DEFAULT_MODEL
+from streamnb.errors import Interrupted
 from streamnb.models.catalog import MODELS
 from tests.support.kafka import eventually, tickets
 

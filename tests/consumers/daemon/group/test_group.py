@@ -12,11 +12,10 @@ from streamnb.consumers.daemon.group.bases import next_base, write_base
 from streamnb.consumers.daemon.group.model_log import Assembler, export_model, read_model_log
 from streamnb.consumers.daemon.rollback import roll_back_group
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.kafka.client import Interrupted
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.stream.offsets import Partition
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Interrupted, SettingsError, StreamnbError
 from tests.support.kafka import (
     CLIENTS,
     LateLabels,
@@ -125,7 +124,9 @@ def test_a_worker_in_doubt_rebuilds_from_the_topic(
 ):
     messages = tickets(200)
     put(client, topic, messages, partitions=2)
-    fail_once(monkeypatch, memory._Writer, "commit", Interrupted("lost"), call=4, after=committed)
+    fail_once(
+        monkeypatch, memory.MemoryWriter, "commit", Interrupted("lost"), call=4, after=committed
+    )
     worker = member(connection, topic)
     assert worker.run().interruptions == 1
     assert_same_model(worker.learner.model, learned_from(messages))
@@ -349,7 +350,7 @@ def test_waiting_messages_survive_a_rebalance(connection, client, topic):
 def test_a_group_joins_corrects_and_expires_once(connection, client, topic, monkeypatch):
     stream = LateLabels(400)
     settings = stream.put(client, topic, 4)
-    fail_once(monkeypatch, memory._Writer, "commit", Interrupted("lost"), call=12)
+    fail_once(monkeypatch, memory.MemoryWriter, "commit", Interrupted("lost"), call=12)
     assert member(connection, topic, **settings).run().interruptions == 1
     assert_same_model(export_model(client, f"{topic}-model"), learned_from(stream.expected))
     assert len(objects_of(client, f"{topic}-model.rejected")) == stream.unmatched

@@ -17,8 +17,7 @@ from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.lone.state import State
 from streamnb.consumers.daemon.rollback import roll_back_state
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.kafka.client import Interrupted
-from streamnb.errors import ModelFileError, SettingsError, StreamnbError
+from streamnb.errors import Interrupted, ModelFileError, SettingsError, StreamnbError
 from tests.support.kafka import (
     CLIENTS,
     Crash,
@@ -42,8 +41,8 @@ FAULTS = {
     "before the journal": (Journal, "append", False),
     "after the journal": (Journal, "append", True),
     "after the rejects": (lone, "append_to", True),
-    "after the offsets": (memory._Writer, "stage", True),
-    "after the commit": (memory._Writer, "commit", True),
+    "after the offsets": (memory.MemoryWriter, "stage", True),
+    "after the commit": (memory.MemoryWriter, "commit", True),
     "before a checkpoint": (State, "save", False),
     "after a checkpoint": (State, "save", True),
 }
@@ -101,7 +100,7 @@ def test_resumed_equals_uninterrupted(
 def test_a_commit_in_doubt_is_ridden_out(
     connection, client, topic, state, messages, monkeypatch, committed
 ):
-    fail_once(monkeypatch, memory._Writer, "commit", Interrupted("timed out"), after=committed)
+    fail_once(monkeypatch, memory.MemoryWriter, "commit", Interrupted("timed out"), after=committed)
     assert daemon(connection, topic, state).run().interruptions == 1
     assert_exactly_once(client, topic, state, messages)
 

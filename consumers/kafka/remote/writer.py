@@ -5,8 +5,8 @@ from abc import abstractmethod
 from collections.abc import Collection
 from typing import Any, Protocol
 
-from streamnb.consumers.kafka.client import MIN_IN_SYNC, Interrupted, Translate, Writer
-from streamnb.errors import StreamnbError
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Translate, Writer
+from streamnb.errors import Interrupted, StreamnbError
 
 _CHECK_SECONDS = 1.0
 _STARTING = "start transactions (a broker may be away, or a topic short of replicas in sync)"
@@ -18,7 +18,7 @@ class CheckTopics(Protocol):
     def __call__(self, names: Collection[str], *, replicas: bool = False) -> None: ...
 
 
-class ProducerWriter(Writer):
+class RemoteWriter(Writer):
     """Begins a transaction only when there is something to put in it, so none times out idle."""
 
     def __init__(

@@ -11,15 +11,14 @@ from streamnb.consumers.kafka.client import (
     Client,
     Committed,
     Forbidden,
-    Interrupted,
     Moment,
     Topic,
     Writer,
 )
-from streamnb.consumers.kafka.error_codes import Code, error_for
-from streamnb.consumers.kafka.versions import ApiVersions
+from streamnb.consumers.kafka.remote.error_codes import Code, error_for
+from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import StreamnbError
+from streamnb.errors import Interrupted, StreamnbError
 
 CONNECT_SECONDS = 6.0
 FAILOVER_SECONDS = 20.0
@@ -31,7 +30,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 Answer = TypeVar("Answer")
 
 
-class Description(NamedTuple):
+class TopicDescription(NamedTuple):
     """What one broker says of a topic."""
 
     brokers: int
@@ -42,7 +41,7 @@ class Description(NamedTuple):
     @classmethod
     def of(
         cls, brokers: int, name: str, topic_id: str, partitions: list[tuple[int, int, int]]
-    ) -> "Description":
+    ) -> "TopicDescription":
         """Build one from each partition's number, its replicas and how many are in sync."""
         in_sync = {number: count for number, _, count in partitions}
         if not in_sync or sorted(in_sync) != list(range(len(in_sync))):
@@ -68,7 +67,7 @@ class RemoteClient(Client):
             raise
 
     @abstractmethod
-    def _describe(self, name: str) -> Description: ...
+    def _describe(self, name: str) -> TopicDescription: ...
 
     @abstractmethod
     def _create(
@@ -112,7 +111,7 @@ class RemoteClient(Client):
             self.clock.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _look_up(self, name: str, expected: bool) -> Description:
+    def _look_up(self, name: str, expected: bool) -> TopicDescription:
         """Describe a topic. One that is `expected` is missing only if it stays so for a while."""
         deadline = self.clock.monotonic() + _PROPAGATION_SECONDS
         while (found := self._describe(name)).topic is None:

@@ -12,7 +12,7 @@ log = logging.getLogger("streamnb")
 _CLOSE_SECONDS = 5.0
 
 
-def within(timeout: float, call: Callable[..., object], *arguments: Any) -> None:
+def call_with_timeout(timeout: float, call: Callable[..., object], *arguments: Any) -> None:
     """Make a call on another thread. Raise TimeoutError, and leave it there, if it is late."""
     thread = Helpers("watched")
     done = thread.submit(call, *arguments)
@@ -25,6 +25,6 @@ def within(timeout: float, call: Callable[..., object], *arguments: Any) -> None
 def close_or_abandon(what: str, close: Callable[[], object]) -> None:
     """Close one of librdkafka's clients, which may wait long for a broker that has gone."""
     try:
-        within(_CLOSE_SECONDS, close)
+        call_with_timeout(_CLOSE_SECONDS, close)
     except TimeoutError:
         log.warning("Going on without waiting any longer for Kafka's %s to close.", what)

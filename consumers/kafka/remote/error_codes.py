@@ -2,13 +2,8 @@
 
 from enum import IntEnum
 
-from streamnb.consumers.kafka.client import (
-    MAX_RECORD_BYTES,
-    Forbidden,
-    Interrupted,
-    SettingsRefused,
-)
-from streamnb.errors import StreamnbError
+from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Forbidden, SettingsRefused
+from streamnb.errors import Interrupted, StreamnbError
 
 
 class Code(IntEnum):
