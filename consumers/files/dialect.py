@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamnb.consumers.files.known import KnownFields, loosely
-from streamnb.consumers.files.numbers import MISSING, ambiguity, likeliest_mark, readings
+from streamnb.consumers.files.numbers import ambiguity, likeliest_mark, readings
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.rows import find_rows, split_row
 from streamnb.consumers.files.source import unreadable
 from streamnb.errors import StreamnbError
+from streamnb.support.missing import spells_missing
 
 log = logging.getLogger("streamnb")
 
@@ -154,7 +155,7 @@ def _columns(
         elif name in known.verbatim:
             reading = VERBATIM
         else:
-            cells = {c for row in sample if (c := row.cells[index]).lower() not in MISSING}
+            cells = {c for row in sample if not spells_missing(c := row.cells[index])}
             found = {cell: values for cell in sorted(cells) if (values := readings(cell))}
             reading = NUMBERS if name in known.numeric or 2 * len(found) >= len(cells) else WORDS
             if reading == NUMBERS:

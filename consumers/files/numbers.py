@@ -4,9 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-MISSING = frozenset(
-    ["", "?", "-", "--", "—", "–", ".", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none"]
-) | {"nil", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+from streamnb.support.missing import spells_missing
 
 _LONGEST = 48
 _SIGNS = re.compile(r"[$€£¥₹₩₽] ?| ?[$€£¥₹₩₽%]")
@@ -41,7 +39,7 @@ def read_number(cell: str, mark: str | None) -> float | None:
 
     Raises ValueError if it goes against the column's decimal `mark`, or needs one to be known.
     """
-    if cell.strip().lower() in MISSING:
+    if spells_missing(cell):
         return float("nan")
     values = readings(cell)
     if not values:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES, SetupCheck
 from streamnb.consumers.stream.ahead import Parsers
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
-from streamnb.consumers.stream.times import FUTURE_SECONDS, parse_time
+from streamnb.consumers.stream.times import latest_believable_time, parse_time
 from streamnb.engine.job import Job
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.evaluation.explanation import explain
@@ -348,7 +347,7 @@ class Learner:
 
 
 def _unless_future(times: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.where(times > time.time() + FUTURE_SECONDS, math.nan, times)
+    return np.where(times > latest_believable_time(), math.nan, times)
 
 
 def _split(batch: Batch, messages: Values, cut: Cut) -> list[Batch]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from streamnb.consumers.files.numbers import MISSING, readings
+from streamnb.consumers.files.numbers import readings
 from streamnb.consumers.stream.times import SERIAL_EPOCH, parse_time
+from streamnb.support.missing import spells_missing
 
 if TYPE_CHECKING:
     from streamnb.models.store import FieldSummary
@@ -74,7 +75,7 @@ def _label(value: object) -> str:
 
 def _misreadings(name: str, kinds: list[str], values: list[Any]) -> Iterator[str]:
     quoted = shlex.quote(name)
-    strings = [v for v in values if isinstance(v, str) and v.strip().lower() not in MISSING]
+    strings = [v for v in values if isinstance(v, str) and not spells_missing(v)]
     if kinds[0] == "number" and len(kinds) > 1:
         example = f", such as {strings[0][:30]!r}" if strings else ""
         yield f"is mostly numbers, but some values are not{example}"

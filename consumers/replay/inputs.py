@@ -18,6 +18,7 @@ from streamnb.consumers.replay.timeline import Timeline
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, nest, unnest
+from streamnb.consumers.stream.times import TimeField
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes
 from streamnb.support.spans import parse_span
@@ -72,8 +73,8 @@ class Inputs:
             files = FileOptions(encoding=self.files.encoding)
             known = _known(trials, {stream.label: "--label"})
             labels = read_logs(self.replay.labels, files, known, on_read)
-        timeline = Timeline(stream.time, self.replay.time_format, needs_every_time, delays)
-        return timeline.merge(batches, labels)
+        field = TimeField(stream.time, self.replay.time_format, needs_every_time)
+        return Timeline(field, delays).merge(batches, labels)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
         decode = self.registry.decoder()

@@ -2,9 +2,8 @@
 
 import heapq
 import math
-import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -16,7 +15,7 @@ from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.stream.batch import Batch, Origin
 from streamnb.consumers.stream.fields import field_value
-from streamnb.consumers.stream.times import FUTURE_SECONDS, parse_formatted_time, parse_time
+from streamnb.consumers.stream.times import TimeField, latest_believable_time
 from streamnb.consumers.stream.watermarks import NEIGHBOURS, judge_times
 from streamnb.errors import StreamnbError
 from streamnb.support.packing import unpack
@@ -58,10 +57,9 @@ class _Rows:
 
 @dataclass
 class Timeline:
-    field: str
-    time_format: str | None = None
-    needs_every_time: bool = True
-    """If not, a row with no time is bad only until some row has had one."""
+    """Merges a log of messages and a log of labels by time."""
+
+    field: TimeField
     delays_labels: bool = False
     """Whether the messages' own labels are held back by time."""
 
@@ -82,7 +80,7 @@ class Timeline:
             yield _batch(rows, labels is not None)
 
     def _rows(self, batches: Iterable[Batch], from_labels: bool) -> Iterator[_Row]:
-        may_lack = False
+        field = replace(self.field)  # Each log has its own first time.
         for batch in batches:
             for index, message in enumerate(split_messages(batch.messages)):
                 problem, at = batch.problems.get(index), math.nan
@@ -90,21 +88,10 @@ class Timeline:
                     at = batch.times[index]
                 elif not problem:
                     try:
-                        at = self._time(unpack(message), may_lack)
-                        may_lack = not self.needs_every_time
+                        at = field.read(field_value(unpack(message), field.name))
                     except (ValueError, RecursionError) as error:
-                        problem = f"time field {self.field!r}: {error}"
+                        problem = str(error)
                 yield _Row(batch.origin, index, message, problem, from_labels, at)
-
-    def _time(self, message: Any, may_lack: bool) -> float:
-        value = field_value(message, self.field)
-        if may_lack and value in (None, ""):
-            return math.nan
-        if value is None:
-            raise ValueError("it is missing; name another with --time")
-        if self.time_format:
-            return parse_formatted_time(value, self.time_format)
-        return parse_time(value)
 
     def _in_order(self, rows: Iterator[_Row]) -> Iterator[_Row]:
         """Pass on a log that holds labels, unless many of them would be learned too soon."""
@@ -116,14 +103,14 @@ class Timeline:
                     raise StreamnbError(
                         f"{place(first.origin.position(first.index))}: this row and {early - 1:,} "
                         f"more of the first {count:,} come before earlier ones, so their labels "
-                        f"would be learned too soon: sort the log by {self.field!r}"
+                        f"would be learned too soon: sort the log by {self.field.name!r}"
                     )
             yield row
 
 
 def _in_turn(rows: Iterator[_Row]) -> Iterator[_Row]:
     """Yield a log's rows, each with its time judged by those around it."""
-    watermark, before, now = -math.inf, np.zeros(0), time.time() + FUTURE_SECONDS
+    watermark, before, now = -math.inf, np.zeros(0), latest_believable_time()
     held = list(islice(rows, NEIGHBOURS))
     while held:
         more = list(islice(rows, _JUDGED_ROWS))

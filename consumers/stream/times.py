@@ -3,13 +3,14 @@
 import functools
 import math
 import re
+import time
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 SERIAL_EPOCH = 25569
 """The first day of 1970, as a spreadsheet counts days."""
-FUTURE_SECONDS = 86400
-"""How far ahead of the wall clock a time in a log may be before it is taken for a mistake."""
 
+_DAY = 86400
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
@@ -18,8 +19,39 @@ _CHINESE_DATE = str.maketrans({"年": "-", "月": "-", "日": " "})
 _LONGEST = 64
 
 
+@dataclass
+class TimeField:
+    """Reads the time field of a stream's messages, in their order."""
+
+    name: str
+    time_format: str | None = None
+    """In the notation of `strptime`, or `serial` for a spreadsheet's count of days."""
+    always_required: bool = False
+    """If not, a message may lack a time once an earlier one has had one."""
+    _may_lack: bool = False
+
+    def read(self, value: object) -> float:
+        """Return epoch seconds, or NaN for no time. Raises ValueError if the message is bad."""
+        try:
+            if value in (None, ""):
+                if self._may_lack:
+                    return math.nan
+                raise ValueError("it is missing; name it with --time")
+            layout = self.time_format
+            seconds = _parse_formatted(value, layout) if layout else parse_time(value)
+        except ValueError as error:
+            raise ValueError(f"the time field {self.name!r}: {error}") from None
+        self._may_lack = not self.always_required
+        return seconds
+
+
+def latest_believable_time() -> float:
+    """Return the time after which a message's own is taken for a mistake: a day from now."""
+    return time.time() + _DAY
+
+
 def parse_time(value: object) -> float:
-    """Epoch seconds of a number (seconds, ms, µs or ns, told apart by size) or a written date.
+    """Return the epoch seconds of a written date, or of a number of s, ms, µs or ns by its size.
 
     Raises ValueError if it is neither, or could be two different dates.
     """
@@ -36,13 +68,9 @@ def parse_time(value: object) -> float:
     raise ValueError(f"{value} is too large to be a time")
 
 
-def parse_formatted_time(value: object, time_format: str) -> float:
-    """Epoch seconds of a date written as `time_format`, in the notation of `strptime`.
-
-    The format `serial` is a spreadsheet's count of days.
-    """
+def _parse_formatted(value: object, time_format: str) -> float:
     if time_format == "serial":
-        return parse_time((float(str(value)) - SERIAL_EPOCH) * 86400)
+        return parse_time((float(str(value)) - SERIAL_EPOCH) * _DAY)
     return _seconds(datetime.strptime(str(value).strip(), time_format))
 
 

@@ -25,6 +25,7 @@ from streamnb.kernels.tables.layout import (
     WEIGHT,
 )
 from streamnb.kernels.tables.transfer import FieldColumns, Merge, TermColumns
+from streamnb.support.missing import is_missing
 
 _SAVED_STATE = (
     *("age", "time", "unconfirmed_time", "times_agreed", "restarted"),
@@ -84,7 +85,7 @@ class Statistics(Storage):
         """
         new = [label for label in labels if label not in self.numbers]
         for label in new:
-            if label is None or type(label).__name__ == "NAType" or label != label:
+            if is_missing(label):
                 raise ValueError(f"a label cannot be {label}")
         classes, fields = len(self.labels) + len(new), self.named_fields + new_fields
         if classes > MAX_CLASSES:

@@ -16,6 +16,7 @@ from streamnb.kernels.parsing.values import KNOWN, number_items
 from streamnb.kernels.runtime.hashing import slots_for
 from streamnb.kernels.runtime.workspace import as_bytes, padded
 from streamnb.kernels.tables.layout import MAX_CLASSES
+from streamnb.support.missing import is_missing
 from streamnb.support.packing import pack
 
 Piece = Callable[[MessageParser], range]
@@ -168,7 +169,4 @@ def _loses_digits(matrix: Any) -> bool:
 def _as_message(row: Any) -> Any:
     if isinstance(row, list | tuple | np.ndarray):
         return dict(enumerate(row))
-    is_missing = (
-        row is None or type(row).__name__ == "NAType" or (isinstance(row, float) and row != row)
-    )
-    return {} if is_missing else row
+    return {} if is_missing(row) else row

@@ -17,6 +17,7 @@ from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import bind
 from streamnb.kernels.runtime.hashing import PADDING, Slots, hash_of, index_of
 from streamnb.kernels.runtime.workspace import Workspace, record
+from streamnb.support.missing import spells_missing
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, describe
 from streamnb.text.settings import (
@@ -31,7 +32,6 @@ _FIRST_ROW = np.zeros(1, np.int32)
 
 _ROWS, _ROW, CELLS = map((cells.STATE.names or ()).index, ("rows", "row", "cells"))
 _GROWS = {status.CELLS_FULL: "cells", status.NAMES_FULL: "names"}
-_MISSING = {"", "?", "na", "n/a", "nan", "null", "none"}
 _PROBLEMS = {
     cells.NOT_AN_OBJECT: "not an object of fields",
     cells.TOO_DEEP: f"nested more than {MAX_DEPTH} levels deep",
@@ -315,7 +315,7 @@ class MessageParser(Workspace[CellTable]):
         """Read a string in a field declared numeric. Returns what is wrong with it."""
         cell = self.arrays.cells[index]
         text = self.data[cell["start"] : cell["end"]].decode().strip()
-        if text.lower() in _MISSING:
+        if spells_missing(text):
             cell["kind"] = IGNORED
             return None
         try:

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from streamnb.support.missing import is_missing
+
 MAX_DEPTH = 32
 
 
@@ -14,7 +16,7 @@ def _builtin(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    if type(value).__name__ in ("NAType", "NaTType"):
+    if is_missing(value):
         return None
     if hasattr(value, "isoformat"):
         return value.isoformat()

@@ -225,6 +225,12 @@ def test_declarations_override_kinds():
         MixedNB(**settings).learn_one({"size": "big"}, "y")
 
 
+@pytest.mark.parametrize("marker", ["", "?", " NA ", "null", "-", "#DIV/0!"])
+def test_a_numeric_field_has_the_same_missing_values_as_a_table(marker):
+    model = trained(MixedNB(numeric="size"), [({"size": marker, "note": "a"}, "y")])
+    assert [field.name for field in model.fields] == ["note"]
+
+
 def test_a_category_is_the_same_however_it_is_typed():
     values = [7, 7.0, "7", -3, "-3", 2.5, "2.5", True, "true", 2**63 - 1, str(2**63 - 1)]
     assert trained(CategoricalNB(), [({"x": value}, "y") for value in values]).n_terms == 5

@@ -135,7 +135,7 @@ def test_labels_that_cannot_be_joined_are_named_and_kept(replay, write, rows):
     assert (result.json["learned"], result.json["rejected"]) == (48, 2)
     kept = [json.loads(line) for line in Path("bad").read_text().splitlines()]
     assert {bad["line"]: json.loads(bad["value"]) for bad in kept} == {4: labels[3], 10: labels[9]}
-    assert "l, line 10: time field 'ts': it is missing" in result.err
+    assert "l, line 10: the time field 'ts': it is missing" in result.err
 
 
 def test_no_joined_label_is_a_failure(replay, write, rows):

@@ -1,6 +1,8 @@
+import math
+
 import pytest
 
-from streamnb.consumers.stream.times import parse_time
+from streamnb.consumers.stream.times import TimeField, parse_time
 
 MIDNIGHT = 1706745600  # 2024-02-01 UTC
 
@@ -48,3 +50,15 @@ def test_spellings_of_one_moment(value):
 def test_what_is_not_one_moment_names_the_cause(value, cause):
     with pytest.raises(ValueError, match=cause):
         parse_time(value)
+
+
+@pytest.mark.parametrize("absent", [None, ""])
+@pytest.mark.parametrize("time_format", [None, "%Y-%m-%d"])
+def test_a_time_may_be_absent_only_after_the_first(absent, time_format):
+    lenient, strict = (TimeField("ts", time_format, required) for required in (False, True))
+    with pytest.raises(ValueError, match="the time field 'ts': it is missing"):
+        lenient.read(absent)
+    assert lenient.read("2024-02-01") == strict.read("2024-02-01") == MIDNIGHT
+    assert math.isnan(lenient.read(absent))
+    with pytest.raises(ValueError, match="it is missing"):
+        strict.read(absent)
