@@ -3,33 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from streamnb.models.adaptive import AdaptiveNB
-    from streamnb.models.base import NaiveBayes
-    from streamnb.models.bernoulli import BernoulliNB
-    from streamnb.models.catalog import load, loads
-    from streamnb.models.categorical import CategoricalNB
-    from streamnb.models.complement import ComplementNB
-    from streamnb.models.gaussian import GaussianNB
-    from streamnb.models.mixed import MixedNB
-    from streamnb.models.multinomial import MultinomialNB
+from streamnb.models import MODEL_CLASSES
 
-__all__ = [
-    "AdaptiveNB",
-    "BernoulliNB",
-    "CategoricalNB",
-    "ComplementNB",
-    "GaussianNB",
-    "MixedNB",
-    "MultinomialNB",
-    "NaiveBayes",
-    "load",
-    "loads",
-]
+if TYPE_CHECKING:  # These are only for editors and type checkers.
+    from streamnb.models.adaptive import AdaptiveNB as AdaptiveNB
+    from streamnb.models.base import NaiveBayes
+    from streamnb.models.bernoulli import BernoulliNB as BernoulliNB
+    from streamnb.models.catalog import load, loads
+    from streamnb.models.categorical import CategoricalNB as CategoricalNB
+    from streamnb.models.complement import ComplementNB as ComplementNB
+    from streamnb.models.gaussian import GaussianNB as GaussianNB
+    from streamnb.models.mixed import MixedNB as MixedNB
+    from streamnb.models.multinomial import MultinomialNB as MultinomialNB
+
+__all__ = ["NaiveBayes", "load", "loads"]
+__all__ += MODEL_CLASSES.values()
 
 
 def __getattr__(name: str) -> Any:
     # Importing numba waits until a model is wanted, so that `streamnb --help` is quick.
     if name in __all__:
-        return getattr(importlib.import_module("streamnb.models.catalog"), name)
+        catalog = importlib.import_module("streamnb.models.catalog")
+        models = {model.__name__: model for model in catalog.MODELS.values()}
+        return models.get(name) or getattr(catalog, name)
     raise AttributeError(f"module 'streamnb' has no attribute {name!r}")

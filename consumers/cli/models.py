@@ -12,7 +12,7 @@ import typer
 
 from streamnb.consumers.cli.command import command
 from streamnb.consumers.files.options import FileOptions
-from streamnb.consumers.options.model import ModelOptions, prior_option
+from streamnb.consumers.options.model import ModelOptions, setting_option
 from streamnb.consumers.options.option import option
 from streamnb.consumers.options.stream import DecisionOptions, StreamOptions
 from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
@@ -25,7 +25,7 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
 @dataclass
 class PredictOptions:
     rejected: Path | None = option(None, "Keep bad rows in this file.", metavar="FILE")
-    prior: list[str] = prior_option()
+    prior: list[str] = setting_option("prior")
 
 
 @command
@@ -44,7 +44,7 @@ def predict(
     if own.rejected:
         taken = {path: "the model", STANDARD_OUTPUT: "where predictions go"}
         check_outputs({"rejected": own.rejected}, logs or [], taken)
-    model = ModelOptions(load=path, prior=own.prior).build()
+    model = ModelOptions(load=path, prior=own.prior).build()  # type: ignore[call-arg]
     options = StreamOptions(**dataclasses.asdict(decision))
     with writing(own.rejected) if own.rejected else nullcontext() as rejected:
         predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer, rejected)

@@ -3,55 +3,57 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from streamnb.consumers.options.option import flag, option
 from streamnb.errors import SettingsError
+from streamnb.models import MODEL_CLASSES
+from streamnb.models.settings import ALL_SETTINGS
 
 if TYPE_CHECKING:
-    from streamnb import NaiveBayes
+    from streamnb.models.base import NaiveBayes
 
-ModelName = Literal[
-    "adaptive", "multinomial", "bernoulli", "complement", "categorical", "gaussian", "mixed"
-]
+ModelName: Any = Literal[*MODEL_CLASSES]
 DEFAULT_MODEL = "adaptive"
 
+_SETTINGS = {
+    field.name: field.metadata
+    for group in ALL_SETTINGS
+    for field in dataclasses.fields(group)
+    if field.metadata
+}
+_Class = TypeVar("_Class", bound=type)
 
-def prior_option() -> Any:
-    """The one setting of a model that `predict` takes too."""
-    return option([], "A class's true share (spam=0.02), or uniform.", metavar="C=P")
+
+def setting_option(name: str) -> Any:
+    """Return the option for a model's setting. Its default stands for "not given"."""
+    declared = _SETTINGS[name]
+    unset = {list[str]: [], bool: False}.get(declared["type"])
+    return option(unset, declared["help"], metavar=declared["metavar"])
+
+
+def _with_settings(options: _Class) -> _Class:
+    """Add an option for each setting to a class that is about to become a dataclass."""
+    for name, declared in _SETTINGS.items():
+        hint, field = declared["type"], setting_option(name)
+        options.__annotations__[name] = hint | None if field.default is None else hint
+        setattr(options, name, field)
+    return options
 
 
 @dataclass(kw_only=True)
+@_with_settings
 class ModelOptions:
-    """Unset options take the saved model's value or, for a new model, its default."""
+    """Which model to use, with an option for each setting that `models/settings.py` declares.
+
+    Unset options take the saved model's value or, for a new model, its default.
+    """
 
     model: ModelName | None = option(None, f"Default: {DEFAULT_MODEL}.")
     load: Path | None = option(None, "Start from this model file.", metavar="MODEL")
-    alpha: float | None = option(None, "Smoothing of counts. Default: 1.")
-    var_smoothing: float | None = option(None, "Smoothing of variances. Default: 1e-9.")
-    half_life: str | None = option(
-        None, "Forget by half over this many messages or this long: 10000, 7d.", metavar="SPAN"
-    )
-    max_terms: int | None = option(None, "Evict beyond this many terms. Default: 4,000,000.")
-    prior: list[str] = prior_option()
-    text: list[str] = option([], "Read this field as text.", metavar="FIELD")
-    categorical: list[str] = option([], "Read this field as a category.", metavar="FIELD")
-    numeric: list[str] = option([], "Read this field as a number.", metavar="FIELD")
-    ignore: list[str] = option([], "Leave this field out.", metavar="FIELD")
-    only: bool = option(False, "Use the declared fields alone.")
-    tokenizer: Literal["unicode", "jieba"] | None = option(None, "Default: unicode.")
-    user_dict: Path | None = option(None, "Your own words, in jieba's format.", metavar="FILE")
-    keep_pos: str | None = option(None, "Keep Chinese words with these tags: n,v.", metavar="TAGS")
-    drop_pos: str | None = option(None, "Drop Chinese words with these tags: c,q.", metavar="TAGS")
-    stop_words: Path | None = option(None, "Words to leave out, one to a line.", metavar="FILE")
-    ngrams: int | None = option(None, "Add runs of up to N adjacent terms.", metavar="N")
-    combine: int | None = option(None, "Add unordered sets of up to N terms.", metavar="N")
-    combine_window: int | None = option(None, "Combine within N terms. Default: 8.", metavar="N")
-    weighting: Literal["count", "binary", "tfidf"] | None = option(None, "How terms are counted.")
 
     def build(self, saved: "NaiveBayes | None" = None) -> "NaiveBayes":
-        """A new model; or `saved` or else `--load`'s, which must agree with the options given."""
+        """Return `saved`, `--load`'s model or a new one. Raises if the options contradict it."""
         from streamnb.models.catalog import MODELS, load
         from streamnb.models.store import ADJUSTABLE
 
@@ -83,16 +85,15 @@ class ModelOptions:
 
     def _given(self) -> dict[str, Any]:
         given = {
-            field.name: value
-            for field in dataclasses.fields(ModelOptions)
-            if (value := getattr(self, field.name)) not in (None, [])
-            and value is not False
-            and field.name not in ("model", "load")
+            name: value
+            for name in _SETTINGS
+            if (value := getattr(self, name)) not in (None, []) and value is not False
         }
-        return given | ({"prior": parse_prior(self.prior)} if self.prior else {})
+        return given | ({"prior": parse_prior(given["prior"])} if "prior" in given else {})
 
 
 def parse_prior(given: list[str]) -> str | dict[str, float]:
+    """Return the `prior` setting that the values of `--prior` spell."""
     if given in (["uniform"], ["learned"]):
         return given[0]
     shares = {}

@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
     def config(self, model_name: str) -> str:
         """These settings as TOML, for `--config`."""
         lines = []
-        for group in (dataclasses.replace(self.model, model=model_name), self.stream):  # type: ignore[arg-type]
+        for group in (dataclasses.replace(self.model, model=model_name), self.stream):
             defaults = type(group)()
             for name, value in vars(group).items():
                 if value != getattr(defaults, name) and name not in _NOT_SETTINGS:

@@ -12,7 +12,8 @@ from streamnb.kernels.parsing import features
 from streamnb.kernels.parsing.features import Features
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.workspace import Workspace, enlarged, record
-from streamnb.text.settings import WEIGHTINGS, TextSettings, combination_patterns, stop_word_table
+from streamnb.text.settings import TextSettings
+from streamnb.text.terms import WEIGHTINGS, combination_patterns, stop_word_table
 
 Extract = Callable[..., int]
 """A kernel that takes features, then its source, the rows and a budget."""

@@ -20,13 +20,8 @@ from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.support.missing import spells_missing
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, describe
-from streamnb.text.settings import (
-    MAX_EXPANDED_BYTES,
-    MAX_REWRITTEN_BYTES,
-    TextSettings,
-    rewriter,
-    terms_per_word,
-)
+from streamnb.text.settings import TextSettings
+from streamnb.text.terms import MAX_EXPANDED_BYTES, MAX_REWRITTEN_BYTES, rewriter, terms_per_word
 
 _FIRST_ROW = np.zeros(1, np.int32)
 

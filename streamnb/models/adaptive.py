@@ -11,11 +11,12 @@ from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
 from streamnb.kernels.scoring.stream import Hooks
 from streamnb.models.base import NaiveBayes
+from streamnb.models.settings import CountSmoothing
 from streamnb.text.settings import TextSettings
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaptiveNB(NaiveBayes, TextSettings):
+class AdaptiveNB(CountSmoothing, NaiveBayes, TextSettings):
     """The default: several Naive Bayes views of each field, blended by weights learned online.
 
     It needs no tuning, is calibrated and follows drift. `alpha` scales its built-in smoothing.
@@ -27,7 +28,6 @@ class AdaptiveNB(NaiveBayes, TextSettings):
     'bugs'
     """
 
-    alpha: float = 1.0
     ngrams: int = 2
     weighting: str = "binary"
 

@@ -41,7 +41,15 @@ class _Scratch(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NaiveBayes(StoredModel, base.Classifier):
-    """What all the models share. Every method may be called from any thread."""
+    """The base class of every model, and a river classifier. Any thread may call any method.
+
+    >>> import streamnb
+    >>> model = streamnb.MultinomialNB()
+    >>> model.learn_many(["invoice paid", "claim your prize"], ["ok", "junk"])
+    >>> restored = streamnb.loads(model.to_bytes())
+    >>> isinstance(restored, NaiveBayes), restored.predict_one("a prize")
+    (True, 'junk')
+    """
 
     _learning = LEARN
     """The action of a step that learns."""

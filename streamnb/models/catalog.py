@@ -2,32 +2,19 @@
 
 import copy
 import os
+from importlib import import_module
 from pathlib import Path
 
 from streamnb.errors import ModelFileError, SettingsError
-from streamnb.models.adaptive import AdaptiveNB
+from streamnb.models import MODEL_CLASSES
 from streamnb.models.base import NaiveBayes
-from streamnb.models.bernoulli import BernoulliNB
-from streamnb.models.categorical import CategoricalNB
-from streamnb.models.complement import ComplementNB
-from streamnb.models.gaussian import GaussianNB
-from streamnb.models.mixed import MixedNB
-from streamnb.models.multinomial import MultinomialNB
 from streamnb.models.store import OWN_TOKENIZER
 from streamnb.persistence import model_checks, model_file
 from streamnb.text.settings import Tokenizer
 
 MODELS: dict[str, type[NaiveBayes]] = {
-    model.name: model
-    for model in (
-        AdaptiveNB,
-        MultinomialNB,
-        BernoulliNB,
-        ComplementNB,
-        CategoricalNB,
-        GaussianNB,
-        MixedNB,
-    )
+    name: getattr(import_module(f"streamnb.models.{name}"), class_name)
+    for name, class_name in MODEL_CLASSES.items()
 }
 
 
@@ -39,7 +26,7 @@ def load(path: str | os.PathLike[str], *, tokenizer: Tokenizer | None = None) ->
 def loads(
     data: bytes, *, tokenizer: Tokenizer | None = None, source: str = "the model"
 ) -> NaiveBayes:
-    """The same from bytes; `source` names them in errors."""
+    """Open a model from the bytes of its file. `source` names them in errors."""
     name, settings, notes, snapshot = model_file.decode(data, source)
     if name not in MODELS:
         raise ModelFileError(f"{source} holds a {name!r} model: upgrade streamnb")

@@ -6,10 +6,11 @@ from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import CATEGORY
 from streamnb.models.base import NaiveBayes
 from streamnb.models.mixed import MIXED
+from streamnb.models.settings import CountSmoothing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CategoricalNB(NaiveBayes):
+class CategoricalNB(CountSmoothing, NaiveBayes):
     """Naive Bayes that takes every value whole, as a category of its field.
 
     >>> model = CategoricalNB()
@@ -18,8 +19,6 @@ class CategoricalNB(NaiveBayes):
     >>> model.predict_one({"colour": "yellow"})
     'banana'
     """
-
-    alpha: float = 1.0
 
     name = "categorical"
     _variant = MIXED

@@ -6,10 +6,11 @@ from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import IGNORED, NUMBER
 from streamnb.models.base import NaiveBayes
 from streamnb.models.mixed import MIXED
+from streamnb.models.settings import VarianceSmoothing
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GaussianNB(NaiveBayes):
+class GaussianNB(VarianceSmoothing, NaiveBayes):
     """Naive Bayes on numbers, with a running mean and variance for each field and class.
 
     Each variance is raised by `var_smoothing` times its field's. With `shared_floor` it is
@@ -21,7 +22,6 @@ class GaussianNB(NaiveBayes):
     'dog'
     """
 
-    var_smoothing: float = 1e-9
     shared_floor: bool = False
 
     name = "gaussian"

@@ -8,13 +8,14 @@ from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
 from streamnb.kernels.scoring.stream import Hooks
 from streamnb.kernels.textbook import mixed
 from streamnb.models.base import NaiveBayes
+from streamnb.models.settings import CountSmoothing, VarianceSmoothing
 from streamnb.text.settings import TextSettings
 
 MIXED = Variant.of(Hooks(mixed.score_part))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class MixedNB(NaiveBayes, TextSettings):
+class MixedNB(VarianceSmoothing, CountSmoothing, NaiveBayes, TextSettings):
     """Textbook Naive Bayes on text, categories and numbers in one message.
 
     >>> model = MixedNB()
@@ -23,9 +24,6 @@ class MixedNB(NaiveBayes, TextSettings):
     >>> model.predict_one({"subject": "it crashes again", "plan": "pro"})
     'bugs'
     """
-
-    alpha: float = 1.0
-    var_smoothing: float = 1e-9
 
     name = "mixed"
     _variant = MIXED

@@ -1,4 +1,4 @@
-"""The settings that every model has."""
+"""The settings of the models, each with its default and its help on the command line."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
@@ -7,50 +7,41 @@ from datetime import timedelta
 from typing import Any
 
 from streamnb.errors import SettingsError
-from streamnb.kernels.parsing import cells
-from streamnb.kernels.tables import layout as tables
+from streamnb.support.settings import check_whole_number, setting
 from streamnb.support.spans import parse_span
-from streamnb.text.settings import whole_number
+from streamnb.text.settings import TextSettings
 
-DECLARATIONS = {
-    "text": cells.TEXT,
-    "categorical": cells.CATEGORY,
-    "numeric": cells.NUMBER,
-    "ignore": cells.IGNORED,
-}
-_PRIORS = {"learned": tables.LEARNED_PRIOR, "uniform": tables.UNIFORM_PRIOR}
+DECLARATIONS = "text", "categorical", "numeric", "ignore"
 
 Names = str | Iterable[Hashable] | None
 
 
-def check_smoothing(name: str, value: Any) -> float:
-    if isinstance(value, str | None) or not (value == 0 or 1e-30 <= value <= 1e30):
-        raise SettingsError(f"{name} must be 0 or a positive number: got {value!r}")
-    return float(value)
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class Settings:
-    """docs/models.md describes each setting."""
+    """The settings that every model has. docs/models.md describes each one."""
 
-    prior: str | Mapping[Any, float] = "learned"
-    half_life: float | str | timedelta | None = None
-    max_terms: int = 4_000_000
-    text: Names = None
-    categorical: Names = None
-    numeric: Names = None
-    ignore: Names = None
-    only: bool = False
+    half_life: float | str | timedelta | None = setting(
+        None, str, "Forget by half over this many messages or this long: 10000, 7d.", "SPAN"
+    )
+    max_terms: int = setting(4_000_000, int, "Evict beyond this many terms. Default: 4,000,000.")
+    prior: str | Mapping[Any, float] = setting(
+        "learned", list[str], "A class's true share (spam=0.02), or uniform.", "C=P"
+    )
+    text: Names = setting(None, list[str], "Read this field as text.", "FIELD")
+    categorical: Names = setting(None, list[str], "Read this field as a category.", "FIELD")
+    numeric: Names = setting(None, list[str], "Read this field as a number.", "FIELD")
+    ignore: Names = setting(None, list[str], "Leave this field out.", "FIELD")
+    only: bool = setting(False, bool, "Use the declared fields alone.")
 
-    def settle(self) -> None:
+    def _normalize(self) -> None:
         """Check the settings and give each one spelling, so that they can be compared."""
-        whole_number("max_terms", self.max_terms, 1, 100_000_000)
+        check_whole_number("max_terms", self.max_terms, 1, 100_000_000)
         if self.half_life is not None:
             length, in_seconds = parse_span(self.half_life)
             if not length:
                 raise SettingsError("half_life must be more than 0")
             self.half_life = f"{length:.15g}s" if in_seconds else length
-        self._settle_prior()
+        self._normalize_prior()
         declared: dict[str, str] = {}
         for kind in DECLARATIONS:
             given = getattr(self, kind)
@@ -62,8 +53,8 @@ class Settings:
         if self.only and set(declared.values()) <= {"ignore"}:
             raise SettingsError("only needs a field declared text, categorical or numeric")
 
-    def _settle_prior(self) -> None:
-        if isinstance(self.prior, str) and self.prior in _PRIORS:
+    def _normalize_prior(self) -> None:
+        if isinstance(self.prior, str) and self.prior in ("learned", "uniform"):
             return
         try:
             shares = {label: float(share) for label, share in dict(self.prior).items()}  # type: ignore[arg-type]
@@ -81,22 +72,20 @@ class Settings:
     def forgets_by_time(self) -> bool:
         return isinstance(self.half_life, str)
 
-    def declared_kinds(self) -> dict[str, int]:
-        return {
-            name: kind
-            for option, kind in DECLARATIONS.items()
-            for name in getattr(self, option) or ()
-        }
 
-    def table_state(self) -> dict[str, float]:
-        """The settings as the kernels' tables hold them."""
-        length, in_seconds = parse_span(self.half_life) if self.half_life else (math.inf, False)
-        return {
-            "prior": _PRIORS[self.prior] if isinstance(self.prior, str) else tables.FIXED_PRIOR,
-            "rate": 1 / length,
-            "in_seconds": in_seconds,
-            "max_terms": self.max_terms,
-            "alpha": check_smoothing("alpha", getattr(self, "alpha", 1.0)),
-            "var_smoothing": check_smoothing("var_smoothing", getattr(self, "var_smoothing", 0.0)),
-            "shared_floor": getattr(self, "shared_floor", False),
-        }
+@dataclass(kw_only=True, eq=False, repr=False)
+class CountSmoothing:
+    """The setting of models that count terms or categories."""
+
+    alpha: float = setting(1.0, float, "Smoothing of counts. Default: 1.")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class VarianceSmoothing:
+    """The setting of models that fit a normal distribution to each numeric field."""
+
+    var_smoothing: float = setting(1e-9, float, "Smoothing of variances. Default: 1e-9.")
+
+
+ALL_SETTINGS = CountSmoothing, VarianceSmoothing, Settings, TextSettings
+"""The command line's options for a model are made from these classes, in this order."""

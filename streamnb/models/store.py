@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,19 +18,25 @@ from streamnb.errors import LimitError, SettingsError
 from streamnb.evaluation.explanation import strongest_terms
 from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.parser import MessageParser, Routing
-from streamnb.kernels.parsing.cells import COUNT, IGNORED, PRIOR
-from streamnb.models.settings import Settings
+from streamnb.kernels.parsing.cells import CATEGORY, COUNT, IGNORED, NUMBER, PRIOR, TEXT
+from streamnb.kernels.tables import layout as tables
+from streamnb.models.settings import DECLARATIONS, Settings
 from streamnb.persistence import model_file
 from streamnb.support.files import replacing
 from streamnb.support.labels import first_spellings
 from streamnb.support.locks import model_lock
-from streamnb.text.settings import WEIGHTINGS, TextSettings
+from streamnb.support.spans import parse_span
+from streamnb.text.settings import TextSettings
+from streamnb.text.terms import WEIGHTINGS
 
 OWN_TOKENIZER = "own:"
 """Starts the saved name of a user's tokenizer."""
 
 ADJUSTABLE = ("prior", "max_terms")
 """Settings that can change without changing what the statistics mean."""
+
+_DECLARED_KINDS = dict(zip(DECLARATIONS, (TEXT, CATEGORY, NUMBER, IGNORED), strict=True))
+_PRIORS = {"learned": tables.LEARNED_PRIOR, "uniform": tables.UNIFORM_PRIOR}
 
 Checked = TypeVar("Checked")
 
@@ -51,9 +58,9 @@ class StoredModel(Settings):
     """Declarations that the model could only ignore."""
 
     def __post_init__(self) -> None:
-        self.settle()
+        self._normalize()
         if isinstance(self, TextSettings):
-            self.settle_text()
+            self._normalize_text()
         for declaration in self._unusable:
             if getattr(self, declaration):
                 raise SettingsError(f"the {self.name} model cannot use {declaration} fields")
@@ -64,6 +71,29 @@ class StoredModel(Settings):
         self._parser = self._own_parser()
         self._stream_parsers: WeakSet[MessageParser] = WeakSet()
         """While a stream has a parser, it may also be holding on to class numbers."""
+
+    def declared_kinds(self) -> dict[str, int]:
+        """Return the kernels' kind for each field that the settings declare."""
+        return {
+            name: kind
+            for option, kind in _DECLARED_KINDS.items()
+            for name in getattr(self, option) or ()
+        }
+
+    def table_state(self) -> dict[str, float]:
+        """Return the settings as the kernels' tables hold them."""
+        length, in_seconds = parse_span(self.half_life) if self.half_life else (math.inf, False)
+        return {
+            "prior": _PRIORS[self.prior] if isinstance(self.prior, str) else tables.FIXED_PRIOR,
+            "rate": 1 / length,
+            "in_seconds": in_seconds,
+            "max_terms": self.max_terms,
+            "alpha": _checked_smoothing("alpha", getattr(self, "alpha", 1.0)),
+            "var_smoothing": _checked_smoothing(
+                "var_smoothing", getattr(self, "var_smoothing", 0.0)
+            ),
+            "shared_floor": getattr(self, "shared_floor", False),
+        }
 
     def _own_parser(self) -> MessageParser:
         return self._new_parser(self._routing, self.declared_kinds(), plain_text=True)
@@ -272,3 +302,9 @@ class StoredModel(Settings):
     @property
     def _raw_memory_usage(self) -> int:
         return self.engine.statistics.nbytes
+
+
+def _checked_smoothing(name: str, value: Any) -> float:
+    if isinstance(value, str | None) or not (value == 0 or 1e-30 <= value <= 1e30):
+        raise SettingsError(f"{name} must be 0 or a positive number: got {value!r}")
+    return float(value)

@@ -3,14 +3,13 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from streamnb.errors import SettingsError
+from streamnb.support.settings import WordList
 from streamnb.text.folding import fold
 
-Source = str | os.PathLike[str] | Iterable[Any]
 UserWord = tuple[str, int | None, str | None]
 """The word, its frequency and its tag."""
 
@@ -27,7 +26,7 @@ _NOT_A_FREQUENCY = re.compile(r"-[0-9]+|[0-9]+([.,][0-9]+)+")
 _HAS_DIGIT = re.compile(r"[0-9]")
 
 
-def _lines(source: Source) -> tuple[str, list[Any]]:
+def _lines(source: WordList) -> tuple[str, list[Any]]:
     if not isinstance(source, str | os.PathLike):
         return "", list(source)
     try:
@@ -37,7 +36,7 @@ def _lines(source: Source) -> tuple[str, list[Any]]:
         raise SettingsError(f"{source}, line {line}: not UTF-8; save the file as UTF-8") from None
 
 
-def read_stop_words(source: Source) -> tuple[str, ...]:
+def read_stop_words(source: WordList) -> tuple[str, ...]:
     """One word to a line."""
     where, lines = _lines(source)
     words = [fold(line).strip() for line in lines]
@@ -47,7 +46,7 @@ def read_stop_words(source: Source) -> tuple[str, ...]:
     return tuple(sorted(set(words) - {""}))
 
 
-def read_user_dict(source: Source) -> tuple[UserWord, ...]:
+def read_user_dict(source: WordList) -> tuple[UserWord, ...]:
     """Lines in jieba's format: a word, an optional frequency, an optional tag."""
     where, lines = _lines(source)
     words: dict[str, UserWord] = {}

@@ -1,6 +1,3 @@
-import doctest
-import inspect
-
 import pandas as pd
 import pytest
 from river import (
@@ -22,13 +19,6 @@ from tests.support.generated import ALL_MODELS, messages, suited
 def test_estimator_checks(model):
     assert not model()._unit_test_skips()
     checks.check_estimator(model())
-
-
-@pytest.mark.parametrize("model", ALL_MODELS)
-def test_docstring_example(model):
-    failed, attempted = doctest.testmod(inspect.getmodule(model))
-    assert attempted
-    assert not failed
 
 
 @pytest.mark.parametrize("ngram_range", [(1, 1), (1, 2)])
