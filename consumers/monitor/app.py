@@ -1,23 +1,30 @@
-"""The routes, as a WSGI application."""
+"""The routes: what each path answers."""
 
 import base64
 import hashlib
+import logging
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from importlib import resources
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import parse_qs
-from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client.exposition import choose_encoder
 
 from streamnb.consumers.formats.json import decode_json
 from streamnb.consumers.monitor.budget import Budget
-from streamnb.consumers.monitor.guard import Guard, Refusal
+from streamnb.consumers.monitor.exchange import (
+    MAX_BODY_BYTES,
+    Refusal,
+    Request,
+    Response,
+    unavailable,
+)
+from streamnb.consumers.monitor.guard import Guard
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.history import StatusHistory
 from streamnb.consumers.monitor.metrics import PrometheusMetrics
@@ -26,31 +33,38 @@ from streamnb.consumers.monitor.status import Status
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.support.packing import MAX_DEPTH
 
-if TYPE_CHECKING:
-    from streamnb.consumers import Daemon
+log = logging.getLogger("streamnb")
 
-MAX_BODY_BYTES = 2**20
 MAX_MESSAGES = 1000
 _FIELDS_SHOWN = 30
 
 
-class Response(NamedTuple):
-    body: bytes
-    kind: str = "application/json"
-    status: HTTPStatus = HTTPStatus.OK
-    headers: Sequence[tuple[str, str]] = ()
+class Monitored(Protocol):
+    """What the routes ask of a daemon. Any thread may ask."""
+
+    @property
+    def options(self) -> Any: ...
+
+    @property
+    def learner(self) -> Learner | None: ...
+
+    def status(self) -> Status: ...
 
 
 class Route(NamedTuple):
-    answer: Callable[[WSGIEnvironment], Response]
+    """How one path is answered, and whether that needs the token."""
+
+    answer: Callable[[Request], Response]
     private: bool
     methods: tuple[str, ...] = ("GET", "HEAD")
 
 
 class App:
-    def __init__(self, daemon: "Daemon", guard: Guard, stuck_after: float) -> None:
+    """Answers requests about one daemon, on any number of threads."""
+
+    def __init__(self, daemon: Monitored, guard: Guard, stuck_after: float) -> None:
         self._daemon, self._guard, self._stuck_after = daemon, guard, stuck_after
-        self.history = StatusHistory()
+        self._history = StatusHistory()
         self._metrics = PrometheusMetrics(daemon.status)
         self._budget = Budget(lambda: daemon.status().lag > 0)
         self._predictor: Predictor | None = None
@@ -65,54 +79,48 @@ class App:
             "/readyz": Route(partial(self._probe, why_unready), private=False),
         }
 
-    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+    def answer(self, request: Request) -> Response:
+        """Return the response to any request, which may take a wait for the model."""
         started = time.monotonic()
         try:
-            body, kind, status, headers = self._answer(request)
+            response = self._route(request)
         except Refusal as refusal:
-            body, kind = msgspec.json.encode({"error": str(refusal)}), "application/json"
-            status, headers = refusal.status, refusal.headers
-        if request["PATH_INFO"] == "/predict":
-            self._metrics.predict_requests.labels(status.value).inc()
+            response = refusal.response
+        except Exception:
+            log.exception("HTTP server: cannot answer a request for %s", request.path)
+            response = Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "see the daemon's log").response
+        if request.path == "/predict":
+            self._metrics.predict_requests.labels(response.status.value).inc()
             self._metrics.predict_seconds.observe(time.monotonic() - started)
-        start_response(
-            f"{status.value} {status.phrase}",
-            [
-                ("Content-Type", kind),
-                ("Content-Length", str(len(body))),
-                ("Cache-Control", "no-store"),
-                ("X-Content-Type-Options", "nosniff"),
-                *headers,
-            ],
-        )
-        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+        return response
 
     def sample(self) -> None:
-        self.history.add(self._daemon.status())
+        """Add the daemon's status to the history that the page draws."""
+        self._history.add(self._daemon.status())
         predictor = self._predictor
         if predictor and predictor.stream is not self._daemon.learner:
             self._predictor = None  # Or it would keep a replaced model in memory.
 
-    def _answer(self, request: WSGIEnvironment) -> Response:
-        route = self._routes.get(request["PATH_INFO"])
+    def _route(self, request: Request) -> Response:
+        route = self._routes.get(request.path)
         if route is None:
             raise Refusal(HTTPStatus.NOT_FOUND, f"the paths are {', '.join(self._routes)}")
         self._guard.check(request, private=route.private)
-        if request["REQUEST_METHOD"] not in route.methods:
-            allowed = ("Allow", ", ".join(route.methods))
+        if request.method not in route.methods:
+            allowed = {"Allow": ", ".join(route.methods)}
             raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use {route.methods[0]}", allowed)
         return route.answer(request)
 
-    def _scrape(self, request: WSGIEnvironment) -> Response:
-        encode, kind = choose_encoder(request.get("HTTP_ACCEPT", ""))
+    def _scrape(self, request: Request) -> Response:
+        encode, kind = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(self._metrics.registry), kind)
 
-    def _probe(self, why: Callable[[Status, float], str | None], _: WSGIEnvironment) -> Response:
+    def _probe(self, why: Callable[[Status, float], str | None], _: Request) -> Response:
         problem = why(self._daemon.status(), self._stuck_after)
         status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
         return Response(f"{problem or 'ok'}\n".encode(), "text/plain; charset=utf-8", status)
 
-    def _status(self, _: WSGIEnvironment) -> Response:
+    def _status(self, _: Request) -> Response:
         status, learner = self._daemon.status(), self._daemon.learner
         facts = {name: value for name, value in vars(status).items() if name != "predictions"}
         facts |= {
@@ -120,25 +128,25 @@ class App:
             "model": learner and learner.model.name,
             "problem": why_unready(status, self._stuck_after),
             "checkpoint_age": status.checkpoint_age,
-            "history": self.history.points(status),
-            "classes": self.history.class_mix(status),
+            "history": self._history.points(status),
+            "classes": self._history.class_mix(status),
         }
         return Response(msgspec.json.encode(facts))
 
-    def _fields(self, _: WSGIEnvironment) -> Response:
+    def _fields(self, _: Request) -> Response:
         with self._budget.turn():
             fields = sorted(self._learner().model.fields, key=lambda field: -field.terms)
         return Response(msgspec.json.encode([f._asdict() for f in fields[:_FIELDS_SHOWN]]))
 
-    def _predict(self, request: WSGIEnvironment) -> Response:
-        if int(request.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
+    def _predict(self, request: Request) -> Response:
+        if request.body is None:
             raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
-        query = parse_qs(request.get("QUERY_STRING", ""), keep_blank_values=True)
+        query = parse_qs(request.query, keep_blank_values=True)
         explain = query.get("explain", ["0"])[-1].lower() not in ("0", "false", "no")
         if explain:
             compile_explaining(type(self._learner().model))
         with self._budget.turn():
-            asked = _decoded(request["wsgi.input"].read())
+            asked = _decoded(request.body)
             many = isinstance(asked, list)
             if many and len(asked) > MAX_MESSAGES:
                 raise _too_large(f"{MAX_MESSAGES:,} messages")
@@ -154,8 +162,7 @@ class App:
 
     def _learner(self) -> Learner:
         if (learner := self._daemon.learner) is None:
-            reason = "the model is not restored yet"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, reason, ("Retry-After", "1"))
+            raise unavailable("the model is not restored yet")
         return learner
 
 
@@ -174,12 +181,12 @@ def _decoded(body: bytes) -> Any:
 
 
 def _page() -> Response:
-    """The page, under a policy that lets only its own script and style take effect."""
+    """Return the page, under a policy that lets only its own script and style take effect."""
     html = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:"]
     policy += ["base-uri 'none'", "form-action 'none'", "frame-ancestors 'none'"]
     for tag, code in re.findall(r"<(script|style)>(.*?)</\1>", html, re.DOTALL):
         digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
         policy.append(f"{tag}-src 'sha256-{digest}'")
-    headers = [("Content-Security-Policy", "; ".join(policy))]
+    headers = {"Content-Security-Policy": "; ".join(policy)}
     return Response(html.encode(), "text/html; charset=utf-8", headers=headers)

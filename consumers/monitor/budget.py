@@ -4,16 +4,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from http import HTTPStatus
 
-from streamnb.consumers.monitor.guard import Refusal
+from streamnb.consumers.monitor.exchange import unavailable
 
 SHARE_WHEN_BEHIND = 0.15
 SHARE_WHEN_CAUGHT_UP = 0.5
 MAX_WAIT_SECONDS = 10.0
 
 _SERVER_SECONDS = 0.0005
-"""About what the server spends on a request outside its turn."""
+"""The server spends about this long on a request outside its turn."""
 _BURST_SECONDS = 0.05
 
 
@@ -27,10 +26,9 @@ class Budget:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Raises Refusal only after a long wait: clients that retry quick ones become the load."""
+        """Wait for a turn. Refuse only late: clients that retry quick refusals become the load."""
         if not self._turn.acquire(timeout=MAX_WAIT_SECONDS):
-            reason = "too many requests are waiting"
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, reason, ("Retry-After", "1"))
+            raise unavailable("too many requests are waiting")
         time.sleep(max(0, self._paid_at - _BURST_SECONDS - time.monotonic()))
         # Processor time, because waiting for the stream costs the stream nothing.
         started, used = time.monotonic(), time.thread_time()

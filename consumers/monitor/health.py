@@ -9,7 +9,7 @@ _RESTORING_PATIENCE = 10
 
 
 def why_unhealthy(status: Status, stuck_after: float) -> str | None:
-    """Something that a restart might cure. An outage of Kafka is not."""
+    """Return a problem that a restart might cure, if any. An outage of Kafka is not one."""
     still = time.time() - status.last_turn
     if still > stuck_after * (1 if status.ready else _RESTORING_PATIENCE):
         return f"the loop has been stuck for {still:.0f} seconds"

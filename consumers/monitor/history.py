@@ -13,7 +13,7 @@ _CLASSES_SHOWN = 12
 
 
 class StatusHistory:
-    """One thread adds samples, and any may read."""
+    """Keeps the latest samples of a daemon's status. One thread adds them, and any may read."""
 
     def __init__(self) -> None:
         self._points: deque[dict[str, float | None]] = deque(maxlen=_SAMPLES)
@@ -27,7 +27,7 @@ class StatusHistory:
         return [*self._points.copy(), _point(now)]
 
     def class_mix(self, now: Status) -> list[dict[str, Any]]:
-        """The commonest predictions, lately and in all. The others share a row without a name."""
+        """Return the commonest predictions, lately and in all. The others share a nameless row."""
         total = Counter(now.predictions)
         recent = total - Counter(self._predictions[0])
         names = sorted(total, key=lambda name: (-recent[name], -total[name]))

@@ -37,6 +37,8 @@ GAUGES = {
 
 
 class PrometheusMetrics:
+    """A registry of the daemon's metrics, and the collector that reads them from its status."""
+
     def __init__(self, status: Callable[[], Status]) -> None:
         self._status = status
         self.registry = CollectorRegistry()
@@ -71,7 +73,7 @@ class PrometheusMetrics:
 
 
 def _by_outcome(outcomes: dict[str, int]) -> Metric:
-    """The family is a gauge because labels leave `waiting`. Its other series only rise."""
+    """Return the outcomes as a gauge, because labels leave `waiting`. The others only rise."""
     family = GaugeMetricFamily(
         "streamnb_outcomes",
         "Records by what became of them. They add up to streamnb_messages_total.",
@@ -83,7 +85,7 @@ def _by_outcome(outcomes: dict[str, int]) -> Metric:
 
 
 def _by_class(predictions: dict[str, int]) -> Metric:
-    """Classes are in the order first predicted, so none moves between series."""
+    """Return the counts by class. Classes are in the order first predicted, so none moves."""
     family = CounterMetricFamily(
         "streamnb_class_predictions_total",
         f"Predictions of each class. Classes after the first {MAX_CLASS_LABELS} share one series.",

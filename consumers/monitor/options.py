@@ -15,6 +15,8 @@ _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:\[\]]*)):)?(?P<po
 
 @dataclass
 class MonitorOptions:
+    """The options of the HTTP server and its probes."""
+
     http: str | None = option(
         None,
         "Serve metrics, probes, /predict and a live page; on loopback unless a host is given.",

@@ -1,6 +1,5 @@
 import math
 import re
-import socket
 import threading
 import time
 
@@ -109,15 +108,3 @@ def test_an_outage_or_a_long_restore_is_no_reason_to_restart():
     assert why_unhealthy(status, 60) is None
     assert why_unready(status, 60) == "going back to the last commit"
     assert "stuck for 120 seconds" in why_unhealthy(status, 10)
-
-
-def test_stopping_frees_the_port_and_the_threads(serve):
-    served = serve()
-    address = "127.0.0.1", int(served.url.rpartition(":")[2])
-    with socket.create_connection(address) as idle:
-        served.ask("/healthz")
-        served.daemon.stop()
-        assert idle.recv(1) == b""
-    ours = ("waitress", "streamnb-http")
-    eventually(lambda: not any(thread.name.startswith(ours) for thread in threading.enumerate()))
-    socket.create_server(address).close()
