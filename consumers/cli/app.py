@@ -38,14 +38,14 @@ for function in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when done, 1 on failure and 2 on wrong usage."""
+    """Run a command, and exit with 0 when done, 1 on failure and 2 on wrong usage."""
     start_logging()
     atexit.register(gc.freeze)  # Python's last collection would take a tenth of a second.
     try:
         with collecting_rarely():
             app(arguments, prog_name="streamnb")
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Keep Python from complaining at exit.
+        # The pipe's other end has had enough, as with `head`. Keep Python quiet at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except StreamnbError as error:

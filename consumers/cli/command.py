@@ -17,11 +17,13 @@ from streamnb.consumers.options.option import flag, option
 from streamnb.errors import SettingsError
 
 _known: set[str] = set()
-"""Every option of every command, so that one config file can serve several."""
+"""This holds every option of every command, so that one config file can serve several."""
 
 
 @dataclass
 class GeneralOptions:
+    """The options that every command has."""
+
     config: Path | None = option(None, "Read options from this TOML file.", metavar="FILE")
     log_format: Literal["text", "json"] = option("text", "Of the logs on standard error.")
     quiet: bool = option(False, "Log only warnings and errors.")
@@ -55,8 +57,6 @@ def _spelled(value: object) -> str:
 def _parameters(group: Any) -> list[inspect.Parameter]:
     hints, parameters = typing.get_type_hints(group), []
     for field in dataclasses.fields(group):
-        if "help" not in field.metadata:
-            continue
         hint, default = hints[field.name], field.default
         _known.add(field.name)
         if field.default_factory is not dataclasses.MISSING:
@@ -68,7 +68,6 @@ def _parameters(group: Any) -> list[inspect.Parameter]:
             envvar=f"STREAMNB_{field.name.upper()}",
             show_envvar=False,
             show_default=bool(default),
-            rich_help_panel=group.__name__.removesuffix("Options"),
             callback=_read_config if field.name == "config" else None,
             is_eager=field.name == "config",
         )
@@ -84,7 +83,7 @@ def _parameters(group: Any) -> list[inspect.Parameter]:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Flags win over `STREAMNB_*` variables, which win over `--config`."""
+    """Give a function its flags, which win over `STREAMNB_*` variables and then `--config`."""
     own = inspect.signature(function, eval_str=True).parameters.values()
     groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
     plain = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name not in groups]

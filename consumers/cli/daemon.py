@@ -39,6 +39,8 @@ def run(
 
 @dataclass
 class DemoOptions:
+    """The options of `streamnb demo`."""
+
     messages: int = option(12_000, "How many messages to generate.", metavar="N")
     rate: float = option(2000.0, "Messages a second.", metavar="N")
 
@@ -57,6 +59,8 @@ def demo(connection: ConnectionOptions, options: DemoOptions, model: ModelOption
 
 @dataclass
 class ProduceOptions:
+    """The options of `streamnb produce`."""
+
     topic: str = option(..., "The topic to write to.", metavar="TOPIC")
     partitions: int = option(1, "Partitions of the topic, if it has to be created.", metavar="N")
     id: str = option("id", "The field that becomes each record's key.", metavar="FIELD")
@@ -78,10 +82,10 @@ def produce(
     files: FileOptions,
 ) -> None:
     """Put logs on a topic, as JSON keyed by id."""
-    from streamnb.consumers.cli.produce import produce_batches
     from streamnb.consumers.files.known import KnownFields
     from streamnb.consumers.files.read import read_logs
     from streamnb.consumers.kafka.topics import ensure_topic
+    from streamnb.consumers.outputs.produce import produce_batches
 
     for path in set(logs) - {"-"}:
         Path(path).stat()  # A misspelt name should not leave half of the logs sent.
@@ -98,6 +102,8 @@ def produce(
 
 @dataclass
 class ExportOptions:
+    """The options of `streamnb export`."""
+
     model_topic: str = option(..., "The group's model topic.", metavar="TOPIC")
     out: Path = option(..., "The model file to write.", "-o", "--out", metavar="MODEL")
 
@@ -115,6 +121,8 @@ def export(connection: ConnectionOptions, options: ExportOptions) -> None:
 
 @dataclass
 class RollbackOptions:
+    """The options of `streamnb rollback`."""
+
     to: str = option(..., "A time (UTC unless it has a zone), or an age: 2h.", metavar="TIME")
     state: Path | None = option(None, "The folder of a stopped lone worker.", metavar="DIR")
     model_topic: str | None = option(None, "Or a group's model topic.", metavar="TOPIC")

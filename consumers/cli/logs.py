@@ -9,6 +9,8 @@ from streamnb.consumers.outputs.terminal import printable
 
 
 class _Handler(logging.Handler):
+    """Writes each log record as one line on standard error."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -26,7 +28,7 @@ class _Handler(logging.Handler):
 
 
 def start_logging(log_format: str = "text", quiet: bool = False) -> None:
-    """A record's `data` extra, if it has one, adds keys to its JSON."""
+    """Send the logs to standard error. A record's `data` extra adds keys to its JSON."""
     log = logging.getLogger("streamnb")
     log.handlers = [_Handler(log_format == "json")]
     log.setLevel(logging.WARNING if quiet else logging.INFO)

@@ -24,6 +24,8 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
 
 @dataclass
 class PredictOptions:
+    """The options that only `streamnb predict` has."""
+
     rejected: Path | None = option(None, "Keep bad rows in this file.", metavar="FILE")
     prior: list[str] = setting_option("prior")
 
@@ -39,7 +41,7 @@ def predict(
     ] = None,
 ) -> None:
     """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
-    from streamnb.consumers.cli.predict import predict_logs
+    from streamnb.consumers.replay.predict import predict_logs
 
     if own.rejected:
         taken = {path: "the model", STANDARD_OUTPUT: "where predictions go"}
@@ -52,6 +54,8 @@ def predict(
 
 @dataclass
 class InspectOptions:
+    """The options of `streamnb inspect`."""
+
     json: bool = option(False, "Write JSON.")
     top: int = option(10, "How many of each class's strongest terms to list.", metavar="N")
 
@@ -68,6 +72,8 @@ def inspect(path: ModelPath, options: InspectOptions) -> None:
 
 @dataclass
 class MergeOptions:
+    """The options of `streamnb merge`."""
+
     out: Path = option(..., "The model file to write.", "-o", "--output", metavar="MODEL")
     label_map: Path | None = option(None, "Rename or merge classes in the result.", metavar="FILE")
 

@@ -1,4 +1,4 @@
-"""`streamnb replay`."""
+"""The `streamnb replay` command."""
 
 from typing import Annotated
 
@@ -33,7 +33,7 @@ def replay(
     """Predict and then learn each message of a log, and score the predictions."""
     from streamnb.consumers.replay.candidates import candidates
     from streamnb.consumers.replay.command import run_replay
-    from streamnb.consumers.replay.inputs import Inputs
+    from streamnb.consumers.replay.inputs import ReplayInputs
 
-    inputs = Inputs(logs or [], files, topic_options, connection, options, registry)
+    inputs = ReplayInputs(logs or [], files, topic_options, connection, options, registry)
     run_replay(inputs, candidates(options.compare, model_options, stream), output)

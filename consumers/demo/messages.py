@@ -27,7 +27,7 @@ CHANGE = "refunds and exchanges move from billing to a new returns queue"
 
 
 def support_messages(count: int, change_at: int, seed: int = 0) -> Iterator[dict[str, object]]:
-    """Most have a label, and a few of the labels are wrong."""
+    """Yield messages, most of them with a label. A few of the labels are wrong."""
     generator = random.Random(seed)
 
     def pick(phrases: str) -> str:

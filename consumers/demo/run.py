@@ -76,7 +76,7 @@ def _feed(
 
 
 class _Chart:
-    """Rows cover stretches that double in length, from the start and again from the change."""
+    """Draws the accuracy of ranges that double in length, from the start and from the change."""
 
     def __init__(self, count: int) -> None:
         self.seen = 0
@@ -103,6 +103,6 @@ class _Chart:
         marks = [self._right.pop(n) for n in range(self._drawn, end) if n in self._right]
         if marks:
             accuracy = sum(marks) / len(marks)
-            stretch = f"{self._drawn + 1:,} to {end:,}"
-            print(f"{stretch:>17}  {accuracy:6.1%}  {'#' * round(accuracy * _BAR)}", flush=True)
+            numbers = f"{self._drawn + 1:,} to {end:,}"
+            print(f"{numbers:>17}  {accuracy:6.1%}  {'#' * round(accuracy * _BAR)}", flush=True)
         self._drawn = end

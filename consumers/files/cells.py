@@ -14,12 +14,12 @@ from streamnb.consumers.files.packing import (
     NIL,
     STRING,
     TRUE,
-    Bytes,
-    Cells,
+    ColumnCells,
     Integers,
     blank_cells,
 )
 from streamnb.kernels.runtime.compiler import inline, kernel
+from streamnb.kernels.runtime.hashing import Bytes
 
 ZERO, NINE, PLUS, MINUS, POINT, SPACE, TAB, LOWER_E = b"09+-. \te"
 _TRUE, _FALSE = tuple(b"true"), tuple(b"false")
@@ -28,17 +28,19 @@ _INTEGER_DIGITS = 18
 _SPELLED = 1  # A kind for cells of a column of numbers that are not plain numbers.
 
 
-class CellReader:
+class CellConverter:
+    """Gives each cell its type and value, as the mode and decimal mark of its column say."""
+
     def __init__(self, columns: list[Column]) -> None:
         self._columns = columns
-        self._readings = np.array([column.reading for column in columns], np.uint8)
+        self._modes = np.array([column.mode for column in columns], np.uint8)
         self._marks = np.array([ord(column.mark or ".") for column in columns], np.uint8)
 
-    def read(self, offsets: Integers, data: Bytes) -> tuple[Cells, dict[int, str]]:
-        """Cells from their text, given one column after another, and the rows that are bad."""
+    def convert(self, offsets: Integers, data: Bytes) -> tuple[ColumnCells, dict[int, str]]:
+        """Return the cells of text that is given column by column, and the rows that are bad."""
         cells = blank_cells(len(offsets) - 1, data)
         float_offsets, float_text = np.zeros_like(offsets), np.empty_like(data)
-        count = _read_cells(offsets, self._readings, self._marks, cells, float_offsets, float_text)
+        count = _read_cells(offsets, self._modes, self._marks, cells, float_offsets, float_text)
         if count:
             # Rounding decimals correctly is a job for a library.
             buffers = [None, pa.py_buffer(float_offsets), pa.py_buffer(float_text)]
@@ -47,7 +49,7 @@ class CellReader:
             cells.numbers[cells.kinds == FLOAT] = bits
         return cells, self._read_spelled(cells)
 
-    def _read_spelled(self, cells: Cells) -> dict[int, str]:
+    def _read_spelled(self, cells: ColumnCells) -> dict[int, str]:
         spelled = np.flatnonzero(cells.kinds == _SPELLED)
         if not len(spelled):
             return {}
@@ -75,27 +77,27 @@ class CellReader:
 @kernel
 def _read_cells(
     offsets: Integers,
-    readings: Bytes,
+    modes: Bytes,
     marks: Bytes,
-    cells: Cells,
+    cells: ColumnCells,
     float_offsets: Integers,
     float_text: Bytes,
 ) -> int:
     """Fill in `cells`, except for floats: copy out their text, and return how many there are."""
     data, floats = cells.data, 0
-    rows = len(cells.kinds) // len(readings)
-    for column, reading in enumerate(readings):
+    rows = len(cells.kinds) // len(modes)
+    for column, mode in enumerate(modes):
         for cell in range(column * rows, (column + 1) * rows):
             start, end = offsets[cell], offsets[cell + 1]
             while start < end and data[start] in (SPACE, TAB):
                 start += 1
             while start < end and data[end - 1] in (SPACE, TAB):
                 end -= 1
-            if start == end or reading == IGNORED:
+            if start == end or mode == IGNORED:
                 continue
             text = data[start:end]
             kind, number = STRING, len(text)
-            if reading != VERBATIM:
+            if mode != VERBATIM:
                 kind, number = _read_plain(text, marks[column])
             if kind == FLOAT:
                 copy = float_text[float_offsets[floats] :]
@@ -103,14 +105,14 @@ def _read_cells(
                     copy[at] = POINT if byte == marks[column] else byte
                 float_offsets[floats + 1] = float_offsets[floats] + len(text)
                 floats += 1
-            cells.kinds[cell] = _SPELLED if kind == STRING and reading == NUMBERS else kind
+            cells.kinds[cell] = _SPELLED if kind == STRING and mode == NUMBERS else kind
             cells.numbers[cell], cells.starts[cell], cells.ends[cell] = number, start, end
     return floats
 
 
 @inline
 def _read_plain(text: Bytes, mark: int) -> tuple[int, int]:
-    """The kind of a cell, with its value if an integer and otherwise its length."""
+    """Return the kind of a cell, with its value if an integer and otherwise its length."""
     signed = int(text[0] in (PLUS, MINUS))
     at, value = _read_digits(text, signed)
     digits = at - signed

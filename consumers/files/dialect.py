@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamnb.consumers.files.known import KnownFields, loosely
+from streamnb.consumers.files.known import KnownFields, loose_name
+from streamnb.consumers.files.log_file import unreadable
 from streamnb.consumers.files.numbers import ambiguity, likeliest_mark, readings
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.rows import find_rows, split_row
-from streamnb.consumers.files.source import unreadable
 from streamnb.errors import StreamnbError
 from streamnb.support.missing import spells_missing
 
@@ -26,38 +26,42 @@ _SAMPLE_ROWS = 50
 
 
 class Column(NamedTuple):
+    """A column's field name, and how its cells are read."""
+
     name: str
-    reading: int
-    mark: str | None = None
-    """The decimal mark, if it is known."""
+    mode: int
+    mark: str | None = None  # The decimal mark, if it is known.
 
 
 @dataclass
 class Dialect:
+    """How a CSV or TSV file is written."""
+
     separator: str
     columns: list[Column]
-    named: int
-    """Columns up to the last with a name. A row may stop there."""
+    named: int  # A row may stop after this many columns, for the rest have no names.
     header: bytes
-    first_line: int
-    """Rows that start above this line are not data."""
+    first_line: int  # Rows that start above this line are not data.
 
 
-class _Row(NamedTuple):
+class _SampleRow(NamedTuple):
+    """One of a file's first rows, split into cells."""
+
     line: int
     raw: bytes
     cells: list[str]
 
 
 class _Guess(NamedTuple):
+    """How well a separator fits the first rows, and where it puts the header."""
+
     score: tuple[float, ...]
     separator: str
-    header: int
-    """Index of the header among the rows, or -1."""
+    header: int  # The header's index among the rows, or -1.
     is_certain: bool = False
 
 
-def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields) -> Dialect:
+def find_dialect(name: str, head: bytes, options: FileOptions, known: KnownFields) -> Dialect:
     head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head + b"\n"
     separators, skip = options.separator or _SEPARATORS, options.skip_lines or 0
     if hint := _SEPARATOR_LINE.match(head):
@@ -75,7 +79,7 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
     rows = _rows(head, separator, skip, _SAMPLE_ROWS)
     if not rows and not options.columns:
         raise StreamnbError(f"{name} has no header in its first lines; check --skip-lines")
-    header = rows[at] if at >= 0 else _Row(skip, b"", [])
+    header = rows[at] if at >= 0 else _SampleRow(skip, b"", [])
     if problem := unreadable(header.raw):
         raise StreamnbError(f"{name}, line {header.line}: {problem}")
     if at > 0:
@@ -96,7 +100,7 @@ def find_layout(name: str, head: bytes, options: FileOptions, known: KnownFields
     return Dialect(separator, columns, named, header.raw, header.line + 1)
 
 
-def _rows(head: bytes, separator: str, skip: int, most: int) -> list[_Row]:
+def _rows(head: bytes, separator: str, skip: int, most: int) -> list[_SampleRow]:
     found = find_rows(head, separator, final=True)
     first = int(found.lines.searchsorted(skip))
     spans = (column[first : first + most].tolist() for column in found[:3])
@@ -104,18 +108,20 @@ def _rows(head: bytes, separator: str, skip: int, most: int) -> list[_Row]:
     for start, end, line in zip(*spans, strict=True):
         raw = head[start:end]
         cells = [cell.decode(errors="replace").strip() for cell in split_row(raw, separator)]
-        rows.append(_Row(line + 1, raw, cells))
+        rows.append(_SampleRow(line + 1, raw, cells))
     return rows
 
 
-def _guess(rows: list[_Row], separator: str, options: FileOptions, known: KnownFields) -> _Guess:
-    """The header is the row that names the most known fields, or else the first full one."""
+def _guess(
+    rows: list[_SampleRow], separator: str, options: FileOptions, known: KnownFields
+) -> _Guess:
+    """Choose as header the row that names the most known fields, or else the first full one."""
     if not rows:
         return _Guess((), separator, -1)
     widths = Counter(len(row.cells) for row in rows)
     if options.columns:
-        names = [loosely(name) for name in options.columns.split(",")]
-        has_header = [loosely(cell) for cell in rows[0].cells] == names
+        names = [loose_name(name) for name in options.columns.split(",")]
+        has_header = [loose_name(cell) for cell in rows[0].cells] == names
         return _Guess((widths[len(names)], min(widths)), separator, 0 if has_header else -1)
     spellings = known.spellings()
     longest = 2 * max(map(len, spellings), default=0) + 8
@@ -123,7 +129,7 @@ def _guess(rows: list[_Row], separator: str, options: FileOptions, known: KnownF
 
     def merit(index: int) -> tuple[int, bool]:
         cells = rows[index].cells
-        matches = {loosely(cell) for cell in cells if len(cell) < longest} & spellings.keys()
+        matches = {loose_name(cell) for cell in cells if len(cell) < longest} & spellings.keys()
         return len(matches), len(cells) == usual and sum(map(bool, cells)) >= min(2, usual)
 
     at = max(range(len(rows) if options.skip_lines is None else 1), key=merit)
@@ -132,8 +138,8 @@ def _guess(rows: list[_Row], separator: str, options: FileOptions, known: KnownF
     return _Guess(score, separator, at, matches > 0 and width > 1 and len(widths) == 1)
 
 
-def _may_be_header(rows: list[_Row], label_columns: list[int]) -> bool:
-    """Whether the first row has a label of its own, where the rest share a few."""
+def _may_be_header(rows: list[_SampleRow], label_columns: list[int]) -> bool:
+    """Return whether the first row has a label of its own, where the rest share a few."""
     counts = [Counter(row.cells[column] for row in rows) for column in label_columns]
     return any(0 < 5 * len(c) <= len(rows) and next(iter(c.values())) == 1 for c in counts)
 
@@ -141,7 +147,7 @@ def _may_be_header(rows: list[_Row], label_columns: list[int]) -> bool:
 def _columns(
     file: str,
     names: list[str],
-    sample: list[_Row],
+    sample: list[_SampleRow],
     separator: str,
     options: FileOptions,
     known: KnownFields,
@@ -151,16 +157,16 @@ def _columns(
     for index, name in enumerate(names):
         if not name and index == 0 and len(names) > 1:
             log.warning(f"{file}: the first column has no name, so it is taken for row numbers")
-            reading = IGNORED
+            mode = IGNORED
         elif name in known.verbatim:
-            reading = VERBATIM
+            mode = VERBATIM
         else:
             cells = {c for row in sample if not spells_missing(c := row.cells[index])}
             found = {cell: values for cell in sorted(cells) if (values := readings(cell))}
-            reading = NUMBERS if name in known.numeric or 2 * len(found) >= len(cells) else WORDS
-            if reading == NUMBERS:
+            mode = NUMBERS if name in known.numeric or 2 * len(found) >= len(cells) else WORDS
+            if mode == NUMBERS:
                 numbers[index] = found
-        columns.append(Column(name or f"column {index + 1}", reading))
+        columns.append(Column(name or f"column {index + 1}", mode))
 
     given = {"point": ".", "comma": ",", None: None}[options.decimal]
     usual = likeliest_mark(values for found in numbers.values() for values in found.values())

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from streamnb.consumers.files.origins import Lines
-from streamnb.consumers.files.source import unreadable, whole_lines
+from streamnb.consumers.files.log_file import unreadable, whole_lines
+from streamnb.consumers.files.origins import LinesOrigin
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES, decode_values
 from streamnb.consumers.stream.batch import Batch
 from streamnb.kernels.parsing.characters import WINDOW
@@ -15,14 +15,14 @@ from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros
 from streamnb.support.packing import array_header, pack_items
 
 _PIECE_BYTES = 2**14
-"""Decoded at a time, so that Python's objects reuse memory that is still in the cache."""
+"""This much is decoded at a time, so that Python's objects reuse memory that is in the cache."""
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
 def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:
     line = 1
     for block in whole_lines(chunks):
-        origin = Lines(name, line, block)
+        origin = LinesOrigin(name, line, block)
         if batch := _decode_whole(origin):
             line += batch.size
         else:
@@ -32,8 +32,8 @@ def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:
             yield batch
 
 
-def _decode_whole(origin: Lines) -> Batch | None:
-    """The block in a few calls, or None unless each line is exactly one object."""
+def _decode_whole(origin: LinesOrigin) -> Batch | None:
+    """Decode a block in a few calls, or return None unless each line is exactly one object."""
     block, lines = origin.block, count_objects(origin.block)
     if lines < 0 or len(block) > MAX_MESSAGE_BYTES:
         return None
@@ -51,9 +51,9 @@ def _decode_whole(origin: Lines) -> Batch | None:
 
 @kernel
 def count_objects(block: bytes) -> int:
-    """The lines of a block, or -1 unless each begins and ends as an object does.
+    """Count the lines of a block, or return -1 unless each begins and ends as an object does.
 
-    msgspec ignores where lines end. No object can span such a break, so the counts then settle it.
+    msgspec ignores where lines end. No object can span such a break, so equal counts suffice.
     """
     lines = 0
     for at in range(0, len(block), WINDOW):
@@ -73,7 +73,7 @@ def count_objects(block: bytes) -> int:
     return lines
 
 
-def _decode_each(origin: Lines) -> Batch:
+def _decode_each(origin: LinesOrigin) -> Batch:
     lines = [line for _, line in origin.rows]
     messages, problems = decode_values(lines)
     problems = {row: unreadable(lines[row]) or reason for row, reason in problems.items()}

@@ -5,7 +5,7 @@ from itertools import chain
 
 import ijson
 
-from streamnb.consumers.files.origins import Items
+from streamnb.consumers.files.origins import ItemsOrigin
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
@@ -15,7 +15,7 @@ _PIECE_BYTES = 2**16
 
 
 def read_json_values(name: str, head: bytes, chunks: Iterator[bytes]) -> Iterator[Batch]:
-    """Unlike JSON Lines, these have no place to resume after an error, so one stops the read."""
+    """Yield batches of objects. An error stops the read, for there is no place to resume."""
     messages = ijson.sendable_list()
     prefix = "item" if head.lstrip().startswith(b"[") else ""
     parser = ijson.items_coro(messages, prefix, multiple_values=True)
@@ -31,7 +31,7 @@ def read_json_values(name: str, head: bytes, chunks: Iterator[bytes]) -> Iterato
             raise StreamnbError(f"{name}, row {row}: too large: over {MAX_MESSAGE_BYTES:,} bytes")
         if messages:
             packed = pack(list(messages))
-            yield Batch(packed, len(messages), Items(name, row, packed))
+            yield Batch(packed, len(messages), ItemsOrigin(name, row, packed))
             row += len(messages)
             messages.clear()
 

@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from streamnb.consumers.options.stream import DecisionOptions, StreamOptions
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import StreamnbError
 
 if TYPE_CHECKING:
-    from streamnb import NaiveBayes
+    from streamnb.models.base import NaiveBayes
 
 _GAPS = re.compile(r"[\s_-]+")
 _MOST_LISTED = 40
@@ -18,26 +17,26 @@ _MOST_LISTED = 40
 
 @dataclass
 class KnownFields:
-    """A header may spell these in another letter case, or with other spaces."""
+    """The field names that are expected, which a header may spell in another case or spacing."""
 
     verbatim: list[str] = field(default_factory=lambda: ["label", "id", "ts"])
-    """Their cells stay strings, so that an id such as 007 is not read as 7."""
+    """The cells of these fields stay strings, so that an id such as 007 is not read as 7."""
     others: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
     required: dict[str, str] = field(default_factory=dict)
-    """Columns that a table must have, each with the flag that named it."""
+    """A table must have these columns. Each maps to the flag that named it."""
 
     def spellings(self) -> dict[str, str]:
         names = [*self.verbatim, *self.required, *self.numeric, *self.others]
-        return {loosely(name): name for name in reversed(names)}
+        return {loose_name(name): name for name in reversed(names)}
 
     def match(self, file: str, header: list[str]) -> list[str]:
-        """The field name of each column. Later files are matched to these too."""
+        """Return the field name of each column. Later files are matched to these too."""
         spellings = self.spellings()
         taken = {name.strip() for name in header}
         names = []
         for name in map(str.strip, header):
-            spelling = spellings.get(loosely(name), name)
+            spelling = spellings.get(loose_name(name), name)
             names.append(name if spelling in taken else spelling)
             taken.add(spelling)
         named = [name for name in names if name]
@@ -54,25 +53,22 @@ class KnownFields:
         return names
 
 
-def known_fields(model: "NaiveBayes", options: DecisionOptions) -> KnownFields:
-    """The fields that a model has learned or declares, and those that the options name."""
-    stream = options if isinstance(options, StreamOptions) else StreamOptions(id=options.id)
+def known_fields(model: "NaiveBayes", options: StreamOptions) -> KnownFields:
+    """Return the fields that a model has learned or declares, and those that the options name."""
+    whole = *(model.text or ()), *(model.categorical or ())
     return KnownFields(
-        verbatim=[stream.label, stream.id, stream.time, *_names(model.text, model.categorical)],
-        others=[*_names(model.ignore, options.passthrough), *(f.name for f in model.fields)],
-        numeric=[*_names(model.numeric), *filter(None, [stream.weight])],
+        verbatim=[options.label, options.id, options.time, *map(str, whole)],
+        others=[*model.declared_kinds(), *options.passthrough, *(f.name for f in model.fields)],
+        numeric=[*map(str, model.numeric or ()), *filter(None, [options.weight])],
     )
 
 
-def _names(*groups: Iterable[object] | None) -> list[str]:
-    return [str(name) for group in groups for name in group or ()]
-
-
-def loosely(name: str) -> str:
+def loose_name(name: str) -> str:
+    """Return a name without its letter case, spaces, hyphens and underscores."""
     return _GAPS.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def listed(names: list[str]) -> str:
-    """Names for a one-line message."""
+    """Return names as one short line, for an error or a warning."""
     shown = ", ".join(repr(name[:40]) for name in names[:_MOST_LISTED])
     return shown + (f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else "")

@@ -21,7 +21,7 @@ _GROUPING = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in 
 
 
 def readings(cell: str) -> dict[str, float]:
-    """The cell's value under each decimal mark that makes it a number."""
+    """Return a cell's value under each decimal mark that makes it a number."""
     if len(cell) > _LONGEST:
         return {}
     text = _SIGNS.sub("", unicodedata.normalize("NFKC", cell).strip().lower()).replace("−", "-")
@@ -35,7 +35,7 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def read_number(cell: str, mark: str | None) -> float | None:
-    """The cell's value: NaN if it is missing, None if it is text.
+    """Return a cell's value: NaN if it is missing, None if it is text.
 
     Raises ValueError if it goes against the column's decimal `mark`, or needs one to be known.
     """
@@ -61,6 +61,6 @@ def ambiguity(cell: str) -> str:
 
 
 def likeliest_mark(sample: Iterable[dict[str, float]]) -> str | None:
-    """The mark that most of the cells with only one reading have."""
+    """Return the decimal mark that most of the cells with only one reading have."""
     marks = [next(iter(values)) for values in sample if len(values) == 1]
     return max(".,", key=marks.count) if marks else None

@@ -11,6 +11,8 @@ Format = Literal["jsonl", "json", "csv", "tsv", "parquet"]
 
 @dataclass
 class FileOptions:
+    """The options that say how a log is written, where that cannot be told from the log."""
+
     format: Format | None = option(None, "Format of the logs. Default: by name or first bytes.")
     encoding: str = option("utf-8", "Text encoding, such as gb18030 or latin-1.", metavar="NAME")
     columns: str | None = option(None, "Column names of a table with no header.", metavar="A,B,C")
@@ -20,7 +22,7 @@ class FileOptions:
     decimal: Literal["point", "comma"] | None = option(
         None, "A table's decimal mark, needed where 1,234 could mean either."
     )
-    skip_lines: int | None = option(None, "Lines above a table's header.", metavar="N")
+    skip_lines: int | None = option(None, "LinesOrigin above a table's header.", metavar="N")
 
     def __post_init__(self) -> None:
         try:

@@ -12,8 +12,8 @@ from streamnb.support.packing import unpack
 
 
 @dataclass
-class Lines:
-    """Each line of `block` that is not blank is a row."""
+class LinesOrigin:
+    """The origin of JSON Lines: each line of `block` that is not blank is a row."""
 
     file: str
     first_line: int
@@ -32,8 +32,8 @@ class Lines:
 
 
 @dataclass
-class Spans:
-    """Rows of a table, which may each run over several lines."""
+class TableOrigin:
+    """The origin of a table's rows, which may each run over several lines."""
 
     file: str
     block: bytes
@@ -49,8 +49,8 @@ class Spans:
 
 
 @dataclass
-class Items:
-    """Rows of a format that has no lines. They are counted from 1, and shown as JSON."""
+class ItemsOrigin:
+    """The origin of rows in a format without lines. They count from 1, and are shown as JSON."""
 
     file: str
     first_row: int

@@ -15,11 +15,12 @@ from pyarrow import types
 
 from streamnb.consumers.files import packing
 from streamnb.consumers.files.known import KnownFields
-from streamnb.consumers.files.origins import Items, split_messages
-from streamnb.consumers.files.packing import Bytes, Cells, Integers, Packer, as_bytes
-from streamnb.consumers.files.source import HEAD_BYTES, Source, chunk_bytes
+from streamnb.consumers.files.log_file import HEAD_BYTES, LogFile, chunk_bytes
+from streamnb.consumers.files.origins import ItemsOrigin, split_messages
+from streamnb.consumers.files.packing import ColumnCells, Integers, RowPacker, readonly_bytes
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
+from streamnb.kernels.runtime.hashing import Bytes
 from streamnb.support.packing import pack
 
 _BATCH_ROWS = 8192
@@ -27,18 +28,18 @@ _BATCH_CELLS, _FEWEST_ROWS = 2**15, 512
 """Columns of few values take little room in the file. Each column of a batch has a fixed cost."""
 
 
-def read_parquet(source: Source, known: KnownFields) -> Iterator[Batch]:
+def read_parquet(log: LogFile, known: KnownFields) -> Iterator[Batch]:
     with ExitStack() as stack:
-        file: IO[bytes] = source.file
-        if source.plain is not source.file or not file.seekable():
+        file: IO[bytes] = log.file
+        if log.plain is not log.file or not file.seekable():
             # A Parquet file's index is at its end.
             file = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(source.plain, file)
+            shutil.copyfileobj(log.plain, file)
         try:
-            yield from _read(source.name, file, known)
+            yield from _read(log.name, file, known)
         except (pa.ArrowException, OSError) as error:
             reason = str(error).splitlines()[0]
-            raise StreamnbError(f"{source.name} cannot be read as Parquet: {reason}") from None
+            raise StreamnbError(f"{log.name} cannot be read as Parquet: {reason}") from None
 
 
 def warm_up() -> None:
@@ -49,24 +50,24 @@ def warm_up() -> None:
 
 
 def _read(name: str, file: Any, known: KnownFields) -> Iterator[Batch]:
-    reader = pq.ParquetFile(file, buffer_size=HEAD_BYTES, pre_buffer=False)
+    parquet = pq.ParquetFile(file, buffer_size=HEAD_BYTES, pre_buffer=False)
     # pandas stores a shuffled frame's old row numbers under such a name.
-    columns = [c for c in reader.schema_arrow.names if not c.startswith("__index_level_")]
-    packer = Packer(known.match(name, columns))
+    columns = [c for c in parquet.schema_arrow.names if not c.startswith("__index_level_")]
+    packer = RowPacker(known.match(name, columns))
     most_rows = max(_BATCH_CELLS // max(len(columns), 1), _FEWEST_ROWS)
     most_rows, first_row = min(most_rows, _BATCH_ROWS, packer.most_rows), 1
-    for index in range(reader.num_row_groups if columns else 0):
-        group = reader.metadata.row_group(index)
+    for index in range(parquet.num_row_groups if columns else 0):
+        group = parquet.metadata.row_group(index)
         size = 1 + group.total_byte_size
         rows = min(most_rows, 1 + chunk_bytes(size) * group.num_rows // size)
-        for table in reader.iter_batches(rows, [index], use_threads=False):
+        for table in parquet.iter_batches(rows, [index], use_threads=False):
             cells = packing.join_columns([_cells(table.column(column)) for column in columns])
             messages = packer.messages(cells, len(table))
-            yield Batch(messages, len(table), Items(name, first_row, messages))
+            yield Batch(messages, len(table), ItemsOrigin(name, first_row, messages))
             first_row += len(table)
 
 
-def _cells(column: pa.Array) -> Cells:
+def _cells(column: pa.Array) -> ColumnCells:
     if types.is_dictionary(column.type):
         column = column.dictionary_decode()
     cells = _values(column)
@@ -75,9 +76,9 @@ def _cells(column: pa.Array) -> Cells:
     return cells
 
 
-def _values(column: pa.Array) -> Cells:
+def _values(column: pa.Array) -> ColumnCells:
     kind = column.type
-    cells = packing.blank_cells(len(column), as_bytes(b""))
+    cells = packing.blank_cells(len(column), readonly_bytes(b""))
     if types.is_null(kind):
         return cells
     if types.is_boolean(kind):
@@ -94,7 +95,7 @@ def _values(column: pa.Array) -> Cells:
         return cells
     if types.is_struct(kind) and kind.num_fields:
         fields = packing.join_columns([_cells(field) for field in column.flatten()])
-        return _spans(packing.PACKED, *Packer(kind.names).items(fields, len(column)))
+        return _spans(packing.PACKED, *RowPacker(kind.names).items(fields, len(column)))
     if types.is_list(kind) or types.is_large_list(kind):
         items = _numpy(column.offsets, np.int64)
         offsets, data = packing.pack_values(_cells(column.values[items[0] : items[-1]]))
@@ -105,7 +106,7 @@ def _values(column: pa.Array) -> Cells:
         text.validate(full=True)
         _, starts, characters = text.buffers()
         offsets = np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset)
-        data = as_bytes(characters)[offsets[0] : offsets[-1]]
+        data = readonly_bytes(characters)[offsets[0] : offsets[-1]]
         return _spans(packing.STRING, offsets - offsets[0], data)
     # Maps, and bytes that are not text, are rare enough to go through Python.
     objects = [_as_text(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
@@ -117,12 +118,12 @@ def _as_text(value: object) -> object:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _spans(kind: int, offsets: Integers, data: Bytes) -> Cells:
+def _spans(kind: int, offsets: Integers, data: Bytes) -> ColumnCells:
     kinds = np.full(len(offsets) - 1, kind, np.uint8)
-    return Cells(kinds, np.diff(offsets), offsets[:-1].copy(), offsets[1:].copy(), data)
+    return ColumnCells(kinds, np.diff(offsets), offsets[:-1].copy(), offsets[1:].copy(), data)
 
 
 def _numpy(column: pa.Array, dtype: type[np.number]) -> NDArray[Any]:
-    """Values, with anything in place of nulls. pyarrow's `to_numpy` would import pandas."""
+    """Return the values, with anything for nulls. pyarrow's `to_numpy` would import pandas."""
     column = column.cast(pa.from_numpy_dtype(dtype))
     return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]

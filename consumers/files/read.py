@@ -7,8 +7,9 @@ from pathlib import PurePath
 
 from streamnb.consumers.files.json_lines import count_objects, read_json_lines
 from streamnb.consumers.files.known import KnownFields
+from streamnb.consumers.files.log_file import LogFile, open_log
 from streamnb.consumers.files.options import FileOptions, Format
-from streamnb.consumers.files.source import Source, open_source
+from streamnb.consumers.options.option import flag
 from streamnb.consumers.stream.ahead import read_ahead
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError, StreamnbError
@@ -37,11 +38,10 @@ def read_logs(
     known: KnownFields | None = None,
     on_read: Callable[[int], None] | None = None,
 ) -> Iterator[Batch]:
-    """The rows of each log in turn; `-` is standard input.
+    """Return the batches of each log in turn; `-` is standard input.
 
     Libraries and kernels are loaded by this call, and no byte is read until the first batch is
-    asked for. `on_read` is told how many more bytes of the stored files have been read,
-    from any thread.
+    asked for. `on_read` is told, from any thread, how many more stored bytes have been read.
     """
     formats = [options.format or _format_by_name(path) for path in paths]
     _warm_up(bool({"csv", "tsv"} & set(formats) or options.columns), "parquet" in formats)
@@ -53,10 +53,10 @@ def read_logs(
     def batches() -> Iterator[Batch]:
         try:
             for path, file_format in zip(paths, formats, strict=True):
-                with open_source(path, options.encoding) as source:
-                    read = _read(source, file_format, options, fields)
-                    if source.file.seekable():
-                        read = read_ahead(_reporting(read, source, on_read), thread)
+                with open_log(path, options.encoding) as log:
+                    read = _read(log, file_format, options, fields)
+                    if log.file.seekable():
+                        read = read_ahead(_reporting(read, log, on_read), thread)
                     yield from read
         finally:
             thread.shutdown(wait=False)
@@ -82,42 +82,42 @@ def _warm_up(for_delimited: bool, for_parquet: bool) -> None:
 
 
 def _reporting(
-    batches: Iterator[Batch], source: Source, on_read: Callable[[int], None] | None
+    batches: Iterator[Batch], log: LogFile, on_read: Callable[[int], None] | None
 ) -> Iterator[Batch]:
     told = 0
     for batch in batches:
         if on_read:
-            on_read(source.file.tell() - told)
-            told = source.file.tell()
+            on_read(log.file.tell() - told)
+            told = log.file.tell()
         yield batch
 
 
 def _read(
-    source: Source, file_format: Format | None, options: FileOptions, known: KnownFields
+    log: LogFile, file_format: Format | None, options: FileOptions, known: KnownFields
 ) -> Iterator[Batch]:
-    if file_format == "parquet" or (file_format is None and source.starts_with(b"PAR1")):
+    if file_format == "parquet" or (file_format is None and log.plain.peek(4).startswith(b"PAR1")):
         from streamnb.consumers.files.parquet import read_parquet
 
-        _refuse_table_options(source, options)
-        return read_parquet(source, known)
-    head, chunks = source.text()
+        _refuse_table_options(log, options)
+        return read_parquet(log, known)
+    head, chunks = log.text()
     if not head.strip():  # Empty, most likely. If not, no line that follows goes unreported.
-        return read_json_lines(source.name, chunks)
+        return read_json_lines(log.name, chunks)
     for magic, what in _UNREADABLE.items():
         if head.startswith(magic):
-            raise StreamnbError(f"{source.name} is {what}")
+            raise StreamnbError(f"{log.name} is {what}")
     if file_format is None or (file_format == "jsonl" and not options.format):
         file_format = _format_by_content(head, file_format or "csv")
     if file_format in ("csv", "tsv"):
         from streamnb.consumers.files.delimited import read_delimited
 
-        return read_delimited(source.name, head, chunks, options, known)
-    _refuse_table_options(source, options)
+        return read_delimited(log.name, head, chunks, options, known)
+    _refuse_table_options(log, options)
     if file_format == "json":
         from streamnb.consumers.files.json_values import read_json_values
 
-        return read_json_values(source.name, head, chunks)
-    return read_json_lines(source.name, chunks)
+        return read_json_values(log.name, head, chunks)
+    return read_json_lines(log.name, chunks)
 
 
 def _format_by_name(path: str) -> Format | None:
@@ -135,8 +135,7 @@ def _format_by_content(head: bytes, otherwise: Format) -> Format:
     return "jsonl" if lines[0].startswith(b'{"') or 2 * objects >= len(lines) else otherwise
 
 
-def _refuse_table_options(source: Source, options: FileOptions) -> None:
+def _refuse_table_options(log: LogFile, options: FileOptions) -> None:
     for name in ("columns", "separator", "decimal", "skip_lines"):
         if getattr(options, name) is not None:
-            flag = name.replace("_", "-")
-            raise SettingsError(f"--{flag} is for CSV and TSV, which {source.name} is not")
+            raise SettingsError(f"{flag(name)} is for CSV and TSV, which {log.name} is not")

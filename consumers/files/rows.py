@@ -10,38 +10,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.consumers.files.packing import Bytes, Integers, as_bytes
+from streamnb.consumers.files.packing import Integers, readonly_bytes
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.kernels.runtime.compiler import inline, kernel
+from streamnb.kernels.runtime.hashing import Bytes
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'
 
 
-class Rows(NamedTuple):
+class RowSpans(NamedTuple):
+    """Where the rows are in a block of text, and how much of the block they use."""
+
     starts: Integers
     ends: Integers
-    lines: Integers
-    """Lines of the block before each row."""
+    lines: Integers  # The lines of the block before each row.
     bytes_used: int
     lines_used: int
-    standard: bool
-    """Whether any CSV parser would read the quotes in the same way."""
+    standard: bool  # Whether any CSV parser would read the quotes in the same way.
 
 
-def find_rows(block: bytes, separator: str, *, final: bool, header: bytes = b"") -> Rows:
-    """The rows in whole lines of text, without empty ones and repeats of the header.
+def find_rows(block: bytes, separator: str, *, final: bool, header: bytes = b"") -> RowSpans:
+    """Find the rows in whole lines of text, without empty ones and repeats of the header.
 
     Unless the block is `final`, a row whose quote is still open is left unused.
     """
-    data = as_bytes(block)
+    data = readonly_bytes(block)
     marks = np.flatnonzero((data == QUOTE) | (data == LF) | (data == CR))
     spans = np.empty((3, len(marks)), np.int64)
-    count, *progress = _find_rows(data, marks, ord(separator), as_bytes(header), final, spans)
-    return Rows(*spans[:, :count], *progress)
+    count, *progress = _find_rows(data, marks, ord(separator), readonly_bytes(header), final, spans)
+    return RowSpans(*spans[:, :count], *progress)
 
 
 def split_row(row: bytes, separator: str) -> list[bytes]:
-    """The cells of one row, by the same rule for quotes."""
+    """Return the cells of one row, reading quotes as `find_rows` does."""
     if b'"' not in row:
         return row.split(separator.encode())
     cells = _cell_pattern(separator).findall(row + separator.encode())
@@ -58,7 +59,7 @@ def _cell_pattern(separator: str) -> re.Pattern[bytes]:
 def _find_rows(
     data: Bytes, marks: Integers, separator: int, header: Bytes, final: bool, spans: Integers
 ) -> tuple[int, int, int, bool]:
-    """`marks` are the places of quotes and line breaks, so that other bytes cost nothing."""
+    """Fill `spans`. `marks` are where quotes and line breaks are, so other bytes cost nothing."""
     count = start = start_line = line = mark = 0
     standard = True
     while mark < len(marks):
@@ -97,7 +98,7 @@ def _ends_line(data: Bytes, at: int) -> bool:
 
 @inline
 def _closing_quote(data: Bytes, marks: Integers, opening: int) -> tuple[int, int]:
-    """The next mark that is an undoubled quote, and the line breaks on the way there."""
+    """Return the next mark that is an undoubled quote, and the line breaks on the way there."""
     mark, breaks = opening + 1, 0
     while mark < len(marks):
         at = marks[mark]
@@ -128,7 +129,7 @@ def _ends_cell(after: Bytes, separator: int) -> bool:
 
 @inline
 def _are_rows(data: Bytes, lines: int) -> bool:
-    """Whether each line has as many tabs as the first. Many TSV files never quote anything."""
+    """Return whether each line has as many tabs as the first. Many TSV files never quote."""
     line = tabs = expected = 0
     for at in range(len(data)):
         tabs += data[at] == TAB

@@ -7,7 +7,7 @@ from typing import Any
 def option(
     default: Any, help: str, *flags: str, metavar: str | None = None, output_only: bool = False
 ) -> Any:
-    """A dataclass field that is also `--its-name`, a config key and `STREAMNB_ITS_NAME`.
+    """Return a dataclass field that is also `--its-name`, a config key and `STREAMNB_ITS_NAME`.
 
     A default of `...` makes it required, and a list makes it repeatable. Unless an option of a
     stream is `output_only`, it decides what is learned, and a group's workers must agree on it.

@@ -7,7 +7,7 @@ from streamnb.errors import SettingsError
 
 
 def read_secret(variable: str, path: Path | None) -> bytes | None:
-    """The file's contents if one is named, or else the variable's."""
+    """Return the file's contents if one is named, or else the variable's."""
     if path is None:
         return os.fsencode(os.environ.get(variable, "")).strip() or None
     try:

@@ -39,6 +39,8 @@ class DecisionOptions:
 
 @dataclass(kw_only=True)
 class StreamOptions(DecisionOptions):
+    """Which fields hold the label, time and weight, and how labels are read and awaited."""
+
     label: str = option("label", "The field that holds the label.", metavar="FIELD")
     time: str = option("ts", "The field that holds the time.", metavar="FIELD")
     weight: str | None = option(None, "The field that holds a sample weight.", metavar="FIELD")

@@ -7,14 +7,12 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamnb.consumers.files.numbers import readings
 from streamnb.consumers.stream.times import SERIAL_EPOCH, parse_time
+from streamnb.models.store import FieldSummary
 from streamnb.support.missing import spells_missing
-
-if TYPE_CHECKING:
-    from streamnb.models.store import FieldSummary
 
 _MOST_AUDITED = 300
 _FEWEST_VALUES = 30
@@ -27,21 +25,22 @@ _UNIT = re.compile(r"(?<=\d) ?[^\W\d]{1,5}$")
 
 @dataclass
 class FieldReport:
+    """How one field was read, and what is doubtful about it."""
+
     name: str
-    kind: str
-    """Text, category or number; several, commonest first, if its values differ in type."""
+    kind: str  # Text, category or number; several, commonest first, if its values differ in type.
     terms: int
     example: str
     notes: list[str]
 
 
 def audit_fields(
-    fields: Sequence["FieldSummary"],
+    fields: Sequence[FieldSummary],
     sample: list[dict[str, Any]],
     label: str,
     declared: Container[str],
 ) -> list[FieldReport]:
-    """One report for each field that the model uses, judged on a sample of messages."""
+    """Return a report for each field that the model uses, judged on a sample of messages."""
     by_name = defaultdict(list)
     for field in sorted(fields, key=lambda field: -field.messages):
         by_name[field.name].append(field)
@@ -64,7 +63,7 @@ def audit_fields(
 
 
 def are_serial_dates(times: list[Any]) -> bool:
-    """Whether all could be a spreadsheet's dates. As epoch seconds they would span under a day."""
+    """Return whether all could be a spreadsheet's dates, which as seconds span under a day."""
     numbers = [readings(str(time)).get(".", 0) for time in times if time is not None]
     return bool(numbers) and all(SERIAL_EPOCH < number < 2 * SERIAL_EPOCH for number in numbers)
 
@@ -110,7 +109,7 @@ def _nearly_unique(values: Sequence[Hashable]) -> bool:
 
 
 def _scattered(integers: list[int], digits: set[int]) -> bool:
-    """A few values of one length with gaps between them, as postcodes or status codes have."""
+    """Return whether there are few values, of one length and far apart, as postcodes are."""
     distinct = len(set(integers))
     return (
         len(digits) == 1
@@ -126,7 +125,7 @@ def _is_date(text: str) -> bool:
 
 
 def _gives_away(values: list[Any], labels: list[str]) -> bool:
-    """Whether this one field, or its absence, nearly settles the label."""
+    """Return whether one field, or its absence, nearly decides the label."""
     blind_errors = len(labels) - max(Counter(labels).values(), default=0)
     if len(labels) < _FEWEST_VALUES or blind_errors < 5:
         return False
@@ -149,7 +148,7 @@ def _gives_away(values: list[Any], labels: list[str]) -> bool:
 
 
 def _lookup_errors(values: Sequence[Hashable], labels: list[str]) -> int:
-    """Errors of answering with each value's commonest label. A value seen once tells nothing."""
+    """Count the errors of answering with each value's commonest label, if it was seen twice."""
     groups: dict[Hashable, Counter[str]] = defaultdict(Counter)
     for value, label in zip(values, labels, strict=True):
         groups[value][label] += 1

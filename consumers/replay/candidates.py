@@ -3,9 +3,9 @@
 import dataclasses
 import itertools
 import json
-import math
 import shlex
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,26 +14,28 @@ import msgspec
 from streamnb.consumers.options.model import ModelOptions
 from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import SettingsError
+from streamnb.models import MODEL_CLASSES
 
 _MOST_CANDIDATES = 100
 _STREAM_SETTINGS = ("threshold", "weight", "label_wait", "default_label", "confirm_predictions")
-"""The stream options that may differ between candidates: the rest would change what is scored."""
+"""Only these stream options may differ between candidates: the rest change what is scored."""
 _COMMAS_INSIDE = ("keep_pos", "drop_pos", "prior", "text", "categorical", "numeric", "ignore")
-_NOT_SETTINGS = ("explain",)
 
 
 class Candidate(NamedTuple):
+    """A model and settings to try, named by how they differ from the options given."""
+
     name: str
     model: ModelOptions
     stream: StreamOptions
 
     def config(self, model_name: str) -> str:
-        """These settings as TOML, for `--config`."""
+        """Return these settings as TOML, for `--config`."""
         lines = []
         for group in (dataclasses.replace(self.model, model=model_name), self.stream):
             defaults = type(group)()
             for name, value in vars(group).items():
-                if value != getattr(defaults, name) and name not in _NOT_SETTINGS:
+                if value != getattr(defaults, name) and name != "explain":
                     plain = str(value.resolve()) if isinstance(value, Path) else value
                     # JSON's spelling of these values is TOML's, but for one control character.
                     spelled = json.dumps(plain, ensure_ascii=False).replace("\x7f", r"\u007f")
@@ -42,19 +44,21 @@ class Candidate(NamedTuple):
 
 
 def candidates(specs: list[str], model: ModelOptions, stream: StreamOptions) -> list[Candidate]:
-    """Each spec is changes to the options given. A lone one is compared with no change."""
-    changes = list(dict.fromkeys(change for spec in specs for change in _expand(spec)))
-    if len(changes) > _MOST_CANDIDATES:
-        raise SettingsError(f"--compare takes at most {_MOST_CANDIDATES} candidates")
+    """Return the candidates that specs make of the options. A lone one is set against those."""
+    changes: dict[_Change, None] = {}
+    for change in itertools.chain.from_iterable(map(_expand, specs)):
+        changes[change] = None
+        if len(changes) > _MOST_CANDIDATES:
+            raise SettingsError(f"--compare takes at most {_MOST_CANDIDATES} candidates")
     if len(changes) < 2:
-        changes = list(dict.fromkeys([(), *changes]))
+        changes = {(): None, **changes}
     return [_candidate(change, model, stream) for change in changes]
 
 
 _Change = tuple[tuple[str, str], ...]
 
 
-def _expand(spec: str) -> list[_Change]:
+def _expand(spec: str) -> Iterator[_Change]:
     try:
         words = shlex.split(spec)
     except ValueError as error:
@@ -64,16 +68,12 @@ def _expand(spec: str) -> list[_Change]:
         key, equals, values = word.removeprefix("--").partition("=")
         name = key.replace("-", "_") if equals else "model"
         if word == "all":
-            from streamnb.models.catalog import MODELS
-
-            values = ",".join(MODELS)
+            values = ",".join(MODEL_CLASSES)
         elif not equals:
             values = word
         alternatives = [values] if name in _COMMAS_INSIDE else values.split(",")
-        choices.append([(name, value) for value in alternatives])
-    if math.prod(map(len, choices)) > _MOST_CANDIDATES:
-        raise SettingsError(f"--compare takes at most {_MOST_CANDIDATES} candidates")
-    return list(itertools.product(*choices))
+        choices.append([(name, value) for value in dict.fromkeys(alternatives)])
+    return itertools.product(*choices)
 
 
 def _candidate(change: _Change, model: ModelOptions, stream: StreamOptions) -> Candidate:

@@ -1,4 +1,4 @@
-"""The report's charts, as SVG whose text stays text, so that the reader's fonts draw any script."""
+"""The report's charts, as SVG whose text stays text, so that a browser can draw any script."""
 
 import io
 import re
@@ -60,11 +60,11 @@ def _axes(width: float, height: float) -> tuple[Figure, Axes]:
 
 
 def _smoothed(curve: LearningCurve) -> tuple[Counts, Floats, int]:
-    """Accuracy over a moving window, and the window's length."""
+    """Return the accuracy over a moving window, and the window's length."""
     seen, hits = (np.r_[0, column] for column in curve.points())
-    steps = max(len(seen) // _SMOOTHED_POINTS, -(-20 // seen[1]))
-    back = np.maximum(np.arange(1, len(seen)) - steps, 0)
-    return seen[1:], (hits[1:] - hits[back]) / (seen[1:] - seen[back]), int(steps * seen[1])
+    span = max(len(seen) // _SMOOTHED_POINTS, -(-20 // seen[1]))
+    back = np.maximum(np.arange(1, len(seen)) - span, 0)
+    return seen[1:], (hits[1:] - hits[back]) / (seen[1:] - seen[back]), int(span * seen[1])
 
 
 @_svg

@@ -12,7 +12,7 @@ from streamnb.consumers.outputs.predictions import prediction_lines
 from streamnb.consumers.outputs.rejects import Rejects
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.candidates import Candidate
-from streamnb.consumers.replay.inputs import Inputs
+from streamnb.consumers.replay.inputs import ReplayInputs
 from streamnb.consumers.replay.options import OutputOptions
 from streamnb.consumers.replay.session import Replay
 from streamnb.consumers.replay.terminal import ProgressBar, print_summary
@@ -22,7 +22,7 @@ from streamnb.errors import SettingsError
 log = logging.getLogger("streamnb")
 
 
-def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOptions) -> None:
+def run_replay(inputs: ReplayInputs, candidates: list[Candidate], output: OutputOptions) -> None:
     paths = {name: path for name, path in vars(output).items() if isinstance(path, Path)}
     if output.predictions and len(candidates) > 1:
         raise SettingsError("--predictions cannot be used with --compare: replay the winner alone")
@@ -32,13 +32,7 @@ def run_replay(inputs: Inputs, candidates: list[Candidate], output: OutputOption
     with ExitStack() as stack:
         # Opened first, so that a mistyped folder is found before the work rather than after it.
         files = {name: stack.enter_context(writing(path)) for name, path in paths.items()}
-        replay = Replay(
-            candidates,
-            inputs.replay,
-            keeps_mistakes="report" in files,
-            ranked="predictions" in files,
-        )
-        stack.enter_context(replay)
+        replay = Replay(candidates, inputs.replay, output, stack)
 
         def write_predictions(batch: Batch, outcome: Outcome) -> None:
             if "predictions" in files and len(outcome.predicted):

@@ -7,14 +7,16 @@ import numpy as np
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.options.stream import DecisionOptions
 from streamnb.consumers.pipeline.outcome import Outcome, Scored
-from streamnb.consumers.replay.summary import ClassReport, RecallAtRate, Scores, Sure
+from streamnb.consumers.replay.summary import Scores, WhenSure
 from streamnb.consumers.stream.books import Books
-from streamnb.evaluation.metrics import NO_PREDICTION, Metrics
+from streamnb.evaluation.metrics import Metrics
 
 _PENDING_ROWS = 2**15
 
 
 class Evaluation:
+    """Adds up one model's outcomes, and makes scores of them."""
+
     def __init__(self, classes: Classes, options: DecisionOptions) -> None:
         self._classes, self._positive = classes, options.positive
         self._min_confidence, self._sure, self._sure_hits = options.min_confidence, 0, 0
@@ -25,7 +27,7 @@ class Evaluation:
         self.books = Books()
         self.drifts: list[int] = []
 
-    def add(self, outcome: Outcome) -> Scored:
+    def add(self, outcome: Outcome) -> None:
         scored = outcome.scored
         self.labelled += len(scored.truth)
         self.learned += outcome.learned
@@ -36,7 +38,6 @@ class Evaluation:
         self._pending_rows += 1 + len(scored.truth)
         if self._pending_rows > _PENDING_ROWS:
             self._update()
-        return scored
 
     def _update(self) -> None:
         if self._pending:
@@ -50,7 +51,7 @@ class Evaluation:
 
     @property
     def positive(self) -> int:
-        """The class whose probability the Learner reports."""
+        """The class whose probability the outcomes report."""
         return 0 if self._positive is None else self._classes.find(self._positive)
 
     @property
@@ -69,7 +70,7 @@ class Evaluation:
         if calibration.counts.any():
             scores.log_loss, scores.ece = calibration.log_loss, calibration.error
         if self._min_confidence:
-            scores.sure = Sure(self._sure / self.labelled, self._sure_hits / max(1, self._sure))
+            scores.sure = WhenSure(self._sure / self.labelled, self._sure_hits / max(1, self._sure))
         ranking, positive, names = self.metrics.ranking, self.positive, self._classes.names
         if ranking.has_both_classes and (self._positive is not None or len(names) == 2):
             per_class = confusion.per_class()
@@ -77,22 +78,22 @@ class Evaluation:
                 ranking, positive = ranking.flipped(), 1
             scores.positive = names[positive]
             scores.roc_auc, scores.pr_auc = ranking.roc_auc, ranking.pr_auc
-            scores.recall_at_fpr = RecallAtRate(fpr, *ranking.at_false_positive_rate(fpr))
+            scores.recall_at_fpr = ranking.at_false_positive_rate(fpr)
         return scores
 
     def details(self) -> dict[str, Any]:
-        """The parts of a summary that go class by class."""
+        """Return the parts of a summary that go class by class."""
         confusion, names = self.metrics.confusion, self._classes.names
         by_support = sorted(confusion.per_class().items(), key=lambda item: -item[1].support)
         counts: dict[str, dict[str, int]] = {}
-        for truth, predicted, count in confusion.pairs():
-            if predicted != NO_PREDICTION:
-                counts.setdefault(names[truth], {})[names[predicted]] = count
+        pairs = sorted(confusion.pairs.items(), key=lambda item: (-item[1], item[0]))
+        for (truth, predicted), count in pairs:
+            counts.setdefault(names[truth], {})[names[predicted]] = count
         return {
             "baselines": {
                 "majority": confusion.majority_accuracy,
                 "repeat_last": self.metrics.repeat_accuracy,
             },
-            "per_class": {names[index]: ClassReport(*score) for index, score in by_support},
+            "per_class": {names[index]: score for index, score in by_support},
             "confusion": counts,
         }

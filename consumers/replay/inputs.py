@@ -25,7 +25,9 @@ from streamnb.support.spans import parse_span
 
 
 @dataclass
-class Inputs:
+class ReplayInputs:
+    """What a replay reads, as its options name it."""
+
     logs: list[str]
     files: FileOptions
     topic: TopicOptions
@@ -84,7 +86,7 @@ class Inputs:
             yield batch
 
     def places(self, batch: Batch, outcome: Outcome) -> dict[str, list[Any]] | None:
-        """The topic, partition and offset of each prediction, if they come from Kafka."""
+        """Return the topic, partition and offset of each prediction, if they come from Kafka."""
         if self.logs:
             return None
         positions = [batch.origin.position(row) for row in outcome.predicted.tolist()]
@@ -97,7 +99,7 @@ class Inputs:
 
 
 def _known(trials: list[Trial], required: dict[str, str]) -> KnownFields:
-    """A column is read in a declared way only if every candidate declares it so."""
+    """Return the fields to expect. One is read as declared only if all candidates agree."""
     first, *others = (known_fields(trial.model, trial.candidate.stream) for trial in trials)
     for other in others:
         first.others += [*first.verbatim, *first.numeric, *other.spellings().values()]

@@ -1,17 +1,15 @@
 """The wrong predictions that a model was surest of."""
 
 import heapq
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from streamnb.consumers.outputs.rejects import place
-from streamnb.consumers.pipeline.outcome import Outcome, Scored
-from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.fields import flatten
 from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.models.base import NaiveBayes
@@ -22,9 +20,10 @@ _KEPT = 200
 
 @dataclass(order=True)
 class Mistake:
+    """A message that was predicted wrongly."""
+
     confidence: float
-    number: int
-    """Among labelled messages. Of two that are as confident, the later says more."""
+    number: int  # Among labelled messages. Of two that are as confident, the later says more.
     label: str
     prediction: str
     place: str
@@ -33,12 +32,15 @@ class Mistake:
 
 
 class Mistakes:
+    """Keeps a stream's most confident mistakes, for the report."""
+
     def __init__(self) -> None:
-        self._heap: list[Mistake] = []
+        self._surest: list[Mistake] = []  # The surest first.
         self._seen = 0
 
-    def add(self, batch: Batch, outcome: Outcome, scored: Scored) -> None:
-        least = self._heap[0].confidence if len(self._heap) == _KEPT else 0
+    def add(self, outcome: Outcome) -> None:
+        batch, scored = outcome.batch, outcome.scored
+        least = self._surest[-1].confidence if len(self._surest) == _KEPT else 0
         wrong = (scored.truth != scored.predicted) & (scored.predicted >= 0) & (scored.row >= 0)
         found = np.flatnonzero(wrong & (scored.confidence >= least))
         for index in found[np.argsort(scored.confidence[found], kind="stable")[-_KEPT:]].tolist():
@@ -51,35 +53,25 @@ class Mistakes:
                 PurePath(place(batch.origin.position(row))).name if row < batch.size else "",
                 flatten(outcome.message(row)),
             )
-            push = heapq.heappushpop if len(self._heap) == _KEPT else heapq.heappush
-            push(self._heap, mistake)
+            self._surest.append(mistake)
+        self._surest = heapq.nlargest(_KEPT, self._surest)
         self._seen += len(scored.truth)
 
     def explained(self, model: NaiveBayes, count: int) -> list[Mistake]:
-        """Explained by the final model less that message, which would otherwise vouch for itself.
+        """Return mistakes, each explained by the model less that message, lest it vouch for itself.
 
         Those that it still gets wrong come first: the rest only show that it had yet to learn.
         """
         model, used = model.copy(), {summary.name for summary in model.fields}
-        reader = model.stream_parser([], ignore=[])
-        explained = []
-        for mistake in sorted(self._heap, reverse=True):
-            fields = {name: value for name, value in mistake.fields.items() if name in used}
-            with _unlearned(model, fields, mistake.label):
-                reader.read(pack([fields]))
-                explanation = explain(model.engine, reader.features, 0)
-            explained.append(replace(mistake, fields=fields, explanation=explanation))
-        return sorted(explained, key=lambda m: m.explanation.prediction == m.label)[:count]
-
-
-@contextmanager
-def _unlearned(model: NaiveBayes, fields: dict[str, Any], label: str) -> Iterator[None]:
-    done = False
-    # A model that forgets holds only a part of the message by now.
-    if model.half_life is None:
-        with suppress(ValueError):
-            model.unlearn_one(fields, label)
-            done = True
-    yield
-    if done:
-        model.learn_one(fields, label)
+        parser = model.stream_parser([], ignore=[])
+        for mistake in self._surest:
+            mistake.fields = {name: value for name, value in mistake.fields.items() if name in used}
+            with ExitStack() as undo:
+                # A model that forgets holds only a part of the message by now.
+                if model.half_life is None:
+                    with suppress(ValueError):
+                        model.unlearn_one(mistake.fields, mistake.label)
+                        undo.callback(model.learn_one, mistake.fields, mistake.label)
+                parser.read(pack([mistake.fields]))
+                mistake.explanation = explain(model.engine, parser.features, 0)
+        return sorted(self._surest, key=lambda m: m.explanation.prediction == m.label)[:count]

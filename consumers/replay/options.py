@@ -12,6 +12,8 @@ Metric = Literal["accuracy", "macro_f1", "kappa", "log_loss", "ece", "roc_auc", 
 
 @dataclass(kw_only=True)
 class ReplayOptions:
+    """The options that say when labels are learned, and what is compared."""
+
     delay: str | None = option(
         None, "Learn each label this many messages or this long later: 100, 2h.", metavar="SPAN"
     )
@@ -34,6 +36,8 @@ class ReplayOptions:
 
 @dataclass(kw_only=True)
 class OutputOptions:
+    """The options that say what a replay writes."""
+
     json: bool = option(False, "Print the summary as JSON.")
     save: Path | None = option(None, "Save the model.", metavar="MODEL")
     predictions: Path | None = option(None, "Write predictions as JSON Lines.", metavar="FILE")
@@ -46,6 +50,8 @@ class OutputOptions:
 
 @dataclass(kw_only=True)
 class TopicOptions:
+    """The options that name a range of a topic to replay."""
+
     topic: list[str] = option([], "Replay this Kafka topic, if no log is given.", metavar="TOPIC")
     since: str | None = option(
         None, "Start at this offset, time or age (2h).", "--from", metavar="WHERE"

@@ -37,9 +37,9 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
         overview=wording.overview(summary),
         scores=wording.score_lines(summary),
         drift_note=wording.drift_note(summary),
-        comparison=wording.comparison_grid(summary),
-        classes=wording.class_grid(summary, _MOST_ROWS),
-        fields=wording.field_grid(summary, _MOST_ROWS),
+        comparison=wording.comparison_table(summary),
+        classes=wording.class_table(summary, _MOST_ROWS),
+        fields=wording.field_table(summary, _MOST_ROWS),
         matrix_size=len(confused),
         unlearns=trial.model.half_life is None,
         charts=_charts(summary, trial, confused) if trial.is_scored else {},
@@ -49,7 +49,7 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
 
 
 def _most_confused(summary: Summary) -> list[str]:
-    """All the classes if they fit, or else those in the commonest mix-ups, side by side."""
+    """Return all classes if they fit, or else those in the commonest mix-ups, side by side."""
     if len(summary.per_class) <= _MATRIX_CLASSES:
         return list(summary.per_class)
     mixed_up = [name for label, prediction, _ in summary.mix_ups() for name in (label, prediction)]

@@ -26,41 +26,36 @@ class Sample:
     """Keeps the messages whose positions have the lowest hashes."""
 
     def __init__(self) -> None:
-        self._pending: list[tuple[int, Values, list[int]]] = []
-        """Batches, each with its first position and the rows that are of no use."""
+        self._pending: list[tuple[int, Values]] = []  # Batches, each with its first position.
         self._pending_bytes = self._seen = 0
         self._kept: list[tuple[NDArray[np.int64], bytes]] = []
-        """Positions that may yet be chosen, and their messages end to end."""
+        """`_kept` holds positions that may yet be chosen, and their messages end to end."""
         self._kept_bytes = 0
 
     def add(self, batch: Batch, messages: Values, bad_rows: Iterable[int] = ()) -> None:
         labels = () if batch.from_labels is None else np.flatnonzero(batch.from_labels).tolist()
-        self._pending.append(
-            (self._seen, Values(messages.data, messages.starts[: batch.size]), [*bad_rows, *labels])
-        )
-        self._pending_bytes, self._seen = (
-            self._pending_bytes + len(messages.data),
-            self._seen + batch.size,
-        )
+        starts = messages.starts[: batch.size].copy()
+        starts[[*bad_rows, *labels]] = -1
+        self._pending.append((self._seen, Values(messages.data, starts)))
+        self._pending_bytes += len(messages.data)
+        self._seen += batch.size
         if self._pending_bytes > _PENDING_BYTES:
             self._sift()
         if self._kept_bytes > _KEPT_BYTES:
             self._choose()
 
     def messages(self) -> list[dict[str, Any]]:
-        """In the order of the stream, with nested names dotted."""
+        """Return the sample in the order of the stream, with nested names dotted."""
         self._sift()
         return [flatten(message) for message in map(unpack, self._choose()) if message is not None]
 
     def _sift(self) -> None:
-        """The hashes are so even that the lowest are sure to be under a bound."""
+        """Keep the pending rows under a bound, which the lowest of such even hashes never pass."""
         bound = min(int(1.1 * _SIZE * 2**64 / max(self._seen, 1)), 2**64 - 1)
-        for first, messages, useless in self._pending:
+        for first, messages in self._pending:
             positions = np.arange(first, first + len(messages.starts))
             rows = np.flatnonzero(_hashes(positions) <= bound)
-            starts = messages.starts.copy()
-            starts[useless] = -1
-            self._kept.append((positions[rows], Values(messages.data, starts).packed(rows)))
+            self._kept.append((positions[rows], messages.packed(rows)))
             self._kept_bytes += len(self._kept[-1][1]) + _ENTRY_BYTES
         self._pending, self._pending_bytes = [], 0
 

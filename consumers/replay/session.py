@@ -10,17 +10,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from streamnb.consumers.files.known import listed, loosely
+from streamnb.consumers.files.known import listed, loose_name
 from streamnb.consumers.outputs.rejects import Rejects
 from streamnb.consumers.pipeline.loop import Sink, consume
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.audit import are_serial_dates
 from streamnb.consumers.replay.candidates import Candidate
-from streamnb.consumers.replay.options import ReplayOptions
+from streamnb.consumers.replay.options import OutputOptions, ReplayOptions
 from streamnb.consumers.replay.sample import Sample
-from streamnb.consumers.replay.summary import Compared, Scores, Summary
+from streamnb.consumers.replay.summary import CandidateScores, Scores, Summary
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import END, Batch
 from streamnb.errors import SettingsError, StreamnbError
@@ -32,43 +32,31 @@ _LOWER_IS_BETTER = ("log_loss", "ece")
 
 
 class Replay:
-    """Use it in a `with` block, which clears away the messages that waited for labels."""
+    """Runs every candidate over one stream. `cleanup` clears away their waiting messages."""
 
     def __init__(
         self,
         candidates: list[Candidate],
         options: ReplayOptions,
-        *,
-        keeps_mistakes: bool = False,
-        ranked: bool = False,
+        output: OutputOptions,
+        cleanup: ExitStack,
     ) -> None:
         self._options, self._stream = options, candidates[0].stream
         self._sample, self._records, self._messages = Sample(), 0, 0
-        self.trials: list[Trial] = []
-        """After `run`, the best first."""
+        self.trials: list[Trial] = []  # After `run`, the best is first.
         delay = parse_span(options.delay) if options.delay else None
-        with ExitStack() as stack:
-            for candidate in candidates:
-                waiting = None
-                if options.labels:
-                    waiting = Path(stack.enter_context(tempfile.TemporaryDirectory("-streamnb")))
-                self.trials.append(
-                    Trial(candidate, delay, waiting, keeps_mistakes=keeps_mistakes, ranked=ranked)
-                )
-                stack.callback(self.trials[-1].learner.close)
-            if len(candidates) > 1:
-                log.addFilter(_not_from_a_learner)
-                stack.callback(log.removeFilter, _not_from_a_learner)
-            self._cleanup = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        for candidate in candidates:
+            waiting = None
+            if options.labels:
+                waiting = Path(cleanup.enter_context(tempfile.TemporaryDirectory("-streamnb")))
+            self.trials.append(Trial(candidate, delay, waiting, output))
+            cleanup.callback(self.trials[-1].learner.close)
+        if len(candidates) > 1:
+            log.addFilter(_not_from_a_learner)
+            cleanup.callback(log.removeFilter, _not_from_a_learner)
 
     def run(self, batches: Iterable[Batch], rejects: Rejects, *sinks: Sink) -> Summary:
-        """The summary of the best candidate. Sinks see the first one's predictions."""
+        """Return the summary of the best candidate. Sinks see the first one's predictions."""
 
         def name_rejects(batch: Batch, outcome: Outcome) -> None:
             rejects.add(batch, outcome)
@@ -103,11 +91,9 @@ class Replay:
         assert first
         if bad_for_others:
             first = replace(first, rejects=dict(sorted((bad_for_others | first.rejects).items())))
-        taken = first.batch
+        taken, labels = first.batch, first.batch.from_labels
         self._records += taken.size
-        self._messages += taken.size - (
-            0 if taken.from_labels is None else int(taken.from_labels.sum())
-        )
+        self._messages += taken.size - (0 if labels is None else int(labels.sum()))
         self._sample.add(taken, first.messages, first.rejects)
         return first
 
@@ -120,7 +106,7 @@ class Replay:
             scores = {trial: trial.scores(fpr) for trial in self.trials}
             self.trials.sort(key=lambda trial: (bool(trial.error), self._rank(scores[trial])))
             compared = [
-                Compared(**vars(scores[trial]), settings=trial.name, error=trial.error)
+                CandidateScores(**vars(scores[trial]), settings=trial.name, error=trial.error)
                 for trial in self.trials
             ]
             if self.trials[0].is_scored and self._rank(compared[0]) == math.inf:
@@ -161,7 +147,7 @@ class Replay:
                 "no label was joined to a message: check --id, --label, --time and --label-wait. "
                 f"The fields are {listed(names)}"
             )
-        alike = next((name for name in names if loosely(name) == loosely(label) != name), None)
+        alike = next((n for n in names if loose_name(n) == loose_name(label) != n), None)
         remedy = (
             f"give --label {alike!r}" if alike and label not in names else "name one with --label"
         )

@@ -27,7 +27,7 @@ def _console(stderr: bool) -> Console:
 
 
 class ProgressBar:
-    """Drawn only on a terminal, and gone when its `with` block ends."""
+    """A progress bar that is drawn only on a terminal, and is gone when its `with` block ends."""
 
     def __init__(self, paths: list[str]) -> None:
         sized = paths and all(path != "-" and Path(path).is_file() for path in paths)
@@ -63,7 +63,7 @@ def print_summary(summary: Summary, stderr: bool) -> None:
     if isinstance(console.file, io.TextIOWrapper):
         console.file.reconfigure(errors="backslashreplace")
     if summary.compared:
-        _print_grid(console, wording.comparison_grid(summary))
+        _print_table(console, wording.comparison_table(summary))
     console.print(wording.overview(summary), style="bold")
     if outcomes := wording.label_outcomes(summary):
         console.print(outcomes)
@@ -76,13 +76,13 @@ def print_summary(summary: Summary, stderr: bool) -> None:
         for line in lines:
             scores.add_row(*line)
         console.print(scores, "")
-    _print_grid(console, wording.class_grid(summary, _MOST_ROWS))
-    _print_grid(console, wording.field_grid(summary, _MOST_ROWS))
+    _print_table(console, wording.class_table(summary, _MOST_ROWS))
+    _print_table(console, wording.field_table(summary, _MOST_ROWS))
     if summary.drifts:
         console.print(wording.drift_note(summary))
 
 
-def _print_grid(console: Console, grid: wording.Grid) -> None:
+def _print_table(console: Console, grid: wording.SummaryTable) -> None:
     if not grid.rows:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -22,31 +22,31 @@ from streamnb.support.packing import unpack
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 2**20
-_JUDGED_ROWS = 64
-"""Few, since each holds on to its message and may be large."""
+_JUDGED_ROWS = 64  # Few, since each holds on to its message and may be large.
 _EARLY_SECONDS, _EARLY_SHARE = 600, 0.05
 """A log is out of order if over this share of it is taken over this long before its time."""
 _NIL = msgspec.Raw(b"\xc0")
 
 
 @dataclass(slots=True)
-class _Row:
+class _TimedRow:
+    """A row of a log, with where it came from and its times."""
+
     origin: Origin
     index: int
     message: msgspec.Raw
     problem: str | None
     from_labels: bool
     time: float
-    watermark: float = -math.inf
-    """The time that its log has reached by this row. It never falls, so no log is reordered."""
+    watermark: float = -math.inf  # The time its log has reached. It never falls, so order is kept.
     wait_start: float = math.nan
 
 
 @dataclass
-class _Rows:
+class _MergedOrigin:
     """The origin of a merged batch."""
 
-    rows: list[_Row]
+    rows: list[_TimedRow]
 
     def position(self, row: int) -> dict[str, Any]:
         return self.rows[row].origin.position(self.rows[row].index)
@@ -60,15 +60,14 @@ class Timeline:
     """Merges a log of messages and a log of labels by time."""
 
     field: TimeField
-    delays_labels: bool = False
-    """Whether the messages' own labels are held back by time."""
+    delays_labels: bool = False  # Whether the messages' own labels are held back by time.
 
     def merge(self, events: Iterable[Batch], labels: Iterable[Batch] | None) -> Iterator[Batch]:
-        """Batches with `times`. Of a message and a label at one time, the message is first."""
+        """Yield batches with `times`. A message comes before a label of the same time."""
         logs = [_in_turn(self._rows(events, False)), _in_turn(self._rows(labels or (), True))]
         if labels is not None or self.delays_labels:
             logs[labels is not None] = self._in_order(logs[labels is not None])
-        rows: list[_Row] = []
+        rows: list[_TimedRow] = []
         size = 0
         for row in heapq.merge(*logs, key=attrgetter("watermark")):
             rows.append(row)
@@ -79,7 +78,7 @@ class Timeline:
         if rows:
             yield _batch(rows, labels is not None)
 
-    def _rows(self, batches: Iterable[Batch], from_labels: bool) -> Iterator[_Row]:
+    def _rows(self, batches: Iterable[Batch], from_labels: bool) -> Iterator[_TimedRow]:
         field = replace(self.field)  # Each log has its own first time.
         for batch in batches:
             for index, message in enumerate(split_messages(batch.messages)):
@@ -91,9 +90,9 @@ class Timeline:
                         at = field.read(field_value(unpack(message), field.name))
                     except (ValueError, RecursionError) as error:
                         problem = str(error)
-                yield _Row(batch.origin, index, message, problem, from_labels, at)
+                yield _TimedRow(batch.origin, index, message, problem, from_labels, at)
 
-    def _in_order(self, rows: Iterator[_Row]) -> Iterator[_Row]:
+    def _in_order(self, rows: Iterator[_TimedRow]) -> Iterator[_TimedRow]:
         """Pass on a log that holds labels, unless many of them would be learned too soon."""
         early, first = 0, None
         for count, row in enumerate(rows, 1):
@@ -108,7 +107,7 @@ class Timeline:
             yield row
 
 
-def _in_turn(rows: Iterator[_Row]) -> Iterator[_Row]:
+def _in_turn(rows: Iterator[_TimedRow]) -> Iterator[_TimedRow]:
     """Yield a log's rows, each with its time judged by those around it."""
     watermark, before, now = -math.inf, np.zeros(0), latest_believable_time()
     held = list(islice(rows, NEIGHBOURS))
@@ -126,11 +125,11 @@ def _in_turn(rows: Iterator[_Row]) -> Iterator[_Row]:
         del held[:count]
 
 
-def _batch(rows: list[_Row], joining: bool) -> Batch:
+def _batch(rows: list[_TimedRow], joining: bool) -> Batch:
     return Batch(
         msgspec.msgpack.encode([_NIL if row.problem else row.message for row in rows]),
         len(rows),
-        _Rows(rows),
+        _MergedOrigin(rows),
         {index: row.problem for index, row in enumerate(rows) if row.problem},
         times=np.array([row.time for row in rows]),
         watermarks=np.array([row.watermark for row in rows]),

@@ -11,6 +11,7 @@ from streamnb.consumers.replay.audit import audit_fields
 from streamnb.consumers.replay.candidates import Candidate
 from streamnb.consumers.replay.evaluation import Evaluation
 from streamnb.consumers.replay.mistakes import Mistakes
+from streamnb.consumers.replay.options import OutputOptions
 from streamnb.consumers.replay.summary import Scores, Summary
 from streamnb.consumers.stream.batch import Batch
 from streamnb.support.labels import label_text
@@ -18,24 +19,20 @@ from streamnb.support.spans import Span
 
 
 class Trial:
+    """One candidate as a replay runs it: its model, its learner and its scores."""
+
     def __init__(
-        self,
-        candidate: Candidate,
-        delay: Span | None,
-        waiting: Path | None,
-        *,
-        keeps_mistakes: bool,
-        ranked: bool,
+        self, candidate: Candidate, delay: Span | None, waiting: Path | None, output: OutputOptions
     ) -> None:
         self.candidate, self.model = candidate, candidate.model.build()
         self.name = candidate.name or "as given"
+        ranked = bool(output.predictions)
         self.learner = Learner(
             self.model, candidate.stream, delay=delay, waiting=waiting, ranked=ranked
         )
         self.evaluation = Evaluation(self.learner.classes, candidate.stream)
-        self.mistakes = Mistakes() if keeps_mistakes else None
-        self.error: str | None = None
-        """Why the candidate dropped out of a comparison."""
+        self.mistakes = Mistakes() if output.report else None
+        self.error: str | None = None  # Why the candidate dropped out of a comparison.
         self.first_age = self.model.learned
         self._labels_are_late = bool(delay or waiting)
         self._first_counts = self.model.class_counts
@@ -43,14 +40,14 @@ class Trial:
     def process(self, batch: Batch) -> Outcome:
         outcome = self.learner.process(batch)
         self.learner.check_setup(final=outcome.batch.is_last)
-        scored = self.evaluation.add(outcome)
+        self.evaluation.add(outcome)
         if self.mistakes:
-            self.mistakes.add(outcome.batch, outcome, scored)
+            self.mistakes.add(outcome)
         return outcome
 
     @property
     def is_scored(self) -> bool:
-        """With one class a model is always right, and that says nothing."""
+        """Whether scores mean anything: with one class a model is always right."""
         return not self.error and self.evaluation.labelled > 0 and len(self.model.class_counts) > 1
 
     def scores(self, fpr: float) -> Scores:
@@ -106,7 +103,7 @@ class Trial:
 
 
 def _doubts(summary: Summary, labels_are_late: bool) -> Iterator[str]:
-    """Reasons not to take the accuracy at face value."""
+    """Yield reasons not to take the accuracy at face value."""
     accuracy, (majority, repeat) = summary.accuracy or 0, summary.baselines.values()
     if accuracy <= majority:
         yield f"Always answering with the commonest class scores {majority:.2%}, which is no worse."

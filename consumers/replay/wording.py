@@ -11,18 +11,21 @@ from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.metrics import ROLLING_WINDOW
 
 
-class Line(NamedTuple):
+class ScoreLine(NamedTuple):
+    """One score as it is shown."""
+
     name: str
     value: str
     remark: str = ""
 
 
-class Grid(NamedTuple):
+class SummaryTable(NamedTuple):
+    """A table of text, for the terminal or the report to draw."""
+
     title: str
     heads: list[str]
     rows: list[list[str]]
-    figures: range
-    """The columns that hold numbers."""
+    figures: range  # The columns that hold numbers.
 
 
 def percent(share: float | None) -> str:
@@ -57,44 +60,44 @@ def label_outcomes(summary: Summary) -> str:
     return f"{summary.records:,} messages and labels: {Books(**summary.outcomes)}"
 
 
-def score_lines(summary: Summary) -> list[Line]:
+def score_lines(summary: Summary) -> list[ScoreLine]:
     if summary.accuracy is None:
         return []
     majority, repeat = map(percent, summary.baselines.values())
     lines = [
-        Line(
+        ScoreLine(
             "Accuracy",
             percent(summary.accuracy),
             f"commonest class {majority}, previous label {repeat}",
         ),
-        Line(
+        ScoreLine(
             "Recent accuracy",
             percent(summary.rolling_accuracy),
             f"the last {min(ROLLING_WINDOW, summary.labelled):,} labels",
         ),
-        Line("Macro F1", percent(summary.macro_f1), "every class counts the same"),
-        Line("Kappa", decimal(summary.kappa), "0 is chance, 1 is perfect"),
-        Line("Log loss", decimal(summary.log_loss), "lower is better"),
-        Line("Calibration error", decimal(summary.ece), "confidence against accuracy"),
+        ScoreLine("Macro F1", percent(summary.macro_f1), "every class counts the same"),
+        ScoreLine("Kappa", decimal(summary.kappa), "0 is chance, 1 is perfect"),
+        ScoreLine("Log loss", decimal(summary.log_loss), "lower is better"),
+        ScoreLine("Calibration error", decimal(summary.ece), "confidence against accuracy"),
     ]
     if sure := summary.sure:
         remark = f"{percent(sure.share)} reach --min-confidence"
-        lines.append(Line("Accuracy when sure", percent(sure.accuracy), remark))
+        lines.append(ScoreLine("Accuracy when sure", percent(sure.accuracy), remark))
     if point := summary.recall_at_fpr:
         positive = f"for {shortened(summary.positive or '', 30)}"
         how = "no threshold flags so few"
         if point.threshold is not None:
             how = f"{positive}, with --threshold {_rounded_down(point.threshold)}"
         lines += [
-            Line("ROC AUC", decimal(summary.roc_auc), "0.5 is chance"),
-            Line("PR AUC", decimal(summary.pr_auc), positive),
-            Line(f"Recall at {100 * point.limit:g}% FPR", percent(point.recall), how),
+            ScoreLine("ROC AUC", decimal(summary.roc_auc), "0.5 is chance"),
+            ScoreLine("PR AUC", decimal(summary.pr_auc), positive),
+            ScoreLine(f"Recall at {100 * point.limit:g}% FPR", percent(point.recall), how),
         ]
     return lines
 
 
 def _rounded_down(probability: float) -> str:
-    """With enough digits to tell it from 0 and from 1."""
+    """Spell a probability with enough digits to tell it from 0 and from 1."""
     scale = 10 ** (3 - math.floor(math.log10(max(1e-12, min(probability, 1 - probability)))))
     return repr(math.floor(probability * scale) / scale or probability)
 
@@ -106,7 +109,7 @@ def drift_note(summary: Summary) -> str:
     return f"The error rate rose (drift) at {ages} messages learned{earlier}."
 
 
-def comparison_grid(summary: Summary) -> Grid:
+def comparison_table(summary: Summary) -> SummaryTable:
     heads = ["Settings", "Accuracy", "Macro F1", "Kappa", "Log loss", "Cal. error"]
     rows = []
     for one in summary.compared:
@@ -116,10 +119,10 @@ def comparison_grid(summary: Summary) -> Grid:
             rows[-1] += [decimal(one.roc_auc), decimal(one.pr_auc)]
             rows[-1].append(percent(one.recall_at_fpr.recall if one.recall_at_fpr else None))
     heads += ["ROC AUC", "PR AUC", "Recall"] if summary.recall_at_fpr else []
-    return Grid("Comparison, best first", heads, rows, range(1, len(heads)))
+    return SummaryTable("Comparison, best first", heads, rows, range(1, len(heads)))
 
 
-def class_grid(summary: Summary, most: int) -> Grid:
+def class_table(summary: Summary, most: int) -> SummaryTable:
     taken_for = {label: f"{shortened(b, 30)} ({n:,})" for label, b, n in summary.mix_ups()[::-1]}
     rows = [
         [
@@ -131,16 +134,16 @@ def class_grid(summary: Summary, most: int) -> Grid:
         for label, one in list(summary.per_class.items())[:most]
     ]
     heads = ["Class", "Messages", "Precision", "Recall", "F1", "Most often taken for"]
-    return Grid(_first("Classes", most, len(summary.per_class)), heads, rows, range(1, 5))
+    return SummaryTable(_first("Classes", most, len(summary.per_class)), heads, rows, range(1, 5))
 
 
-def field_grid(summary: Summary, most: int) -> Grid:
+def field_table(summary: Summary, most: int) -> SummaryTable:
     rows = [
         [shortened(f.name, 40), f.kind, f"{f.terms:,}" if f.terms else "", shortened(f.example, 40)]
         for f in summary.fields[:most]
     ]
     heads = ["Field", "Read as", "Terms", "Example"]
-    return Grid(_first("Fields", most, len(summary.fields)), heads, rows, range(2, 3))
+    return SummaryTable(_first("Fields", most, len(summary.fields)), heads, rows, range(2, 3))
 
 
 def _first(title: str, most: int, total: int) -> str:

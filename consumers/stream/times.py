@@ -7,8 +7,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-SERIAL_EPOCH = 25569
-"""The first day of 1970, as a spreadsheet counts days."""
+SERIAL_EPOCH = 25569  # The first day of 1970, as a spreadsheet counts days.
 
 _DAY = 86400
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
@@ -24,10 +23,8 @@ class TimeField:
     """Reads the time field of a stream's messages, in their order."""
 
     name: str
-    time_format: str | None = None
-    """In the notation of `strptime`, or `serial` for a spreadsheet's count of days."""
-    always_required: bool = False
-    """If not, a message may lack a time once an earlier one has had one."""
+    time_format: str | None = None  # As for `strptime`, or `serial` for a spreadsheet's days.
+    always_required: bool = False  # If not, a message may lack a time once another has had one.
     _may_lack: bool = False
 
     def read(self, value: object) -> float:

@@ -1,7 +1,7 @@
 """Test-then-train metrics, updated a batch at a time in constant memory."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,10 @@ CALIBRATION_BINS = 15
 ROLLING_WINDOW = 1000
 
 
-class ClassScore(NamedTuple):
+@dataclass
+class ClassScore:
+    """How well one class was predicted. `support` counts the messages with its label."""
+
     precision: float
     recall: float
     f1: float
@@ -26,36 +29,37 @@ class Confusion:
     """How often each class was taken for each other. Only pairs that occur are stored."""
 
     def __init__(self) -> None:
-        self.truth: Counts = np.zeros(0, np.int64)
-        self.predicted: Counts = np.zeros(0, np.int64)
-        self.counts: Counts = np.zeros(0, np.int64)
+        self.pairs: Counter[tuple[int, int]] = Counter()  # By label and prediction.
+        self._support: Counter[int] = Counter()
+        self._guesses: Counter[int] = Counter()
 
     def update(self, truth: Counts, predicted: Counts) -> None:
-        """A message with `NO_PREDICTION` counts as wrong."""
-        new, counts = np.unique(_pair(truth, predicted), return_counts=True)
-        every = np.concatenate([_pair(self.truth, self.predicted), new])
-        pairs, place = np.unique(every, return_inverse=True)
-        self.counts = _sum_by(place, np.concatenate([self.counts, counts]))
-        self.truth, self.predicted = pairs >> 32, (pairs & 0xFFFFFFFF) - 1
+        """Count some messages. One with `NO_PREDICTION` counts as wrong."""
+        keys, counts = np.unique(truth.astype(np.int64) << 32 | predicted + 1, return_counts=True)
+        for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
+            label, guess = key >> 32, (key & 0xFFFFFFFF) - 1
+            self._support[label] += count
+            if guess != NO_PREDICTION:
+                self._guesses[guess] += count
+                self.pairs[label, guess] += count
 
     @property
     def total(self) -> int:
-        return int(self.counts.sum())
+        return self._support.total()
 
     @property
     def accuracy(self) -> float:
-        return float(self._margins()[2].sum() / self.total)
+        return sum(self.pairs[label, label] for label in self._support) / self.total
 
     @property
     def majority_accuracy(self) -> float:
         """The accuracy of always answering with the class that turned out commonest."""
-        return float(self._margins()[0].max() / self.total)
+        return max(self._support.values()) / self.total
 
     @property
     def kappa(self) -> float:
-        """Cohen's: 0 is chance agreement and 1 is perfect."""
-        support, guesses, _ = self._margins()
-        chance = float((support / self.total) @ (guesses / self.total))
+        """Cohen's kappa is 0 for chance agreement and 1 for perfect agreement."""
+        chance = sum(n * self._guesses[label] for label, n in self._support.items()) / self.total**2
         return (self.accuracy - chance) / (1 - chance) if chance < 1 else 0.0
 
     @property
@@ -63,46 +67,18 @@ class Confusion:
         return float(np.mean([score.f1 for score in self.per_class().values()]))
 
     def per_class(self) -> dict[int, ClassScore]:
-        """Scores of each class that was a label or a prediction. 0/0 counts as 0."""
-        margins = zip(*(margin.tolist() for margin in self._margins()), strict=True)
-        return {
-            index: ClassScore(
-                hits / max(1, guesses),
-                hits / max(1, support),
-                2 * hits / (support + guesses),
-                support,
-            )
-            for index, (support, guesses, hits) in enumerate(margins)
-            if support + guesses
-        }
-
-    def matrix(self, classes: Sequence[int]) -> Counts:
-        """Rows are labels and columns are predictions, both in the order of `classes`."""
-        place = {index: at for at, index in enumerate(classes)}
-        matrix = np.zeros((len(classes), len(classes)), np.int64)
-        for truth, predicted, count in self.pairs():
-            if truth in place and predicted in place:
-                matrix[place[truth], place[predicted]] = count
-        return matrix
-
-    def pairs(self) -> list[tuple[int, int, int]]:
-        """(label, prediction, count), the most frequent first."""
-        order = np.argsort(-self.counts, kind="stable")
-        columns = (column[order].tolist() for column in (self.truth, self.predicted, self.counts))
-        return list(zip(*columns, strict=True))
-
-    def _margins(self) -> tuple[Counts, Counts, Counts]:
-        """For each class: its messages, its predictions, and its right predictions."""
-        size = 1 + max(self.truth.max(initial=-1), self.predicted.max(initial=-1))
-        return (
-            _sum_by(self.truth, self.counts, size),
-            _sum_by(self.predicted + 1, self.counts, size + 1)[1:],
-            _sum_by(self.truth, self.counts * (self.truth == self.predicted), size),
-        )
+        """Return the scores of each class that was a label or a prediction. 0/0 counts as 0."""
+        scores = {}
+        for label in sorted(self._support | self._guesses):
+            hits = self.pairs[label, label]
+            support, guesses = self._support[label], self._guesses[label]
+            precision, recall = hits / max(1, guesses), hits / max(1, support)
+            scores[label] = ClassScore(precision, recall, 2 * hits / (support + guesses), support)
+        return scores
 
 
 class Calibration:
-    """Whether probabilities mean what they say."""
+    """Measures whether probabilities mean what they say."""
 
     def __init__(self) -> None:
         self.counts = np.zeros(CALIBRATION_BINS)
@@ -127,18 +103,21 @@ class Calibration:
         return float(np.abs(self.confidence_sums - self.hits).sum() / self.counts.sum())
 
 
-class OperatingPoint(NamedTuple):
+@dataclass
+class OperatingPoint:
+    """The threshold with the best recall whose false-positive rate is within `limit`."""
+
+    limit: float
     recall: float
     false_positive_rate: float
-    threshold: float | None
-    """None if no threshold flags so few."""
+    threshold: float | None  # None if no threshold flags so few.
 
 
 class Ranking:
     """How well the probability of one class sets it apart from the rest.
 
     Probabilities are counted in fine bins. Naive Bayes gives many that are within a hair of 0 or
-    1, so the bins are equal steps of asinh(log odds), which keeps those apart too.
+    1, so the bins are equal points of asinh(log odds), which keeps those apart too.
     """
 
     _BINS = 2**17
@@ -154,7 +133,7 @@ class Ranking:
         np.add.at(self._counts.reshape(-1), is_positive * self._BINS + bins.astype(np.intp), 1)
 
     def flipped(self) -> "Ranking":
-        """The ranking of the other class, where there are two."""
+        """Return the ranking of the other class, where there are two."""
         other = Ranking()
         other._counts = self._counts[::-1, ::-1].copy()
         return other
@@ -170,48 +149,46 @@ class Ranking:
 
     @property
     def pr_auc(self) -> float:
-        """Average precision."""
+        """The area under the precision-recall curve, as average precision."""
         _, false, true = self._flagged()
         # Not `@`, after which BLAS keeps every other core spinning for a while.
         return float((np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1])
 
     def at_false_positive_rate(self, limit: float) -> OperatingPoint:
-        """The best recall that flags no more than `limit` of the negatives."""
         bins, false, true = self._flagged()
         allowed = np.count_nonzero(false / false[-1] <= limit)
         if not allowed:
-            return OperatingPoint(0.0, 0.0, None)
+            return OperatingPoint(limit, 0.0, 0.0, None)
         last = true.searchsorted(true[allowed - 1])
         log_odds = np.sinh((bins[last] / (self._BINS / 2) - 1) * self._REACH)
         threshold = float(np.exp(-np.logaddexp(0, -log_odds)))
-        return OperatingPoint(
-            float(true[last] / true[-1]), float(false[last] / false[-1]), threshold
-        )
+        recall, rate = float(true[last] / true[-1]), float(false[last] / false[-1])
+        return OperatingPoint(limit, recall, rate, threshold)
 
     def _flagged(self) -> tuple[Counts, Counts, Counts]:
-        """Bins in use from the top down, and the negatives and positives in or above each."""
+        """Return the bins in use from the top, and the negatives and positives in or above each."""
         bins = np.flatnonzero(self._counts.any(axis=0))[::-1]
         false, true = self._counts[:, bins].cumsum(axis=1)
         return bins, false, true
 
 
 class LearningCurve:
-    """Right answers in each step of the stream. Steps double in length to stay few."""
+    """Right answers in each interval of a stream. Intervals double in length to stay few."""
 
-    _MOST_STEPS = 512
+    _POINTS = 512
 
     def __init__(self) -> None:
-        self._step = 1
+        self._interval = 1
         self._seen = 0
-        self._hits: Counts = np.zeros(self._MOST_STEPS, np.int64)
+        self._hits: Counts = np.zeros(self._POINTS, np.int64)
         self._latest = np.zeros(0, np.bool_)
 
     def update(self, right: NDArray[np.bool_]) -> None:
-        while self._seen + len(right) > self._step * self._MOST_STEPS:
-            self._hits = _sum_by(np.arange(self._MOST_STEPS) // 2, self._hits, self._MOST_STEPS)
-            self._step *= 2
-        steps = (self._seen + np.flatnonzero(right)) // self._step
-        self._hits += np.bincount(steps, minlength=self._MOST_STEPS)
+        while self._seen + len(right) > self._interval * self._POINTS:
+            self._hits = np.pad(self._hits[::2] + self._hits[1::2], (0, self._POINTS // 2))
+            self._interval *= 2
+        points = (self._seen + np.flatnonzero(right)) // self._interval
+        self._hits += np.bincount(points, minlength=self._POINTS)
         self._seen += len(right)
         self._latest = np.concatenate([self._latest, right])[-ROLLING_WINDOW:]
 
@@ -220,13 +197,13 @@ class LearningCurve:
         return float(self._latest.mean())
 
     def points(self) -> tuple[Counts, Counts]:
-        """Messages so far and right answers so far, at the end of each step."""
-        seen = np.minimum(np.arange(0, self._seen, self._step) + self._step, self._seen)
+        """Return the messages so far and the right answers so far, at the end of each interval."""
+        seen = np.minimum(np.arange(0, self._seen, self._interval) + self._interval, self._seen)
         return seen, self._hits[: len(seen)].cumsum()
 
 
 class Metrics:
-    """All of the above for one stream of labelled messages. Classes are numbered from 0."""
+    """Every metric of one stream of labelled messages. Classes are numbered from 0."""
 
     def __init__(self) -> None:
         self.confusion = Confusion()
@@ -260,11 +237,3 @@ class Metrics:
     def repeat_accuracy(self) -> float:
         """The accuracy of always answering with the previous label."""
         return self._repeats / self.confusion.total
-
-
-def _pair(truth: Counts, predicted: Counts) -> Counts:
-    return truth.astype(np.int64) << 32 | (predicted + 1)
-
-
-def _sum_by(groups: NDArray[np.intp], counts: Counts, size: int = 0) -> Counts:
-    return np.bincount(groups, counts, size).astype(np.int64)

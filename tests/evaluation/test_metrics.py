@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -32,9 +34,13 @@ def test_class_metrics_equal_scikit_learn(classes):
         reference.f1_score(truth, predicted, average="macro")
     )
     expected = reference.precision_recall_fscore_support(truth, predicted, zero_division=0)
-    np.testing.assert_allclose(list(confusion.per_class().values()), np.transpose(expected))
+    np.testing.assert_allclose(
+        list(map(astuple, confusion.per_class().values())), np.transpose(expected)
+    )
+    seen = confusion.per_class()
     np.testing.assert_array_equal(
-        confusion.matrix(list(confusion.per_class())), reference.confusion_matrix(truth, predicted)
+        [[confusion.pairs[a, b] for b in seen] for a in seen],
+        reference.confusion_matrix(truth, predicted),
     )
 
 
@@ -81,7 +87,7 @@ def test_the_threshold_given_has_the_recall_given(limit):
 def test_no_threshold_when_the_surest_message_is_a_false_positive():
     ranking = Ranking()
     ranking.update(np.array([False, True]), np.array([1.0, 0.0]))
-    assert ranking.at_false_positive_rate(0.1) == (0, 0, None)
+    assert astuple(ranking.at_false_positive_rate(0.1)) == (0.1, 0, 0, None)
     assert ranking.roc_auc == 0
 
 
@@ -94,7 +100,7 @@ def test_baselines_and_messages_with_no_prediction():
     assert metrics.confusion.majority_accuracy == 4 / 6
     assert metrics.repeat_accuracy == 4 / 6
     assert metrics.calibration.counts.sum() == 5
-    assert metrics.confusion.per_class()[0] == (3 / 4, 3 / 4, 3 / 4, 4)
+    assert astuple(metrics.confusion.per_class()[0]) == (3 / 4, 3 / 4, 3 / 4, 4)
 
 
 @pytest.mark.parametrize("parts", [1, 7, 300])
@@ -112,5 +118,5 @@ def test_learning_curve_is_exact_and_short_however_it_is_fed(parts):
 def test_confusion_of_many_classes_stores_only_the_pairs_seen():
     confusion = Confusion()
     confusion.update(np.arange(200_000), np.arange(200_000) - 1)
-    assert len(confusion.counts) == 200_000
+    assert (len(confusion.pairs), confusion.total) == (199_999, 200_000)
     assert confusion.accuracy == 0

@@ -2,7 +2,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from streamnb.consumers.files import source
+from streamnb.consumers.files import log_file
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
 from streamnb.support.packing import unpack
@@ -42,8 +42,8 @@ def read(tmp_path, monkeypatch):
         result = read_once(path, known, options)
         if len(content) < 10_000:
             with monkeypatch.context() as patch:
-                text = source.Source.text
-                patch.setattr(source.Source, "text", lambda self: in_pieces(*text(self)))
+                text = log_file.LogFile.text
+                patch.setattr(log_file.LogFile, "text", lambda self: in_pieces(*text(self)))
                 assert read_once(path, known, options) == result
         return result
 

@@ -14,7 +14,7 @@ import pytest
 from sklearn import metrics
 
 from streamnb import MixedNB, load
-from streamnb.consumers.files import source
+from streamnb.consumers.files import log_file as source
 from tests.support.generated import messages
 from tests.support.streams import holdings
 

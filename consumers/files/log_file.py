@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from isal import igzip, igzip_lib
 
@@ -30,19 +30,16 @@ _DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, igzip_lib.IsalError, zs
 
 
 @dataclass
-class Source:
+class LogFile:
+    """An open log."""
+
     name: str
-    file: io.BufferedReader
-    """As stored, for formats that seek and for measuring progress."""
-    plain: io.BufferedIOBase
-    """Decompressed."""
+    file: io.BufferedReader  # As stored, for formats that seek and for measuring progress.
+    plain: io.BufferedReader  # Decompressed.
     encoding: str
 
-    def starts_with(self, magic: bytes) -> bool:
-        return _peek(self.plain).startswith(magic)
-
     def text(self) -> tuple[bytes, Iterator[bytes]]:
-        """The first bytes, from which to tell the layout, and all the bytes as they arrive."""
+        """Return the first bytes, from which to tell the format, and all bytes as they arrive."""
         chunks = self._chunks()
         if codecs.lookup(self.encoding).name != "utf-8":
             chunks = _as_utf8(chunks, self.encoding)
@@ -71,25 +68,24 @@ class Source:
 
 
 def chunk_bytes(read: int) -> int:
-    """Small at first, for nothing is learned until one is read. Each batch has a fixed cost."""
-    return min(HEAD_BYTES + read // 2, LARGEST_CHUNK)
+    """Return the size of the next chunk: small at first, so that learning starts soon."""
+    return min(HEAD_BYTES + read // 2, LARGEST_CHUNK)  # Each batch has a fixed cost.
 
 
 @contextmanager
-def open_source(path: str, encoding: str) -> Iterator[Source]:
+def open_log(path: str, encoding: str) -> Iterator[LogFile]:
     """Open a file, or standard input for `-`."""
     name = "standard input" if path == "-" else path.encode(errors="backslashreplace").decode()
     with ExitStack() as stack:
-        stored = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        file = cast(io.BufferedReader, stored)
-        magic = _peek(file)
-        plain: Any = file
+        file: Any = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        file = file if hasattr(file, "peek") else io.BufferedReader(file)  # It may be a BytesIO.
+        magic, plain = file.peek(4), file
         if magic.startswith(_GZIP):
             plain = stack.enter_context(igzip.open(file))  # type: ignore[no-untyped-call]
         elif magic.startswith(_ZSTD):
             plain = stack.enter_context(zstd.open(file))
         try:
-            yield Source(name, file, plain, encoding)
+            yield LogFile(name, file, plain, encoding)
         except _DAMAGE as error:
             raise StreamnbError(f"{name} is damaged or cut short: {error}") from None
         except UnicodeError as error:
@@ -97,7 +93,7 @@ def open_source(path: str, encoding: str) -> Iterator[Source]:
 
 
 def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Whole lines. Of one that is over the size limit, only enough is kept to show that it is."""
+    """Yield blocks of whole lines, keeping of an oversize one only enough to show that it is."""
     pending = bytearray()
     for chunk in chunks:
         # A final \r may be half of a \r\n.
@@ -112,7 +108,7 @@ def whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def unreadable(row: bytes) -> str | None:
-    """Why a row cannot be read in any format, if it cannot."""
+    """Return why a row cannot be read in any format, or None if it can."""
     if len(row) > MAX_MESSAGE_BYTES:
         return f"too large: over {MAX_MESSAGE_BYTES:,} bytes"
     with suppress(UnicodeDecodeError):
@@ -120,13 +116,6 @@ def unreadable(row: bytes) -> str | None:
         if row.decode().count("\0") * 3 <= len(row):
             return None
     return "invalid UTF-8; if the file is in another encoding, give --encoding"
-
-
-def _peek(file: Any) -> bytes:
-    if hasattr(file, "peek"):
-        return bytes(file.peek(4))
-    # Standard input has been replaced by bytes in memory.
-    return bytes(file.getbuffer()[:4])
 
 
 def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Logs onto a topic."""
+"""Puts the rows of logs on a topic, for `streamnb produce`."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from streamnb.consumers.files.origins import Lines
+from streamnb.consumers.files.origins import LinesOrigin
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Client, Topic
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.stream.batch import Batch
@@ -22,7 +22,7 @@ log = logging.getLogger("streamnb")
 _UNPACED_RECORDS = 20_000
 _PACE_SECONDS = 0.02
 _DELIVERY_SECONDS = 60.0
-"""Long enough to outlast a failover, since nothing would send the records again."""
+"""Delivery must outlast a failover, since nothing would send the records again."""
 
 
 def produce_batches(
@@ -40,7 +40,7 @@ def produce_batches(
         for batch in batches:
             records = []
             for row, message in enumerate(unpack(batch.messages)):
-                verbatim = isinstance(batch.origin, Lines) or row in batch.problems
+                verbatim = isinstance(batch.origin, LinesOrigin) or row in batch.problems
                 value = batch.origin.raw(row) if verbatim else msgspec.json.encode(message)
                 key = id_key(field_value(message, id_field)) or None
                 if len(value) + len(key or b"") > MAX_RECORD_BYTES:

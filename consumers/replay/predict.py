@@ -28,7 +28,7 @@ def predict_logs(
     out: BinaryIO,
     rejected: BinaryIO | None,
 ) -> None:
-    """Bad messages get no prediction; each is named in the log."""
+    """Write a prediction for each message of some logs. Bad ones are named in the log."""
     classes = {label_key(label, False) for label in model.classes_}
     if options.positive is not None and label_key(options.positive, False) not in classes:
         raise SettingsError(f"--positive {options.positive!r} is not among {model.classes_!r:.200}")
