@@ -1,8 +1,7 @@
 """All that streamnb asks of Kafka. Each backend implements it, and passes one contract suite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from streamnb.consumers.kafka.records import Records
@@ -21,9 +20,6 @@ MIN_IN_SYNC = "min.insync.replicas"
 Moment = Literal["earliest", "latest", "written"] | float
 """A place in a partition. "latest" stops at the first open transaction and "written" does not;
 a number is the first record at or after those epoch seconds."""
-
-Translate = Callable[[str], AbstractContextManager[None]]
-"""Turns a library's errors into ours, given what was being done."""
 
 
 class Forbidden(StreamnbError):
@@ -123,12 +119,8 @@ class Client(ABC):
     """The clock on which callers measure their waits for this cluster."""
 
     @abstractmethod
-    def topic(self, name: str) -> Topic | None:
-        """Return the topic, or None. One that another client has only just made may be missed."""
-
-    def await_topic(self, name: str) -> Topic | None:
-        """Return the topic, or None once every broker has had time to learn of a new one."""
-        return self.topic(name)
+    def topic(self, name: str, *, expected: bool = False) -> Topic | None:
+        """Return the topic, or None. Unless it is `expected`, one only just made may be missed."""
 
     @abstractmethod
     def create_topic(

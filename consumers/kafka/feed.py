@@ -9,7 +9,7 @@ from streamnb.consumers.kafka.batch_spec import BatchSpec, OffsetRange, judge_ru
 from streamnb.consumers.kafka.client import TIMEOUT, Reader
 from streamnb.consumers.kafka.records import NO_RECORDS, Records
 from streamnb.consumers.stream.clock import Clock
-from streamnb.consumers.stream.offsets import Offsets, Partition, reached
+from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.consumers.stream.watermarks import NEIGHBOURS
 from streamnb.errors import Interrupted
 
@@ -47,30 +47,25 @@ class Feed:
         self.times_before: dict[Partition, tuple[int, ...]] = dict.fromkeys(start, ())
         """If `ordered`, each partition's latest timestamps. The caller may say what came before."""
         self._reader, self._clock = reader, clock
-        self._stop = stop
-        self._ordered = ordered
+        self._stops, self._ordered = stop is not None, ordered
         self._fetched = dict(start)
         self._paused: set[Partition] = set()
         reader.assign(start)
 
     @property
     def finished(self) -> bool:
-        return self._stop is not None and reached(self.positions, self._mine(self._stop))
+        return self._stops and not self.lag
 
     @property
     def lag(self) -> int:
-        return sum(max(0, end - self.positions[p]) for p, end in self._mine(self.ends).items())
+        return sum(max(0, self.ends.get(p, 0) - at) for p, at in self.positions.items())
 
     def shrink_batches(self, halvings: int) -> None:
         self.batch_bytes = max(BATCH_BYTES >> halvings, min(BATCH_BYTES, _SMALLEST_BATCH_BYTES))
 
     def behind(self) -> list[Partition]:
         """The partitions that are known to have more to fetch."""
-        ends = self._mine(self.ends if self._stop is None else self._stop)
-        return [partition for partition, end in ends.items() if self._fetched[partition] < end]
-
-    def _mine(self, offsets: Offsets) -> Offsets:
-        return {partition: offsets.get(partition, 0) for partition in self.positions}
+        return [p for p, fetched in self._fetched.items() if fetched < self.ends.get(p, 0)]
 
     def fill(self, timeout: float) -> None:
         """Fetch until a whole spec is buffered, or all that is known to be there.
@@ -93,12 +88,12 @@ class Feed:
     def fetch(self, timeout: float, awaited: Collection[Partition] = ()) -> None:
         self._throttle(awaited)
         for partition, records in self._reader.poll(timeout).items():
-            if self._stop is not None:
-                records = records[: records.count_before(self._stop.get(partition, 0))]
+            if self._stops:
+                records = records[: records.count_before(self.ends.get(partition, 0))]
             self.buffers[partition] = Records.join([self.buffers[partition], records])
         for partition, position in self._reader.positions().items():
-            if self._stop is not None:
-                position = min(position, self._stop.get(partition, 0))
+            if self._stops:
+                position = min(position, self.ends.get(partition, 0))
             self._fetched[partition] = max(self._fetched[partition], position)
 
     def _throttle(self, awaited: Collection[Partition]) -> None:
@@ -106,9 +101,7 @@ class Feed:
         for partition, buffer in self.buffers.items():
             paused = partition in self._paused
             share = BUFFER_BYTES / len(self.buffers) / (2 if paused else 1)
-            done = self._stop is not None and self._fetched[partition] >= self._stop.get(
-                partition, 0
-            )
+            done = self._stops and self._fetched[partition] >= self.ends.get(partition, 0)
             pause = done or (partition not in awaited and int(buffer.sizes.sum()) > share)
             if pause != paused:
                 self._reader.pause(partition, pause)
@@ -117,7 +110,7 @@ class Feed:
     def take(self, *, even_empty: bool = False) -> tuple[BatchSpec, list[Records]] | None:
         """The next spec and the records of each of its ranges. An empty one passes markers."""
         now = self._clock.time()
-        counts = self._ready(now)
+        counts = self._choose(now)
         if not even_empty and not any(counts.values()):
             return None
         ranges, runs = [], []
@@ -126,38 +119,41 @@ class Feed:
             end = int(buffer.offsets[count]) if count < len(buffer) else self._fetched[partition]
             if end > first:
                 span = OffsetRange(partition, first, end, count)
-                ranges.append(self._with_neighbours(span, now) if self._ordered else span)
+                ranges.append(self._with_neighbours(span) if self._ordered else span)
                 runs.append(self._cut(partition, end))
         return BatchSpec(ranges, now), runs
 
-    def _with_neighbours(self, span: OffsetRange, now: float) -> OffsetRange:
+    def _with_neighbours(self, span: OffsetRange) -> OffsetRange:
         """Return a range that is being taken with the timestamps around it, and note its own."""
         partition, buffer = span.partition, self.buffers[span.partition]
         whole = span._replace(records=len(buffer), times_before=self.times_before[partition])
         span, rest = whole.split(buffer, span.records)
         self.times_before[partition] = rest.times_before
-        marks = judge_run(buffer[: span.records], now, after=span.times_after).watermarks
-        self.watermarks[partition] = float(marks.max(initial=self.watermarks[partition]))
         return span
 
-    def _ready(self, now: float) -> dict[Partition, int]:
+    def _choose(self, now: float) -> dict[Partition, int]:
         """How many records of each buffer go into the next spec."""
         filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
         behind = self.behind() if self._ordered else []
         if not filled or any(len(self.buffers[partition]) <= NEIGHBOURS for partition in behind):
             return {}
         sizes = np.concatenate([buffer.sizes for buffer in filled.values()])
-        if not behind and sizes.sum() <= self.batch_bytes:
+        if not self._ordered and sizes.sum() <= self.batch_bytes:
             return {partition: len(buffer) for partition, buffer in filled.items()}
         lengths = [len(buffer) for buffer in filled.values()]
-        order = merge_order([judge_run(buffer, now) for buffer in filled.values()])
+        judged = [judge_run(buffer, now) for buffer in filled.values()]
+        order = merge_order(judged)
         count = int(sizes[order].cumsum().searchsorted(self.batch_bytes)) + 1
         if behind:  # What follows such a partition's last judged record must wait for more.
             ends = np.cumsum(lengths)[[partition in behind for partition in filled]]
             last_rows = ends - 1 - NEIGHBOURS
             count = min(count, int(np.isin(order, last_rows).argmax()) + 1)
         sources = np.repeat(np.arange(len(filled)), lengths)[order[:count]]
-        return dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
+        taken = dict(zip(filled, np.bincount(sources, minlength=len(filled)).tolist(), strict=True))
+        for partition, times in zip(filled, judged, strict=True):
+            proved = times.watermarks[: taken[partition]].max(initial=self.watermarks[partition])
+            self.watermarks[partition] = float(proved)
+        return taken
 
     def peek(self, count: int, skip: str | None = None) -> tuple[BatchSpec, list[Records]]:
         """Up to `count` buffered records from the fronts of the partitions, left where they are."""

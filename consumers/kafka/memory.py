@@ -76,7 +76,7 @@ class MemoryClient(Client):
         self.group_offsets: dict[tuple[str, Partition], Committed] = {}
         self.writers: dict[str, MemoryWriter] = {}
 
-    def topic(self, name: str) -> Topic | None:
+    def topic(self, name: str, *, expected: bool = False) -> Topic | None:
         return self.topics.get(name)
 
     def create_topic(

@@ -24,7 +24,7 @@ log = logging.getLogger("streamnb")
 
 
 def find_topic(client: Client, name: str) -> Topic:
-    topic = client.await_topic(name)
+    topic = client.topic(name, expected=True)
     if topic is None:
         raise StreamnbError(f"topic {name} does not exist: create it, or check its name")
     return topic
@@ -48,7 +48,7 @@ def ensure_topic(
         try:
             _create_topic(client, name, size, settings or {}, like, tuning or {})
         except Forbidden:  # It needs no creating if the first answer was only out of date.
-            if client.await_topic(name) is None:
+            if client.topic(name, expected=True) is None:
                 raise
         topic = find_topic(client, name)
     if like and topic.replicas < like.replicas:

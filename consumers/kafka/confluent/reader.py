@@ -7,23 +7,29 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from confluent_kafka import (
-    KafkaError,
-    KafkaException,
-    Message,
-    TopicPartition,
-)
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from streamnb.consumers.kafka.client import (
-    Reader,
-    Rebalanced,
-    Translate,
-)
+from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced
 from streamnb.consumers.kafka.records import Records
+from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.consumers.kafka.remote.error_codes import Code, error_for
 from streamnb.consumers.kafka.remote.timeouts import close_or_abandon
 from streamnb.consumers.stream.offsets import Offsets, Partition
 
+CONSUMER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "isolation.level": "read_committed",
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,  # The one way to learn of markers at the end of a partition.
+    "check.crcs": True,
+    "partition.assignment.strategy": "range",
+    "session.timeout.ms": int(TIMEOUT * 1000),
+    "heartbeat.interval.ms": 500,
+    "topic.metadata.refresh.interval.ms": 30_000,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 5,
+}
 _POLL_RECORDS = 50_000
 _AT_ONCE = 1000
 """Messages that stay in the processor's cache while each of their columns is read."""
@@ -35,8 +41,8 @@ def listed(offsets: Offsets, mark: str = "") -> list[Any]:
 
 
 class ConfluentReader(Reader):
-    def __init__(self, translating: Translate, consumer: Any, subscribe: Sequence[str]) -> None:
-        self._translating = translating
+    def __init__(self, client: RemoteClient, consumer: Any, subscribe: Sequence[str]) -> None:
+        self._translating = client.translating
         self.consumer = consumer
         # Kept from the join: an expelled consumer reports no generation, which fences nothing.
         self.identity = consumer.consumer_group_metadata()

@@ -9,25 +9,16 @@ from typing import Any
 
 from confluent_kafka import KafkaException
 
-from streamnb.consumers.kafka.client import TIMEOUT, Reader, Translate
+from streamnb.consumers.kafka.client import TIMEOUT, Reader
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader, listed
 from streamnb.consumers.kafka.remote.timeouts import call_with_timeout, close_or_abandon
-from streamnb.consumers.kafka.remote.writer import CheckTopics, RemoteWriter
+from streamnb.consumers.kafka.remote.writer import RemoteWriter
 from streamnb.consumers.stream.offsets import Offsets
 
 
 class ConfluentWriter(RemoteWriter):
-    def __init__(
-        self,
-        translating: Translate,
-        check_topics: CheckTopics,
-        producer: Any,
-        transactional: bool,
-        timeout: float,
-        failures: list[Any],
-    ) -> None:
-        super().__init__(translating, check_topics, producer, transactional, timeout)
-        self._failures = failures
+    failures: Sequence[Any] = ()
+    """The errors of refused records. Only a transaction fails by itself when a record does."""
 
     def _init_transactions(self) -> None:
         self._producer.init_transactions(TIMEOUT)
@@ -59,8 +50,8 @@ class ConfluentWriter(RemoteWriter):
     def flush(self) -> None:
         with self._translating(self._doing("deliver records")):
             self._await_delivery()
-            if self._failures:
-                raise KafkaException(self._failures[0])
+            if self.failures:
+                raise KafkaException(self.failures[0])
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         assert isinstance(reader, ConfluentReader)

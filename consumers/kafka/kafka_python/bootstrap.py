@@ -1,6 +1,7 @@
 """Opening kafka-python's clients through whichever bootstrap server answers first."""
 
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, as_completed
+from contextlib import suppress
 from typing import Any
 
 from kafka import errors
@@ -23,17 +24,13 @@ class Bootstrap:
         """Return a connected admin client, consumer or producer, or raise the first error."""
         servers, threads = self._servers, Helpers("connect", len(self._servers))
         attempts: dict[Future[Any], str] = {}
-        winner = None
+        winner, head_start = None, min(_HEAD_START, _ALL_STARTED / len(servers))
         try:
             for server in servers:
                 attempts[threads.submit(_open, kind, settings, server)] = server
-                if winner := _first_success(
-                    attempts, min(_HEAD_START, _ALL_STARTED / len(servers))
-                ):
+                if winner := _first_success(attempts, head_start):
                     break
-            while not winner and not all(attempt.done() for attempt in attempts):
-                winner = _first_success(attempts, None)
-            winner = winner or _first_success(attempts, 0) or next(iter(attempts))
+            winner = winner or _first_success(attempts, None) or next(iter(attempts))
             self._servers = sorted(servers, key=attempts[winner].__ne__)
             return winner.result()
         finally:
@@ -43,11 +40,12 @@ class Bootstrap:
 
 
 def _first_success(attempts: dict[Future[Any], str], timeout: float | None) -> Future[Any] | None:
-    """Return an attempt that has succeeded, waiting for one more to end if none has."""
-    running = [attempt for attempt in attempts if not attempt.done()]
-    if not any(attempt.done() and not attempt.exception() for attempt in attempts):
-        wait(running, timeout, FIRST_COMPLETED)
-    return next((each for each in attempts if each.done() and not each.exception()), None)
+    """Return the first attempt to succeed, or None if all fail or `timeout` passes."""
+    with suppress(TimeoutError):
+        return next(
+            (each for each in as_completed(attempts, timeout) if not each.exception()), None
+        )
+    return None
 
 
 def _open(kind: Any, settings: dict[str, Any], server: str) -> Any:

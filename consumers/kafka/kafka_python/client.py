@@ -1,38 +1,23 @@
 """Settings, errors and questions about the cluster, on kafka-python."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kafka import (
-    KafkaAdminClient,
-    KafkaConsumer,
-    KafkaProducer,
-    errors,
-)
-from kafka.admin import OffsetSpec
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
-from streamnb.consumers.kafka.client import (
-    MAX_REQUEST_BYTES,
-    TIMEOUT,
-    Committed,
-    Moment,
-    Reader,
-    Writer,
-)
+from streamnb.consumers.kafka.client import MAX_REQUEST_BYTES, TIMEOUT, Reader, Writer
+from streamnb.consumers.kafka.kafka_python.admin import KafkaPythonAdmin
 from streamnb.consumers.kafka.kafka_python.bootstrap import Bootstrap
 from streamnb.consumers.kafka.kafka_python.failures import ConnectionFailures, code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
-from streamnb.consumers.kafka.kafka_python.requests import Requests
 from streamnb.consumers.kafka.kafka_python.settings import keywords
 from streamnb.consumers.kafka.kafka_python.writer import KafkaPythonWriter
-from streamnb.consumers.kafka.remote.client import CONNECT_SECONDS, RemoteClient, TopicDescription
+from streamnb.consumers.kafka.remote.client import CONNECT_SECONDS, RemoteClient
 from streamnb.consumers.kafka.remote.error_codes import error_for
 from streamnb.consumers.kafka.remote.settings import ClientSettings
-from streamnb.consumers.kafka.remote.versions import ApiVersions
-from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, SettingsError
 
 _MILLISECONDS = int(TIMEOUT * 1000)
@@ -76,7 +61,7 @@ class KafkaPythonClient(RemoteClient):
         logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
         logger.addHandler(failures)
         try:
-            self._admin = self._open(KafkaAdminClient, {})
+            admin = self._open(KafkaAdminClient, {})
         except Interrupted as error:
             cause = self._redact(failures.cause or error)
             if "socket disconnected" in cause:  # A refusal can be lost as the broker hangs up.
@@ -84,20 +69,19 @@ class KafkaPythonClient(RemoteClient):
             raise Interrupted(f"cannot connect to Kafka at {bootstrap}: {cause}") from None
         finally:
             logger.removeHandler(failures)
-        self._requests = Requests(self._admin._manager)
-        super().__init__(bootstrap, ApiVersions(self._requests.newest_versions()))
+        super().__init__(bootstrap, KafkaPythonAdmin(admin))
 
     def _open(self, kind: Any, defaults: dict[str, Any]) -> Any:
         settings = COMMON | defaults | self._given
         known = {key: value for key, value in settings.items() if key in kind.DEFAULT_CONFIG}
         try:
-            with self._translating("connect"):
+            with self.translating("connect"):
                 return self._bootstrap.open(kind, known)
         except (ValueError, TypeError, OSError) as error:
             raise SettingsError(f"wrong Kafka settings: {self._redact(error)}") from None
 
     @contextmanager
-    def _translating(self, doing: str) -> Iterator[None]:
+    def translating(self, doing: str) -> Iterator[None]:
         try:
             yield
         except errors.KafkaConfigurationError as error:
@@ -105,53 +89,11 @@ class KafkaPythonClient(RemoteClient):
         except (errors.KafkaError, TimeoutError) as error:
             raise error_for(code_of(error), doing, self._redact(error)[:300]) from None
 
-    def _forget_brokers(self) -> None:
-        self._requests.refresh_brokers()
-
-    def _describe(self, name: str) -> TopicDescription:
-        with self._translating(f"look up topic {name}"):
-            return self._requests.describe_topic(name)
-
-    def _create(
-        self, name: str, size: int, settings: dict[str, str], replicas: int
-    ) -> tuple[int, str]:
-        with self._translating(f"create topic {name}"):
-            return self._requests.create_topic(name, size, settings, replicas)
-
-    def _settings(self, name: str) -> dict[str, str]:
-        with self._translating(f"read the settings of topic {name}"):
-            return self._requests.topic_settings(name)
-
-    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
-        if isinstance(at, str):
-            moment = OffsetSpec.EARLIEST if at == "earliest" else OffsetSpec.LATEST
-        else:
-            moment = max(0, int(at * 1000))
-        with self._translating("list offsets"):
-            return self._requests.list_offsets(partitions, moment, committed_only=at != "written")
-
-    def _delete_before(self, offsets: Offsets) -> Collection[Partition]:
-        with self._translating("delete old records"):
-            return self._requests.delete_before(offsets)
-
-    def _committed(
-        self, group: str, partitions: Collection[Partition], stable: bool
-    ) -> dict[Partition, Committed]:
-        with self._translating(f"read the offsets of group {group}"):
-            return self._requests.committed(group, partitions, stable)
-
-    def _has_members(self, group: str) -> bool:
-        with self._translating(f"describe group {group}"):
-            return self._requests.has_members(group)
-
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
         consumer = self._open(KafkaConsumer, CONSUMER | {"group_id": group})
-        return KafkaPythonReader(self._translating, consumer, subscribe)
+        return KafkaPythonReader(self, consumer, subscribe)
 
     def _writer(self, transactional_id: str | None, timeout: float) -> Writer:
         own = {"transactional_id": transactional_id, "transaction_timeout_ms": int(timeout * 1000)}
         producer = self._open(KafkaProducer, PRODUCER | own)
-        return KafkaPythonWriter(self._translating, self._check_topics, producer, timeout).start()
-
-    def close(self) -> None:
-        self._admin.close()
+        return KafkaPythonWriter(self, producer, bool(transactional_id), timeout).start()

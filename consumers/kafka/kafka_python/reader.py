@@ -6,15 +6,12 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from kafka import (
-    ConsumerRebalanceListener,
-    TopicPartition,
-    errors,
-)
+from kafka import ConsumerRebalanceListener, TopicPartition, errors
 
-from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced, Translate
+from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced
 from streamnb.consumers.kafka.kafka_python.batches import PartitionRecords
 from streamnb.consumers.kafka.records import Records
+from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted
 
@@ -34,8 +31,8 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaPythonReader(Reader):
-    def __init__(self, translating: Translate, consumer: Any, subscribe: Sequence[str]) -> None:
-        self._translating = translating
+    def __init__(self, client: RemoteClient, consumer: Any, subscribe: Sequence[str]) -> None:
+        self._translating = client.translating
         self.consumer = consumer
         consumer._fetcher.PartitionRecords = PartitionRecords
         self._topics = subscribe

@@ -8,29 +8,22 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from kafka import (
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
+from kafka import OffsetAndMetadata, TopicPartition, errors
 
-from streamnb.consumers.kafka.client import Reader, Translate
+from streamnb.consumers.kafka.client import Reader
 from streamnb.consumers.kafka.kafka_python.failures import code_of
 from streamnb.consumers.kafka.kafka_python.reader import KafkaPythonReader
-from streamnb.consumers.kafka.remote.error_codes import is_lasting
+from streamnb.consumers.kafka.remote.error_codes import LASTING
 from streamnb.consumers.kafka.remote.timeouts import call_with_timeout
-from streamnb.consumers.kafka.remote.writer import CheckTopics, RemoteWriter
+from streamnb.consumers.kafka.remote.writer import RemoteWriter
 from streamnb.consumers.stream.offsets import Offsets
 
-_Record = tuple[int, bytes | None, bytes | None]
+_TimeKeyValue = tuple[int, bytes | None, bytes | None]
 
 
 class KafkaPythonWriter(RemoteWriter):
-    def __init__(
-        self, translating: Translate, check_topics: CheckTopics, producer: Any, timeout: float
-    ) -> None:
-        transactional = producer.config["transactional_id"] is not None
-        super().__init__(translating, check_topics, producer, transactional, timeout)
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
         self._sent: list[Any] = []
 
     def _init_transactions(self) -> None:
@@ -77,7 +70,7 @@ class KafkaPythonWriter(RemoteWriter):
             # Its metadata came from a broker that is behind, or the topic has been replaced.
             raise errors.UnknownTopicOrPartitionError(str(error)) from None
 
-    def _send_run(self, partition: Any, run: list[_Record]) -> None:
+    def _send_run(self, partition: Any, run: list[_TimeKeyValue]) -> None:
         """`send` opens each batch, and the rest go straight in, at a quarter of the cost.
 
         They get no futures, which a transaction can do without: any failed batch aborts it.
@@ -104,7 +97,7 @@ class KafkaPythonWriter(RemoteWriter):
                     # The sound records of a refused batch fail too, but do not say why.
                     manager = self._producer._transaction_manager
                     failures += filter(None, [manager and manager.last_error])
-                    raise next((e for e in failures if is_lasting(code_of(e))), failures[0])
+                    raise next((e for e in failures if code_of(e) in LASTING), failures[0])
 
     def _delivered(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

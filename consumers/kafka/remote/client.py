@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from contextlib import AbstractContextManager, suppress
+from typing import TypeVar
 
 from streamnb.consumers.kafka.client import (
     MIN_IN_SYNC,
@@ -15,8 +15,8 @@ from streamnb.consumers.kafka.client import (
     Topic,
     Writer,
 )
+from streamnb.consumers.kafka.remote.admin import EARLIEST, LATEST, Admin, TopicDescription
 from streamnb.consumers.kafka.remote.error_codes import Code, error_for
-from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, StreamnbError
 
@@ -30,72 +30,40 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 Answer = TypeVar("Answer")
 
 
-class TopicDescription(NamedTuple):
-    """What one broker says of a topic."""
-
-    brokers: int
-    topic: Topic | None
-    in_sync: dict[int, int]
-    """How many replicas are in sync, by partition number."""
-
-    @classmethod
-    def of(
-        cls, brokers: int, name: str, topic_id: str, partitions: list[tuple[int, int, int]]
-    ) -> "TopicDescription":
-        """Build one from each partition's number, its replicas and how many are in sync."""
-        in_sync = {number: count for number, _, count in partitions}
-        if not in_sync or sorted(in_sync) != list(range(len(in_sync))):
-            raise Interrupted(f"cannot look up topic {name}: the answer leaves out partitions")
-        replicas = max(1, min(count for _, count, _ in partitions))
-        return cls(brokers, Topic(name, topic_id, len(in_sync), replicas), in_sync)
-
-
 class MissingTopic(Interrupted):
     """A topic that was in use is gone, so that asking again in this session cannot help."""
 
 
 class RemoteClient(Client):
-    """Asks again while brokers fail over. A subclass's private methods each make one attempt."""
+    """Puts questions to a library's `Admin`, checks the answers, and asks again if it must."""
 
-    def __init__(self, bootstrap: str, versions: ApiVersions) -> None:
-        self._versions = versions
+    def __init__(self, bootstrap: str, admin: Admin) -> None:
+        self._admin = admin
         self._seen: set[str] = set()
         try:
-            versions.check(bootstrap)
+            admin.check_versions(bootstrap)
         except StreamnbError:
             self.close()
             raise
 
     @abstractmethod
-    def _describe(self, name: str) -> TopicDescription: ...
+    def translating(self, doing: str) -> AbstractContextManager[None]:
+        """Return a context that turns the library's errors into ours: "cannot `doing`: ..."."""
 
     @abstractmethod
-    def _create(
-        self, name: str, size: int, settings: dict[str, str], replicas: int
-    ) -> tuple[int, str]:
-        """Return the answer's error code and text. With -1 replicas, the default applies."""
+    def _writer(self, transactional_id: str | None, timeout: float) -> Writer:
+        """Make one attempt to open a writer."""
 
-    @abstractmethod
-    def _settings(self, name: str) -> dict[str, str]: ...
+    def close(self) -> None:
+        self._admin.close()
 
-    @abstractmethod
-    def _delete_before(self, offsets: Offsets) -> Collection[Partition]:
-        """Return the partitions that the answer confirms."""
+    def _describe(self, name: str) -> TopicDescription:
+        with self.translating(f"look up topic {name}"):
+            return self._admin.describe_topic(name)
 
-    @abstractmethod
-    def _committed(
-        self, group: str, partitions: Collection[Partition], stable: bool
-    ) -> dict[Partition, Committed]:
-        """Return each partition in the answer, with a negative offset if none is committed."""
-
-    @abstractmethod
-    def _has_members(self, group: str) -> bool: ...
-
-    @abstractmethod
-    def _writer(self, transactional_id: str | None, timeout: float) -> Writer: ...
-
-    def _forget_brokers(self) -> None:
-        """Drop what is cached about the brokers and their roles, after an attempt has failed."""
+    def _settings(self, name: str) -> dict[str, str]:
+        with self.translating(f"read the settings of topic {name}"):
+            return self._admin.topic_settings(name)
 
     def _retrying(self, attempt: Callable[[], Answer], about: Collection[Partition] = ()) -> Answer:
         """Repeat an attempt while a failover may last, or until a topic it is `about` is gone."""
@@ -106,8 +74,8 @@ class RemoteClient(Client):
             except Interrupted as error:
                 if isinstance(error, MissingTopic) or self.clock.monotonic() > deadline:
                     raise
-            self._forget_brokers()
-            self._check_topics({partition.topic for partition in about})
+            self._admin.refresh_brokers()
+            self.check_topics({partition.topic for partition in about})
             self.clock.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -122,17 +90,15 @@ class RemoteClient(Client):
         self._seen.add(name)
         return found
 
-    def topic(self, name: str) -> Topic | None:
-        return self._retrying(lambda: self._look_up(name, name in self._seen)).topic
-
-    def await_topic(self, name: str) -> Topic | None:
-        return self._retrying(lambda: self._look_up(name, True)).topic
+    def topic(self, name: str, *, expected: bool = False) -> Topic | None:
+        return self._retrying(lambda: self._look_up(name, expected or name in self._seen)).topic
 
     def create_topic(
         self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
     ) -> None:
         def create() -> None:
-            code, cause = self._create(name, size, settings, replicas or -1)
+            with self.translating(f"create topic {name}"):
+                code, cause = self._admin.create_topic(name, size, settings, replicas or -1)
             if code == Code.INVALID_REPLICATION_FACTOR and replicas:
                 # Another topic has that many, and ZooKeeper's clusters count only live brokers.
                 raise Interrupted(f"cannot create topic {name}: {cause}")
@@ -164,9 +130,18 @@ class RemoteClient(Client):
     def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         return self._retrying(lambda: Client.offsets(self, partitions, at), partitions)
 
+    def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
+        if isinstance(at, str):
+            time = EARLIEST if at == "earliest" else LATEST
+        else:
+            time = max(0, int(at * 1000))
+        with self.translating("list offsets"):
+            return self._admin.list_offsets(partitions, time, stable=at != "written")
+
     def delete_before(self, offsets: Offsets) -> None:
         def attempt() -> None:
-            _require_all(offsets, self._delete_before(offsets), "delete old records")
+            with self.translating(doing := "delete old records"):
+                _require_all(offsets, self._admin.delete_before(offsets), doing)
 
         if offsets:
             self._retrying(attempt, offsets)
@@ -175,21 +150,26 @@ class RemoteClient(Client):
         self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
         def attempt() -> dict[Partition, Committed]:
-            found = self._committed(group, partitions, stable)
-            _require_all(partitions, found, f"read the offsets of group {group}")
+            with self.translating(doing := f"read the offsets of group {group}"):
+                found = self._admin.committed(group, partitions, stable)
+            _require_all(partitions, found, doing)
             return {partition: at for partition, at in found.items() if at.offset >= 0}
 
         return self._retrying(attempt, partitions) if partitions else {}
 
     def has_members(self, group: str) -> bool:
-        return self._retrying(lambda: self._has_members(group))
+        def attempt() -> bool:
+            with self.translating(f"describe group {group}"):
+                return self._admin.has_members(group)
+
+        return self._retrying(attempt)
 
     def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
-        if transactional_id and not self._versions.has_transactions:
+        if transactional_id and not self._admin.has_transactions:
             raise StreamnbError("the brokers have no transactions: --at-least-once needs none")
         return self._retrying(lambda: self._writer(transactional_id, timeout))
 
-    def _check_topics(self, names: Collection[str], *, replicas: bool = False) -> None:
+    def check_topics(self, names: Collection[str], *, replicas: bool = False) -> None:
         """Raise if a topic is gone or, with `replicas`, has too few in sync to be written.
 
         This explains a failure or a delay, so it passes over a topic that it cannot ask about.
@@ -208,7 +188,7 @@ class RemoteClient(Client):
         needed = 0
         with suppress(Interrupted, Forbidden):
             needed = int(self._settings(topic.name).get(MIN_IN_SYNC) or 0)
-        if needed > topic.replicas and not self._versions.caps_min_in_sync:
+        if needed > topic.replicas and not self._admin.caps_min_in_sync:
             raise StreamnbError(
                 f"topic {topic.name} has {MIN_IN_SYNC}={needed} but a replication factor of "
                 f"{topic.replicas}, so it takes no writes: lower the first, or add replicas"

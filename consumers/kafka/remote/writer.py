@@ -2,38 +2,24 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Collection
-from typing import Any, Protocol
+from typing import Any
 
-from streamnb.consumers.kafka.client import MIN_IN_SYNC, Translate, Writer
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Writer
+from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.errors import Interrupted, StreamnbError
 
 _CHECK_SECONDS = 1.0
 _STARTING = "start transactions (a broker may be away, or a topic short of replicas in sync)"
 
 
-class CheckTopics(Protocol):
-    """Raises if a topic is gone or, with `replicas`, has too few in sync to be written."""
-
-    def __call__(self, names: Collection[str], *, replicas: bool = False) -> None: ...
-
-
 class RemoteWriter(Writer):
     """Begins a transaction only when there is something to put in it, so none times out idle."""
 
     def __init__(
-        self,
-        translating: Translate,
-        check_topics: CheckTopics,
-        producer: Any,
-        transactional: bool,
-        timeout: float,
+        self, client: RemoteClient, producer: Any, transactional: bool, timeout: float
     ) -> None:
-        self._translating = translating
-        self._check_topics = check_topics
-        self._producer = producer
-        self._transactional = transactional
-        self._timeout = timeout
+        self._translating, self._check_topics = client.translating, client.check_topics
+        self._producer, self._transactional, self._timeout = producer, transactional, timeout
         self._open = False
         self._known: set[str] = set()
         self._written: set[str] = set()

@@ -10,10 +10,10 @@ import pytest
 from streamnb.consumers.kafka.client import MIN_IN_SYNC, Committed, Topic
 from streamnb.consumers.kafka.confluent.reader import ConfluentReader
 from streamnb.consumers.kafka.confluent.writer import ConfluentWriter
-from streamnb.consumers.kafka.kafka_python.requests import Requests
-from streamnb.consumers.kafka.remote.client import RemoteClient, TopicDescription
+from streamnb.consumers.kafka.kafka_python.admin import KafkaPythonAdmin
+from streamnb.consumers.kafka.remote.admin import Admin, TopicDescription
+from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.consumers.kafka.remote.error_codes import Code
-from streamnb.consumers.kafka.remote.versions import ApiVersions
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
 from streamnb.consumers.stream.clock import Clock
 from streamnb.errors import Interrupted, StreamnbError
@@ -35,28 +35,37 @@ class InstantClock(Clock):
         self.now += seconds
 
 
+def answering(kind):
+    def answer(self, *question, **_):
+        self.asked.append((kind, *question))
+        answers = self.answers[kind]
+        return answers.pop(0) if answers[1:] else answers[0]
+
+    return answer
+
+
+class ScriptedAdmin(Admin):
+    def __init__(self, versions, answers, asked):
+        self.versions, self.answers, self.asked = versions, answers, asked
+
+    describe_topic, create_topic = answering("describe"), answering("create")
+    topic_settings, list_offsets = answering("settings"), answering("offsets")
+    delete_before, committed = answering("delete"), answering("committed")
+    has_members = answering("members")
+
+    def close(self):
+        pass
+
+
 class Scripted(RemoteClient):
     """Gives each kind of question's answers in turn, and then the last for ever."""
 
     def __init__(self, versions=KAFKA_3_7, **answers):
         self.clock, self.asked = InstantClock(), []
-        self._answers = {"describe": [FOUND], "offsets": [dict.fromkeys(BOTH, 0)]} | answers
-        super().__init__("here:9092", ApiVersions(versions))
+        self.answers = {"describe": [FOUND], "offsets": [dict.fromkeys(BOTH, 0)]} | answers
+        super().__init__("here:9092", ScriptedAdmin(versions, self.answers, self.asked))
 
-    def _answering(kind):
-        def answer(self, *question):
-            self.asked.append((kind, *question))
-            answers = self._answers[kind]
-            return answers.pop(0) if answers[1:] else answers[0]
-
-        return answer
-
-    _describe, _create, _settings = map(_answering, ["describe", "create", "settings"])
-    list_offsets, _delete_before, _committed = map(_answering, ["offsets", "delete", "committed"])
-    _has_members, _writer, reader = map(_answering, ["members", "writer", "reader"])
-
-    def close(self):
-        pass
+    _writer, reader, translating = answering("writer"), answering("reader"), nullcontext
 
 
 @pytest.mark.parametrize(
@@ -95,9 +104,9 @@ def test_a_description_that_lacks_partitions_is_no_topic(numbers):
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda requests: requests.committed("g", [FIRST], True),
-        lambda requests: requests.topic_settings("t"),
-        lambda requests: requests.has_members("g"),
+        lambda admin: admin.committed("g", [FIRST], True),
+        lambda admin: admin.topic_settings("t"),
+        lambda admin: admin.has_members("g"),
     ],
 )
 def test_kafka_python_drops_no_error_code(ask):
@@ -107,7 +116,11 @@ def test_kafka_python_drops_no_error_code(ask):
         error_code=0, node_id=0, topics=topics, results=[failed], groups=[failed]
     )
     with pytest.raises(Exception, match="UnknownTopicOrPartition"):
-        ask(Requests(SimpleNamespace(run=lambda _: answer)))
+        ask(
+            KafkaPythonAdmin(
+                SimpleNamespace(_manager=SimpleNamespace(run=lambda _: answer), api_versions=dict)
+            )
+        )
 
 
 def test_a_topic_is_missing_only_if_it_stays_so():
@@ -158,7 +171,7 @@ def test_a_stalled_write_names_too_few_replicas(versions, needed, kind, cause):
     short = FOUND._replace(in_sync={0: 3, 1: 2})
     client = Scripted(versions, describe=[short], settings=[{MIN_IN_SYNC: needed}])
     with pytest.raises(StreamnbError) as caught:
-        client._check_topics(["t"], replicas=True)
+        client.check_topics(["t"], replicas=True)
     assert type(caught.value) is kind
     assert cause in str(caught.value)
 
@@ -166,15 +179,15 @@ def test_a_stalled_write_names_too_few_replicas(versions, needed, kind, cause):
 def test_librdkafka_is_not_trusted_to_time_out_when_it_sends_offsets():
     producer, released = mock.Mock(), threading.Event()
     producer.send_offsets_to_transaction = lambda *_: released.wait(60)
-    writer = ConfluentWriter(nullcontext, mock.Mock(), producer, True, 0.01, [])
+    writer = ConfluentWriter(Scripted(), producer, True, 0.01)
     with pytest.raises(TimeoutError):
-        writer.stage(ConfluentReader(nullcontext, mock.Mock(), ()), {FIRST: 1})
+        writer.stage(ConfluentReader(Scripted(), mock.Mock(), ()), {FIRST: 1})
     released.set()
 
 
 def test_an_assignment_that_comes_while_librdkafka_closes_is_ignored():
     consumer = mock.Mock()
-    reader = ConfluentReader(nullcontext, consumer, ["t"])
+    reader = ConfluentReader(Scripted(), consumer, ["t"])
     consumer.consumer_group_metadata.side_effect = RuntimeError("not available")
     consumer.close = lambda: consumer.subscribe.call_args.kwargs["on_assign"](consumer, [])
     reader.close()

@@ -21,7 +21,7 @@ from kafka.protocol.consumer import ListOffsetsRequest, OffsetFetchRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
-from streamnb.consumers.kafka.remote.client import TopicDescription
+from streamnb.consumers.kafka.remote.admin import Admin, TopicDescription
 from streamnb.consumers.kafka.remote.error_codes import Code
 from streamnb.consumers.stream.offsets import Offsets, Partition
 
@@ -30,15 +30,15 @@ _BROKER_WAIT_MS = int(TIMEOUT * 800)
 """How long a broker may work on a request, so that it answers before the client gives up."""
 
 
-class Requests:
-    """Each method makes one attempt, and raises kafka-python's error for any code in the answer."""
+class KafkaPythonAdmin(Admin):
+    """Sends requests over an admin client's connections, and raises for any code in an answer."""
 
-    def __init__(self, manager: Any) -> None:
-        self._manager = manager
+    def __init__(self, admin: Any) -> None:
+        self._admin, self._manager = admin, admin._manager
+        self.versions = {int(key): newest for key, (_, newest) in admin.api_versions().items()}
 
-    def newest_versions(self) -> dict[int, int]:
-        versions = self._manager.broker_version_data.api_versions
-        return {int(key): newest for key, (_, newest) in versions.items()}
+    def close(self) -> None:
+        self._admin.close()
 
     def refresh_brokers(self) -> None:
         self._manager.cluster.request_update()
@@ -75,9 +75,7 @@ class Requests:
         answer = _check(_only(self._send(request).results))
         return {setting.name: setting.value for setting in answer.configs}
 
-    def list_offsets(
-        self, partitions: Collection[Partition], moment: int, *, committed_only: bool
-    ) -> Offsets:
+    def list_offsets(self, partitions: Collection[Partition], time: int, stable: bool) -> Offsets:
         topic_part = ListOffsetsRequest.ListOffsetsTopic
         partition_part = topic_part.ListOffsetsPartition
         found: Offsets = {}
@@ -86,14 +84,14 @@ class Requests:
                 topic_part(
                     name=name,
                     partitions=[
-                        partition_part(partition_index=n, current_leader_epoch=-1, timestamp=moment)
+                        partition_part(partition_index=n, current_leader_epoch=-1, timestamp=time)
                         for n in numbers
                     ],
                 )
                 for name, numbers in _by_topic(led)
             ]
             request = ListOffsetsRequest(
-                replica_id=-1, isolation_level=int(committed_only), topics=topics, max_version=7
+                replica_id=-1, isolation_level=int(stable), topics=topics, max_version=7
             )
             found |= {p: at.offset for p, at in _partitions(self._send(request, leader))}
         return found
