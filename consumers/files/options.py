@@ -22,7 +22,7 @@ class FileOptions:
     decimal: Literal["point", "comma"] | None = option(
         None, "A table's decimal mark, needed where 1,234 could mean either."
     )
-    skip_lines: int | None = option(None, "LinesOrigin above a table's header.", metavar="N")
+    skip_lines: int | None = option(None, "Lines above a table's header.", metavar="N")
 
     def __post_init__(self) -> None:
         try:

@@ -14,7 +14,7 @@ from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
-from streamnb.consumers.replay.timeline import Timeline
+from streamnb.consumers.replay.timeline import merge_by_time
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, nest, unnest
@@ -76,7 +76,7 @@ class ReplayInputs:
             known = _known(trials, {stream.label: "--label"})
             labels = read_logs(self.replay.labels, files, known, on_read)
         field = TimeField(stream.time, self.replay.time_format, needs_every_time)
-        return Timeline(field, delays).merge(batches, labels)
+        return merge_by_time(batches, labels, field, delays)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
         decode = self.registry.decoder()

@@ -55,59 +55,61 @@ class _MergedOrigin:
         return self.rows[row].origin.raw(self.rows[row].index)
 
 
-@dataclass
-class Timeline:
-    """Merges a log of messages and a log of labels by time."""
+def merge_by_time(
+    messages: Iterable[Batch], labels: Iterable[Batch] | None, field: TimeField, delays: bool
+) -> Iterator[Batch]:
+    """Yield the rows of both logs as batches with `times`, a message before a label of its time.
 
-    field: TimeField
-    delays_labels: bool = False  # Whether the messages' own labels are held back by time.
-
-    def merge(self, events: Iterable[Batch], labels: Iterable[Batch] | None) -> Iterator[Batch]:
-        """Yield batches with `times`. A message comes before a label of the same time."""
-        logs = [_in_turn(self._rows(events, False)), _in_turn(self._rows(labels or (), True))]
-        if labels is not None or self.delays_labels:
-            logs[labels is not None] = self._in_order(logs[labels is not None])
-        rows: list[_TimedRow] = []
-        size = 0
-        for row in heapq.merge(*logs, key=attrgetter("watermark")):
-            rows.append(row)
-            size += len(row.message)
-            if len(rows) == _BATCH_ROWS or size > _BATCH_BYTES:
-                yield _batch(rows, labels is not None)
-                rows, size = [], 0
-        if rows:
-            yield _batch(rows, labels is not None)
-
-    def _rows(self, batches: Iterable[Batch], from_labels: bool) -> Iterator[_TimedRow]:
-        field = replace(self.field)  # Each log has its own first time.
-        for batch in batches:
-            for index, message in enumerate(split_messages(batch.messages)):
-                problem, at = batch.problems.get(index), math.nan
-                if batch.times is not None:
-                    at = batch.times[index]
-                elif not problem:
-                    try:
-                        at = field.read(field_value(unpack(message), field.name))
-                    except (ValueError, RecursionError) as error:
-                        problem = str(error)
-                yield _TimedRow(batch.origin, index, message, problem, from_labels, at)
-
-    def _in_order(self, rows: Iterator[_TimedRow]) -> Iterator[_TimedRow]:
-        """Pass on a log that holds labels, unless many of them would be learned too soon."""
-        early, first = 0, None
-        for count, row in enumerate(rows, 1):
-            if row.time > row.watermark + _EARLY_SECONDS:
-                early, first = early + 1, first or row
-                if early > 2 * NEIGHBOURS + _EARLY_SHARE * count:
-                    raise StreamnbError(
-                        f"{place(first.origin.position(first.index))}: this row and {early - 1:,} "
-                        f"more of the first {count:,} come before earlier ones, so their labels "
-                        f"would be learned too soon: sort the log by {self.field.name!r}"
-                    )
-            yield row
+    `delays` says whether the messages' own labels are held back by time.
+    """
+    logs = [_judged(_rows(messages, field, from_labels=False))]
+    joining = labels is not None
+    if labels is not None:
+        logs.append(_judged(_rows(labels, field, from_labels=True)))
+    if joining or delays:
+        logs[-1] = _in_order(logs[-1], field)
+    rows, size = [], 0
+    for row in heapq.merge(*logs, key=attrgetter("watermark")):
+        rows.append(row)
+        size += len(row.message)
+        if len(rows) == _BATCH_ROWS or size > _BATCH_BYTES:
+            yield _batch(rows, joining)
+            rows, size = [], 0
+    if rows:
+        yield _batch(rows, joining)
 
 
-def _in_turn(rows: Iterator[_TimedRow]) -> Iterator[_TimedRow]:
+def _rows(batches: Iterable[Batch], field: TimeField, from_labels: bool) -> Iterator[_TimedRow]:
+    field = replace(field)  # Each log has its own first time.
+    for batch in batches:
+        for index, message in enumerate(split_messages(batch.messages)):
+            problem, at = batch.problems.get(index), math.nan
+            if batch.times is not None:
+                at = batch.times[index]
+            elif not problem:
+                try:
+                    at = field.read(field_value(unpack(message), field.name))
+                except (ValueError, RecursionError) as error:
+                    problem = str(error)
+            yield _TimedRow(batch.origin, index, message, problem, from_labels, at)
+
+
+def _in_order(rows: Iterator[_TimedRow], field: TimeField) -> Iterator[_TimedRow]:
+    """Pass on a log that holds labels, unless many of them would be learned too soon."""
+    early, first = 0, None
+    for count, row in enumerate(rows, 1):
+        if row.time > row.watermark + _EARLY_SECONDS:
+            early, first = early + 1, first or row
+            if early > 2 * NEIGHBOURS + _EARLY_SHARE * count:
+                raise StreamnbError(
+                    f"{place(first.origin.position(first.index))}: this row and {early - 1:,} "
+                    f"more of the first {count:,} come before earlier ones, so their labels "
+                    f"would be learned too soon: sort the log by {field.name!r}"
+                )
+        yield row
+
+
+def _judged(rows: Iterator[_TimedRow]) -> Iterator[_TimedRow]:
     """Yield a log's rows, each with its time judged by those around it."""
     watermark, before, now = -math.inf, np.zeros(0), latest_believable_time()
     held = list(islice(rows, NEIGHBOURS))

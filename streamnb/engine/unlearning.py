@@ -51,7 +51,7 @@ def _find_plain_text(engine: Engine, parser: MessageParser, number: int, weight:
     plain = np.flatnonzero(parts["is_plain"])
     if not len(plain):
         return
-    parser.forget_lone()
+    parser.forget_last()
     names = [
         name
         for (name, kind), field in statistics.field_numbers().items()

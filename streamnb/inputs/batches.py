@@ -1,5 +1,6 @@
 """What the `*_many` methods take and give: lists, frames, series, arrays and sparse matrices."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamnb.errors import LimitError
 from streamnb.inputs.limits import field_limit
-from streamnb.inputs.matrices import CutMatrix
+from streamnb.inputs.matrices import MatrixPieces
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import MAX_WHOLE
 from streamnb.kernels.parsing.values import KNOWN, number_items
@@ -20,7 +21,7 @@ from streamnb.support.missing import is_missing
 from streamnb.support.packing import pack
 
 Piece = Callable[[MessageParser], range]
-"""Has a parser take some rows, and returns them. Raises ValueError at a bad one."""
+"""A piece has a parser take some rows, and returns them. It raises ValueError at a bad one."""
 
 _PIECE_ROWS = 1024
 
@@ -41,7 +42,7 @@ def to_list(column: Any) -> list[Any]:
 
 
 def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
-    """In order of first appearance, and each row's place among them."""
+    """Return a column's values in order of first appearance, and each row's place among them."""
     if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuU":
         raw = padded(as_bytes(np.ascontiguousarray(column)))
         numbers, firsts = np.empty(len(column), np.int32), np.empty(MAX_CLASSES + 1, KNOWN)
@@ -54,13 +55,13 @@ def distinct_values(column: Any) -> tuple[list[Any], NDArray[np.int32]]:
     return list(places), np.fromiter(map(places.__getitem__, values), np.int32, len(values))
 
 
-class Rows:
-    """Messages from any of those containers."""
+class InputRows:
+    """The messages of a list, frame, series, array or sparse matrix."""
 
     def __init__(self, table: Any) -> None:
         if isinstance(table, str | bytes | Mapping):
             raise TypeError("the *_many methods take many messages; use *_one for a single one")
-        self._source = table
+        self._source, self._library = table, _library(table)
         self._matrix: Any = None
         self._names: Sequence[Any] = ()
         if hasattr(table, "columns"):
@@ -104,11 +105,11 @@ class Rows:
             size = max(self.size, 1) if to_learn else _PIECE_ROWS
             firsts = range(0, self.size, size)
             return [partial(_read, partial(self._packed, size), first, classes) for first in firsts]
-        cut = CutMatrix(self._matrix, self._names, parser, to_learn)
-        firsts = range(0, self.size, cut.rows_each)
-        if cut.is_plain() and (classes is None or cut.most_fields <= field_limit(classes)):
-            return [partial(cut.take, first) for first in firsts]
-        pieces: list[Piece] = [partial(_read, cut.packed, first, classes) for first in firsts]
+        matrix = MatrixPieces(self._matrix, self._names, parser, to_learn)
+        firsts = range(0, self.size, matrix.rows_each)
+        if matrix.is_plain() and (classes is None or matrix.most_fields <= field_limit(classes)):
+            return [partial(matrix.take, first) for first in firsts]
+        pieces: list[Piece] = [partial(_read, matrix.packed, first, classes) for first in firsts]
         for piece in pieces if to_learn and len(pieces) > 1 else ():
             piece(parser)
         return pieces
@@ -117,27 +118,20 @@ class Rows:
         return pack(self._messages[first : first + size])
 
     def answer_labels(self, labels: NDArray[Any]) -> Any:
-        library = _library(self._source)
-        if library == "pandas":
-            import pandas
-
-            return pandas.Series(labels, index=self._source.index)
-        if library == "polars":
-            import polars
-
-            return polars.Series(labels.tolist())
+        """Return a label for each row, in the library that the rows came from."""
+        if self._library == "pandas":
+            return sys.modules["pandas"].Series(labels, index=self._source.index)
+        if self._library == "polars":
+            return sys.modules["polars"].Series(labels.tolist())
         return labels
 
     def answer_probabilities(self, table: NDArray[np.float64], classes: list[Hashable]) -> Any:
-        library = _library(self._source)
-        if library == "pandas":
-            import pandas
-
-            return pandas.DataFrame(table, index=self._source.index, columns=classes)
-        if library == "polars":
-            import polars
-
-            return polars.DataFrame(dict(zip(map(str, classes), table.T, strict=True)))
+        """Return a table of rows by classes, in the library that the rows came from."""
+        if self._library == "pandas":
+            return sys.modules["pandas"].DataFrame(table, index=self._source.index, columns=classes)
+        if self._library == "polars":
+            columns = dict(zip(map(str, classes), table.T, strict=True))
+            return sys.modules["polars"].DataFrame(columns)
         return table
 
 
@@ -154,7 +148,7 @@ def _read(
 
 
 def _cells(column: Any) -> list[Any]:
-    """pandas writes missing text as NaN, which would otherwise be read as a bad count."""
+    """Return a column's values, with None for missing text: pandas' NaN would be a bad count."""
     values: list[Any] = column.to_list()
     if column.dtype.is_numeric():
         return values
@@ -162,8 +156,8 @@ def _cells(column: Any) -> list[Any]:
 
 
 def _loses_digits(matrix: Any) -> bool:
-    """Whether it may hold integers, such as long codes, that a float cannot tell apart."""
-    return bool(matrix.size and (matrix.max() > MAX_WHOLE or matrix.min() < -(MAX_WHOLE)))
+    """Return whether a matrix may hold integers, such as long codes, that floats would round."""
+    return bool(matrix.size and (matrix.max() > MAX_WHOLE or matrix.min() < -MAX_WHOLE))
 
 
 def _as_message(row: Any) -> Any:

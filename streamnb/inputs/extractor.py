@@ -16,18 +16,16 @@ from streamnb.text.settings import TextSettings
 from streamnb.text.terms import WEIGHTINGS, combination_patterns, stop_word_table
 
 Extract = Callable[..., int]
-"""A kernel that takes features, then its source, the rows and a budget."""
+"""An extracting kernel takes the features, then its source, the rows and a budget."""
 
-_BUDGET = 2**14
-"""Parts and tokens."""
+_BUDGET = 2**14  # Parts and tokens at a time.
 _AHEAD_BUDGET = 2**18
 
 MAX_TERMS = 4_000_000
 MAX_TERMS_BYTES = 2**28
-"""The most terms that one message may make, repeats included, and their most bytes together."""
+"""One message may make this many terms, repeats included, with this many bytes together."""
 _MOST = {"tokens": MAX_TERMS + 1024, "spelling": MAX_TERMS_BYTES}
-_SMALL = 2**20
-"""Items, up to which an array grows in large steps."""
+_SMALL = 2**20  # Items, up to which an array grows in large steps.
 
 _FULL_ARRAYS = {
     status.PARTS_FULL: "parts",
@@ -38,6 +36,8 @@ _FULL_ARRAYS = {
 
 
 class Extractor(Workspace[Features]):
+    """Runs a kernel that makes features of a batch's rows, and holds what it makes."""
+
     def __init__(self, text: TextSettings, **settings: float) -> None:
         state = record(
             features.STATE,
@@ -63,7 +63,7 @@ class Extractor(Workspace[Features]):
         )
 
     def reserve(self, rows: int) -> None:
-        """Room for a batch of this many short messages."""
+        """Claim memory for a batch of this many short messages."""
         self.claim(rows=rows, parts=4 * rows, tokens=32 * rows, spelling=128 * rows)
 
     def take(self, size: int, kernel: Extract, *source: Any) -> None:
@@ -74,7 +74,7 @@ class Extractor(Workspace[Features]):
             self.grow("rows", at_least=size, factor=2, keep=0)
 
     def extract(self, rows: NDArray[np.int32], budget: int = _BUDGET) -> None:
-        """Let go of what is held, and extract as many of `rows` as the budget allows."""
+        """Drop the features that are held, and extract as many of `rows` as the budget allows."""
         self._start_round()
         while full := self._kernel(self.box, *self._source, rows, budget):
             self._grow(_FULL_ARRAYS[full])
@@ -104,16 +104,16 @@ class Extractor(Workspace[Features]):
         return bool(tokens["end"].sum() - tokens["start"].sum() <= MAX_TERMS_BYTES)
 
     def extract_ahead(self, rows: NDArray[Any]) -> None:
-        """Far more at once: beside a busy thread, a kernel that stops must wait for the GIL."""
+        """Extract far more at once: beside a busy thread, a kernel that stops waits for the GIL."""
         self.extract(rows.astype(np.int32), _AHEAD_BUDGET)
 
     def name(self, part: Any) -> str:
-        """Of a message's part."""
+        """Return the field name of a message's part."""
         source = self.arrays.parts[part["source"]]
         return str(self.arrays.spelling.data[source["name_start"] : source["name_end"]], "utf-8")
 
     def spell(self, tokens: NDArray[Any]) -> list[str]:
-        """A message's tokens."""
+        """Return the text of a message's tokens."""
         text, sources = self.arrays.spelling.data, self.arrays.tokens[tokens["source"]]
         return [str(text[start:end], "utf-8") for start, end in sources[["start", "end"]].tolist()]
 

@@ -24,8 +24,8 @@ _RANGES = {
 }
 
 
-class CutMatrix:
-    """Columns without `names` are named by their numbers."""
+class MatrixPieces:
+    """Cuts a matrix into pieces of rows. Columns without `names` are named by their numbers."""
 
     def __init__(
         self, matrix: Any, names: Sequence[Any], parser: MessageParser, to_learn: bool
@@ -50,7 +50,7 @@ class CutMatrix:
             self.most_fields = min(self.most_fields, np.diff(matrix.indptr).max(initial=0))
 
     def is_plain(self) -> bool:
-        """Whether every value is good and of one kind, so that none need be read as a cell."""
+        """Return whether every value is good and of one kind, so none need be read as a cell."""
         if self._parser.only or self._longest > MAX_WORD_BYTES or self._has_declared_column():
             return False
         values = self._matrix.data if hasattr(self._matrix, "indptr") else self._matrix
@@ -94,7 +94,7 @@ class CutMatrix:
         return range(first, first + size)
 
     def packed(self, first: int) -> bytes:
-        """A piece as messages."""
+        """Return the piece that starts at row `first` as an array of messages."""
         piece = self._piece(first)
         size = 5 * len(piece.row_ends) + (self._longest + 14) * len(piece.values)
         out = np.empty(size + len(PADDING), np.uint8)

@@ -19,7 +19,7 @@ from streamnb.kernels.runtime.hashing import PADDING, Slots, hash_of, index_of
 from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.support.missing import spells_missing
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_strictly, unpack
-from streamnb.text.folding import CHARACTERS, describe
+from streamnb.text.folding import CHARACTERS, add_characters
 from streamnb.text.settings import TextSettings
 from streamnb.text.terms import MAX_EXPANDED_BYTES, MAX_REWRITTEN_BYTES, rewriter, terms_per_word
 
@@ -52,30 +52,30 @@ class Routing(NamedTuple):
     boolean_kind: int
     declared_number_kind: int = cells.NUMBER
     short_string_kind: int = IGNORED
-    """For a short ASCII string without spaces, kept whole. IGNORED splits it like other text."""
+    """A short ASCII string without spaces is kept whole as this kind. IGNORED splits it."""
 
 
 class Values(NamedTuple):
     """A value for each row, decoded only on request."""
 
     data: bytes
-    starts: NDArray[np.int64]
-    """-1 where a row has none."""
+    starts: NDArray[np.int64]  # -1 where a row has none.
 
     def packed(self, rows: Any = slice(None)) -> bytes:
-        """The items one after another, with nil for none."""
+        """Return the values as MessagePack items, one after another, with nil for none."""
         starts = np.ascontiguousarray(self.starts[rows])
         out = np.empty(len(self.data) + len(starts), np.uint8)
         return out[: values.gather(self.data, starts, out)].tobytes()
 
     def decoded(self, rows: Any = slice(None)) -> list[Any]:
-        """`rows` must not repeat."""
+        """Return the values as Python objects. `rows` must not repeat."""
         decoded: list[Any] = unpack(array_header(len(self.starts[rows])) + self.packed(rows))
         return decoded
 
     def numbered(self, known: NDArray[Any], slots: Slots) -> tuple[NDArray[np.int32], NDArray[Any]]:
-        """Each value's number among the `known` spellings, or -1; and the rows that have a value
-        which is not among them, with its hash.
+        """Return each value's number among the `known` spellings, or -1.
+
+        Also return the rows whose values are not among them, with their hashes.
         """
         numbers = np.empty(len(self.starts), np.int32)
         new = np.empty(len(self.starts), values.KNOWN)
@@ -90,7 +90,10 @@ class TooMuchToRead(Exception):
 
 
 class MessageParser(Workspace[CellTable]):
-    """`picks` names the values, such as the label, that the caller wants for itself."""
+    """Checks batches of MessagePack messages, and hands their values to an `Extractor`.
+
+    `picks` names the values, such as the label, that the caller wants for itself.
+    """
 
     def __init__(
         self,
@@ -143,14 +146,12 @@ class MessageParser(Workspace[CellTable]):
         self._read_cells = bind(cells.read_cells, self.box, b"", 0)
         self._extract = bind(extract_cells, features.box, self.box, b"", _FIRST_ROW, 0)
         self.features = features
-        self.counters = state.view(np.int64).data
-        """The state, which is much faster to read this way than as a numpy record."""
-        self._lone = b""
-        self.data = PADDING
-        """The batch just read, followed by any rewritten text."""
+        self.counters = state.view(np.int64).data  # Much faster to read than the numpy record.
+        self._last_single = b""
+        self.data = PADDING  # The batch just read, followed by any rewritten text.
 
     def reserve(self, rows: int) -> None:
-        """Room for a batch of this many short messages."""
+        """Claim memory for a batch of this many short messages."""
         self.claim(rows=rows, picks=rows, cells=2 * rows, names=16 * rows)
         self.features.reserve(rows)
 
@@ -159,7 +160,7 @@ class MessageParser(Workspace[CellTable]):
 
         Raises TooMuchToRead if a row after the first needs an array of over `memory` bytes to grow.
         """
-        self._lone = b""
+        self._last_single = b""
         self.data = data = data + PADDING
         problems, row = {}, 0
         while outcome := self._read_cells(self.box, data, row):
@@ -169,7 +170,7 @@ class MessageParser(Workspace[CellTable]):
             row = self.counters[_ROW]
             if outcome == status.NEW_CHARACTER:
                 start, end = self.arrays.rows[row].item()[:2]
-                describe(data[start:end].decode(errors="ignore"))
+                add_characters(data[start:end].decode(errors="ignore"))
             elif outcome == status.ROWS_FULL:
                 self.grow("rows", "picks", at_least=self.size, factor=2, keep=0)
             elif row and getattr(self.arrays, _GROWS[outcome]).nbytes > memory:
@@ -199,7 +200,7 @@ class MessageParser(Workspace[CellTable]):
         return found
 
     def _refuse(self, row: int, reason: str) -> str:
-        """Empty a row, so that nothing more is done with it. Returns the reason."""
+        """Empty a row, so that nothing more is done with it. Return the reason."""
         entry = self.arrays.rows[row]
         refused = self.arrays.cells[entry["first"] : entry["last"]]
         refused["kind"], refused["needs_python"], entry["last"] = IGNORED, False, entry["first"]
@@ -207,20 +208,20 @@ class MessageParser(Workspace[CellTable]):
         return reason
 
     def read_one(self, data: bytes) -> Extractor:
-        """The features of an array of one message. Raises ValueError if it is bad."""
-        if data != self._lone:  # It is the same when a message is predicted and then learned.
+        """Return the features of an array of one message. Raises ValueError if it is bad."""
+        if data != self._last_single:  # It is the same when one is predicted and then learned.
             if problems := self.read(data):
                 raise ValueError(problems[0])
             self.features.extract(_FIRST_ROW)
-            self._lone = data
+            self._last_single = data
         return self.features
 
-    def forget_lone(self) -> None:
-        """Have `read_one` read its next message afresh, for its features are to be changed."""
-        self._lone = b""
+    def forget_last(self) -> None:
+        """Have `read_one` read its next message afresh, as the last one's features will change."""
+        self._last_single = b""
 
     def let_go(self) -> None:
-        """Of the batch, which may be the caller's own matrix."""
+        """Drop all references to the last batch, which may be the caller's own matrix."""
         self.read(array_header(0))
 
     @property
@@ -264,7 +265,7 @@ class MessageParser(Workspace[CellTable]):
         self.read(b"".join((array_header(self.size + count), body, messages)))
 
     def picked(self, name: str) -> Values:
-        """The value of a picked name in each row."""
+        """Return the value of a picked name in each row."""
         return Values(self.data, self.arrays.picks[: self.size, self._picks[name]].copy())
 
     def messages(self) -> Values:
@@ -328,7 +329,7 @@ class MessageParser(Workspace[CellTable]):
         spans = zip(table["start"][indices].tolist(), table["end"][indices].tolist(), strict=True)
         originals = [data[start:end].decode() for start, end in spans]
         texts = self._rewrite(originals)
-        describe("".join(originals + texts))
+        add_characters("".join(originals + texts))
         self._append(indices, texts)
 
     def _append(self, indices: NDArray[np.int64], texts: list[str]) -> None:

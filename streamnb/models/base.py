@@ -18,7 +18,7 @@ from streamnb.engine.job import Job
 from streamnb.engine.unlearning import prepare_unlearn
 from streamnb.errors import LimitError
 from streamnb.evaluation.explanation import Explanation, explain
-from streamnb.inputs.batches import Rows, distinct_values, to_list
+from streamnb.inputs.batches import InputRows, distinct_values, to_list
 from streamnb.inputs.parser import CELLS, MessageParser
 from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT
 from streamnb.kernels.scoring.steps import LEARN, PREDICT
@@ -31,10 +31,12 @@ Time = float | datetime | None
 _KEPT_BYTES = 2**25
 _MOST_UNUSED = 0.25
 _set_step = struct.Struct("=iiddi").pack_into
-"""Action, label, weight, time and source. Much faster than assigning to a numpy record."""
+"""This sets a step's action, label, weight, time and source, much faster than numpy does."""
 
 
 class _Scratch(NamedTuple):
+    """The working memory of a `*_many` call, which is kept for the next."""
+
     parser: MessageParser
     job: Job
 
@@ -51,16 +53,14 @@ class NaiveBayes(StoredModel, base.Classifier):
     (True, 'junk')
     """
 
-    _learning = LEARN
-    """The action of a step that learns."""
+    _learning = LEARN  # The action of a step that learns.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._one = Job(ranks=1)
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
-        self._scratch: list[_Scratch] = []
-        """What the last batch worked with, unless it ended in an exception."""
+        self._scratch: list[_Scratch] = []  # The last batch's, unless it ended in an exception.
         self._in_seconds = self.forgets_by_time
 
     @property
@@ -85,7 +85,7 @@ class NaiveBayes(StoredModel, base.Classifier):
 
     @property
     def classes_(self) -> list[Any]:
-        """Sorted or, if they cannot be compared, in order of first appearance."""
+        """The classes, sorted or, if they cannot be compared, in order of first appearance."""
         with self.lock:
             return [self.engine.statistics.labels[number] for number in self._live_classes()]
 
@@ -123,7 +123,7 @@ class NaiveBayes(StoredModel, base.Classifier):
                 self.engine.run(features, self._one, 0, 1)
 
     def _admit(self, label: Any) -> int:
-        """Return the class number of the lone message's label, if the model has room for both."""
+        """Return the class number of the single message's label, if the model has room for both."""
         statistics = self.engine.statistics
         if problems := self._parser.too_wide(statistics.check_labels([label])):
             raise LimitError(problems[0])
@@ -158,29 +158,29 @@ class NaiveBayes(StoredModel, base.Classifier):
             return probabilities
 
     def predict_one(self, x: X, **kwargs: Any) -> Any:
-        """The likeliest class, or None before anything is learned."""
+        """Return the likeliest class, or None before anything is learned."""
         with self.lock:
             self._predict_one(x)
             best = self._best[0]
             return self.engine.statistics.labels[best] if best >= 0 else None
 
     def explain_one(self, x: X) -> Explanation:
-        """What moved the decision between the two likeliest classes. Print it to read it."""
+        """Return what moved the decision between the two likeliest classes. Print it to read it."""
         with self.lock:
             features = self._parser.read_one(pack([x]))
             return explain(self.engine, features, 0)
 
     @property
-    def _reader_for_threads(self) -> Callable[[], MessageParser] | None:
-        """A tokenizer of the user's may not be safe to call from other threads."""
+    def _parser_factory(self) -> Callable[[], MessageParser] | None:
+        """What makes parsers for other threads, or None: a user's tokenizer may not allow them."""
         return None if callable(self._text.tokenizer) else self._own_parser
 
     def _take_scratch(self) -> _Scratch:
-        """An exception may leave scratch in any state, so only `_keep_scratch` gives it back."""
+        """Take scratch for a batch. An exception may spoil it, so only success gives it back."""
         return self._scratch.pop() if self._scratch else _Scratch(self._own_parser(), Job(ranks=1))
 
     def _keep_scratch(self, scratch: _Scratch) -> None:
-        """Keep it for the next batch, without the caller's data, unless it has grown large."""
+        """Keep scratch for the next batch, without the caller's data, unless it has grown large."""
         parser, job = scratch
         if parser.nbytes + parser.features.nbytes <= _KEPT_BYTES:
             parser.let_go()
@@ -188,9 +188,9 @@ class NaiveBayes(StoredModel, base.Classifier):
             self._scratch.append(scratch)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None, **kwargs: Any) -> None:
-        """The same as `learn_one` on each row in order; if any row is bad, none is learned."""
+        """Learn each row in order, as `learn_one` would. If any row is bad, none is learned."""
         _check_keywords(kwargs)
-        rows, (distinct, labels) = Rows(X), distinct_values(y)
+        rows, (distinct, labels) = InputRows(X), distinct_values(y)
         if len(labels) != rows.size:
             raise ValueError(f"there are {rows.size:,} rows and {len(labels):,} labels")
         weights = _per_row("weights", np.asarray(w, np.float64), rows.size)
@@ -203,7 +203,7 @@ class NaiveBayes(StoredModel, base.Classifier):
             classes = self.engine.statistics.check_labels(distinct)
             own, job = scratch = self._take_scratch()
             pieces, numbers = rows.pieces(own, classes), None
-            for piece, parser in read_in_order(pieces, own, self._reader_for_threads):
+            for piece, parser in read_in_order(pieces, own, self._parser_factory):
                 for span, steps in planned(piece, job):
                     if numbers is None:  # Only now is every row known to be good.
                         self.engine.statistics.add_labels(distinct)
@@ -217,25 +217,25 @@ class NaiveBayes(StoredModel, base.Classifier):
         with self.lock:
             self._within_limits(learn)
 
-    def _predict_many(self, rows: Rows, classes: list[int]) -> Answers:
+    def _predict_many(self, rows: InputRows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
         parser, job = scratch = self._take_scratch()
         pieces = rows.pieces(parser)
-        predict_pieces(pieces, answers, self.engine, parser, job, self._reader_for_threads)
+        predict_pieces(pieces, answers, self.engine, parser, job, self._parser_factory)
         self._keep_scratch(scratch)
         return answers
 
     def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
-        """(rows, classes), in the order of `classes_`."""
-        rows = Rows(X)
+        """Return probabilities by row and class, with classes in the order of `classes_`."""
+        rows = InputRows(X)
         with self.lock:
             self.engine.finish_pending()
             table = self._predict_many(rows, self._live_classes()).probabilities
             return rows.answer_probabilities(table, self.classes_)
 
     def predict_many(self, X: Any, **kwargs: Any) -> Any:
-        rows = Rows(X)
+        rows = InputRows(X)
         with self.lock:
             best = self._predict_many(rows, []).best
             labels = self.engine.statistics.labels if self.classes_ else [None]
@@ -243,7 +243,7 @@ class NaiveBayes(StoredModel, base.Classifier):
 
 
 def _check_keywords(given: Mapping[str, Any]) -> None:
-    """Other libraries' names for a weight must not be ignored."""
+    """Refuse other libraries' names for a weight, which must not be ignored."""
     for name in given.keys() & {"weight", "weights", "sample_weight"}:
         raise TypeError(f"a weight is given as w, not as {name}")
 
@@ -259,7 +259,7 @@ def _per_row(name: str, values: NDArray[np.float64], rows: int) -> NDArray[np.fl
 
 
 def _label_array(labels: Sequence[Hashable]) -> NDArray[Any]:
-    """Numbers and booleans as such; anything else untouched."""
+    """Return labels as an array of numbers or booleans if they are such, or else of objects."""
     if set(map(type, labels)) in ({int}, {float}, {bool}):
         return np.array(labels)
     return np.fromiter(labels, object, len(labels))

@@ -11,6 +11,6 @@ from streamnb.text.settings import TextSettings
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CountModel(CountSmoothing, NaiveBayes, TextSettings):
-    """Takes a string, `{term: count}`, or a dict of text fields."""
+    """The base of models that take a string, `{term: count}`, or a dict of text fields."""
 
     _routing = Routing(TEXT, COUNT, COUNT, declared_number_kind=COUNT)

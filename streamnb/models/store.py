@@ -29,11 +29,10 @@ from streamnb.support.spans import parse_span
 from streamnb.text.settings import TextSettings
 from streamnb.text.terms import WEIGHTINGS
 
-OWN_TOKENIZER = "own:"
-"""Starts the saved name of a user's tokenizer."""
+OWN_TOKENIZER = "own:"  # Starts the saved name of a user's tokenizer.
 
 ADJUSTABLE = ("prior", "max_terms")
-"""Settings that can change without changing what the statistics mean."""
+"""These settings can change without changing what the statistics mean."""
 
 _DECLARED_KINDS = dict(zip(DECLARATIONS, (TEXT, CATEGORY, NUMBER, IGNORED), strict=True))
 _PRIORS = {"learned": tables.LEARNED_PRIOR, "uniform": tables.UNIFORM_PRIOR}
@@ -42,6 +41,8 @@ Checked = TypeVar("Checked")
 
 
 class FieldSummary(NamedTuple):
+    """What a model holds of one field."""
+
     name: str
     kind: str
     messages: float
@@ -50,12 +51,12 @@ class FieldSummary(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StoredModel(Settings):
-    name: ClassVar[str]
-    """As `--model` spells it."""
+    """The half of a model that does not learn or predict. `NaiveBayes` adds the other half."""
+
+    name: ClassVar[str]  # As `--model` spells it.
     _variant: ClassVar[Variant]
     _routing: ClassVar[Routing]
-    _unusable: ClassVar[tuple[str, ...]] = ()
-    """Declarations that the model could only ignore."""
+    _unusable: ClassVar[tuple[str, ...]] = ()  # Declarations that the model could only ignore.
 
     def __post_init__(self) -> None:
         self._normalize()
@@ -119,7 +120,7 @@ class StoredModel(Settings):
         return {}
 
     def new_engine(self) -> Engine:
-        """An engine with these settings and nothing learned."""
+        """Return an engine with these settings and nothing learned."""
         fixed = {} if isinstance(self.prior, str) else self.prior
         tfidf = self._text.weighting == "tfidf"
         layout = TableSpec(self.table_state(), fixed, self._variant.derived_width, tfidf)
@@ -127,7 +128,7 @@ class StoredModel(Settings):
         return Engine(self._variant, layout, int(weighting))
 
     def stream_parser(self, picks: Sequence[str], ignore: Sequence[str]) -> MessageParser:
-        """Reads messages off a stream, where a number is a field and never a term's count."""
+        """Return a parser for a stream, where a number is a field and never a term's count."""
         routing = self._routing
         if routing.number_kind == COUNT:
             routing = routing._replace(number_kind=IGNORED, boolean_kind=routing.string_kind)
@@ -169,7 +170,7 @@ class StoredModel(Settings):
 
     @property
     def learned(self) -> int:
-        """Messages learned, less those unlearned."""
+        """The number of messages learned, less those unlearned."""
         return int(self.engine.statistics.state["learned"])
 
     @property
@@ -178,7 +179,7 @@ class StoredModel(Settings):
 
     @property
     def class_counts(self) -> dict[Any, int]:
-        """Messages learned for each class, whatever their weights and ages."""
+        """The number of messages learned for each class, whatever their weights and ages."""
         with self.lock:
             statistics = self.engine.statistics
             counts = statistics.arrays.classes["messages"].tolist()
@@ -186,13 +187,11 @@ class StoredModel(Settings):
 
     @property
     def fields(self) -> list[FieldSummary]:
-        """The fields in use."""
+        """The fields that hold something, in order of first appearance."""
         with self.lock:
             statistics = self.engine.statistics
-            weights, terms = (
-                statistics.arrays.pooled["weight"][:, 0],
-                statistics.arrays.fields["terms"],
-            )
+            weights = statistics.arrays.pooled["weight"][:, 0]
+            terms = statistics.arrays.fields["terms"]
             return [
                 FieldSummary(name, KINDS[kind], float(weights[number]), int(terms[number]))
                 for (name, kind), number in statistics.field_numbers().items()
@@ -200,7 +199,7 @@ class StoredModel(Settings):
             ]
 
     def strongest_terms(self, count: int = 10) -> dict[Hashable, list[tuple[str, float]]]:
-        """Each class's most telling terms, with their log-odds against the other classes."""
+        """Return each class's most telling terms, with their log-odds against the other classes."""
         return strongest_terms(self.snapshot(), count)
 
     def snapshot(self) -> Snapshot:
@@ -210,7 +209,7 @@ class StoredModel(Settings):
             return self.engine.snapshot()
 
     def disagreements(self, other: "StoredModel") -> list[str]:
-        """The differences in settings that make two models' statistics mean different things."""
+        """Return the differences in settings that give two models' statistics other meanings."""
         if self.name != other.name:
             return [f"model {self.name} against {other.name}"]
         ours, theirs = self.settings, other.settings
@@ -256,7 +255,7 @@ class StoredModel(Settings):
                 self.engine.resume(self.snapshot(), labels)
 
     def adjusted(self, **settings: Any) -> Self:
-        """A copy with another `prior` or `max_terms`."""
+        """Return a copy with another `prior` or `max_terms`."""
         if fixed := set(settings) - set(ADJUSTABLE):
             raise SettingsError(f"{', '.join(sorted(fixed))} cannot change in an existing model")
         state, model = self.__getstate__(), object.__new__(type(self))
@@ -265,7 +264,7 @@ class StoredModel(Settings):
         return model
 
     def spare(self) -> Statistics:
-        """Memory for `copy`. Getting it is most of a copy's time, and needs no lock."""
+        """Return memory for `copy`. Getting it is most of a copy's time, and needs no lock."""
         return self.engine.statistics.copy()
 
     def copy(self, spare: Statistics | None = None) -> Self:

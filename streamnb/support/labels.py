@@ -10,7 +10,7 @@ _WHOLE_DECIMAL = re.compile(r"(-?[0-9]+)\.0+")
 
 
 def label_text(value: Any) -> str:
-    """`1`, `1.0` and `" 1"` are all "1". Empty means no label; a list or an object is an error."""
+    """Return a label as text, so that 1, 1.0 and " 1" are all "1". It is empty for no label."""
     if value is None or value != value:
         return ""
     if isinstance(value, bool):
@@ -27,7 +27,7 @@ def label_text(value: Any) -> str:
 
 
 def label_key(label: Any, case_sensitive: bool) -> str:
-    """Equal for labels that are one class."""
+    """Return a key that is equal for labels of one class."""
     text = label_text(unicodedata.normalize("NFKC", label_text(label)))
     return text if case_sensitive else text.casefold()
 

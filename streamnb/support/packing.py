@@ -31,7 +31,7 @@ unpack = msgspec.msgpack.Decoder().decode
 
 
 def pack(messages: Sequence[Any]) -> bytes:
-    """A MessagePack array of `messages`."""
+    """Return `messages` as a MessagePack array."""
     try:
         return _encode(messages)
     except (UnicodeEncodeError, OverflowError, RecursionError):
@@ -39,14 +39,13 @@ def pack(messages: Sequence[Any]) -> bytes:
 
 
 def pack_items(messages: Sequence[Any]) -> memoryview:
-    """The same without the array's header."""
-    return memoryview(pack(messages))[
-        1 if len(messages) < 16 else 3 if len(messages) < 2**16 else 5 :
-    ]
+    """Return `messages` as MessagePack items, without an array's header."""
+    header = 1 if len(messages) < 16 else 3 if len(messages) < 2**16 else 5
+    return memoryview(pack(messages))[header:]
 
 
 def pack_strictly(messages: Sequence[Any]) -> bytes:
-    """The same, slowly, with every name as text."""
+    """Return `messages` as a MessagePack array, slowly, with every name as text."""
     return _encode(_encodable(messages, MAX_DEPTH + 2))
 
 
@@ -55,12 +54,12 @@ def array_header(count: int) -> bytes:
 
 
 def plain_name(key: Any) -> str:
-    """River names an n-gram by a tuple of words."""
+    """Return a key as a field's name. river names an n-gram by a tuple of words."""
     return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)
 
 
 def _encodable(value: Any, depth: int) -> Any:
-    """`value` without what MessagePack cannot hold: lone surrogates and huge integers."""
+    """Return `value` without what MessagePack cannot hold: lone surrogates and huge integers."""
     if depth == 0:
         return None  # What is left is still too deep, so the kernel refuses it by name.
     if isinstance(value, str):

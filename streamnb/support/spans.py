@@ -11,12 +11,14 @@ _SPAN = re.compile(r"(\d+(?:\.\d+)?(?:e[+-]?\d{1,2})?) ?(ms|[smhdw])?")
 
 
 class Span(NamedTuple):
+    """A length of a stream, in seconds or else in messages."""
+
     length: float
     in_seconds: bool
 
 
 def parse_span(value: float | str | timedelta) -> Span:
-    """A bare number counts messages; one with a unit is a duration."""
+    """Read a span: a bare number counts messages, and one with a unit is a duration."""
     if isinstance(value, timedelta):
         value = f"{value.total_seconds()}s"
     match = _SPAN.fullmatch(str(value).strip())
@@ -29,7 +31,7 @@ def parse_span(value: float | str | timedelta) -> Span:
 
 
 def parse_duration(value: str | timedelta) -> float:
-    """Seconds in a duration, which must have a unit."""
+    """Return the seconds in a duration, which must have a unit."""
     span = parse_span(value)
     if not span.in_seconds:
         raise SettingsError(f"{value!r} needs a unit, as in 90s, 15m, 2h or 7d")

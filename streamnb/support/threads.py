@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Helpers(Executor):
-    """ThreadPoolExecutor refuses work once the main thread has ended, though others run on."""
+    """A thread pool that, unlike ThreadPoolExecutor, takes work after the main thread has ended."""
 
     def __init__(self, name: str, count: int = 1) -> None:
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
@@ -25,7 +25,7 @@ class Helpers(Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """What has been submitted is still done."""
+        """Stop the threads once they have done all that was submitted."""
         for _ in self._threads:
             self._tasks.put(None)
         for thread in self._threads if wait else ():
@@ -33,11 +33,11 @@ class Helpers(Executor):
 
     def _work(self) -> None:
         while task := self._tasks.get():
-            _settle(*task)
+            _run(*task)
             del task  # It may hold a whole copy of a model.
 
 
-def _settle(future: Future[Any], call: Callable[[], Any]) -> None:
+def _run(future: Future[Any], call: Callable[[], Any]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(call())

@@ -5,16 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamnb.kernels.parsing.characters import (
-    HAN,
-    LETTER,
-    PUNCTUATION,
-    QUOTE,
-    REPEATS_SHIFT,
-    ROLE_SHIFT,
-    SIMPLE,
-    SPACE,
-)
+from streamnb.kernels.parsing import characters
+from streamnb.kernels.parsing.characters import HAN, LETTER, PUNCTUATION, ROLE_SHIFT, SIMPLE, SPACE
 
 HAN_RANGES = (
     (0x3007, 0x3007),
@@ -25,16 +17,15 @@ HAN_RANGES = (
 )
 
 CHARACTERS = np.zeros(0x110000, np.int32)
-"""Filled as characters turn up: working out all of Unicode would take most of a second."""
+"""The table is filled as characters turn up: all of Unicode would take most of a second."""
 
-QUOTE_MARK = chr(QUOTE)
+QUOTE_MARK = chr(characters.QUOTE)
 _KNOWN = 1 << 24
-_PIECE = 2**18
-"""Characters taken at a time, where the work needs a dozen bytes or more for each."""
+_PIECE = 2**18  # Characters at a time, where the work needs a dozen bytes or more for each.
 
 
 def fold(text: str) -> str:
-    """NFKC, case-folded."""
+    """Return text in NFKC, case-folded."""
     normal = unicodedata.normalize("NFKC", text)
     folded = (
         normal.casefold() if len(normal) <= _PIECE else "".join(map(str.casefold, _pieces(normal)))
@@ -45,26 +36,26 @@ def fold(text: str) -> str:
 
 
 def quote(terms: Iterable[str]) -> str:
-    """Text that the kernels read as exactly these terms."""
+    """Return text that the kernels read as exactly these terms."""
     return "".join(f"{QUOTE_MARK}{term.replace(QUOTE_MARK, ' ')}{QUOTE_MARK}" for term in terms)
 
 
-def describe(text: str) -> None:
+def add_characters(text: str) -> None:
     """Make sure that the table has every character of `text`."""
-    for character in _undescribed(text):
+    for character in _unknown(text):
         folded = fold(character)
         first, repeats = folded[:1], len(folded) - 1
         simple = folded == first or (folded == first * len(folded) and first in ".!?")
         simple = simple and not _may_combine(character) and not _may_combine(first)
         if simple and folded != character:
-            describe(first)
+            add_characters(first)
         entry = _KNOWN | _role(character) << ROLE_SHIFT
         if simple:
-            entry |= SIMPLE | ord(first) | repeats << REPEATS_SHIFT
+            entry |= SIMPLE | ord(first) | repeats << characters.REPEATS_SHIFT
         CHARACTERS[ord(character)] = entry
 
 
-def _undescribed(text: str) -> set[str]:
+def _unknown(text: str) -> set[str]:
     found: set[str] = set()
     for piece in _pieces(text):
         codes = np.frombuffer(piece.encode("utf-32-le", "replace"), np.uint32)
@@ -82,7 +73,7 @@ def _may_combine(character: str) -> bool:
 
 
 def _is_selector(character: str) -> bool:
-    """Variation selectors only pick a glyph."""
+    """Return whether a character is a variation selector, which only picks a glyph."""
     return "\ufe00" <= character <= "\ufe0f"
 
 
@@ -97,5 +88,5 @@ def _role(character: str) -> int:
     return PUNCTUATION if group in "PS" else SPACE
 
 
-describe("".join(map(chr, range(128))))
+add_characters("".join(map(chr, range(128))))
 CHARACTERS[0x4E00:0xA000] = np.arange(0x4E00, 0xA000) | _KNOWN | SIMPLE | HAN << ROLE_SHIFT

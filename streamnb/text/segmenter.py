@@ -27,7 +27,7 @@ def _jieba(words: tuple[UserWord, ...]) -> Any:
 
 
 def _any_of(words: Iterable[str], last: str = "") -> str:
-    """A pattern for the longest of `words`, shaped as a trie so that many cost little more."""
+    """Return a pattern for the longest of `words`, as a trie so that many cost little more."""
     branches, ending = [], []
     for first, group in itertools.groupby(sorted(words), lambda word: word[:1]):
         if not first:
@@ -48,8 +48,10 @@ class Segmenter:
     ) -> None:
         self._han_words = tuple(entry for entry in words if _HAN_RUN.fullmatch(entry[0]))
         self._tags = {word: tag for word, _, tag in words if tag}
-        self._keep, self._drop = keep, drop
-        self._tag_passes: dict[str, bool] = {}
+        self._filters_tags = bool(keep or drop)
+        self._passes = functools.cache(
+            lambda tag: tag.startswith(keep or "") and not tag.startswith(drop)
+        )
         phrases = [
             word
             for word, frequency, _ in words
@@ -74,12 +76,6 @@ class Segmenter:
         dropped = tag and _HAN_RUN.search(phrase) and not self._passes(tag)
         return " " if dropped else QUOTE_MARK + phrase + QUOTE_MARK
 
-    def _passes(self, tag: str) -> bool:
-        if tag not in self._tag_passes:
-            kept = not self._keep or tag.startswith(self._keep)
-            self._tag_passes[tag] = kept and not tag.startswith(self._drop)
-        return self._tag_passes[tag]
-
     def _segment(self, text: str) -> str:
         pieces = _HAN_RUN.split(text)
         if len(pieces) > 1:
@@ -90,7 +86,7 @@ class Segmenter:
 
     def _words(self, runs: str) -> list[str]:
         jieba = _jieba(self._han_words)
-        if not (self._keep or self._drop):
+        if not self._filters_tags:
             return jieba.cut(runs)  # type: ignore[no-any-return]
         # rjieba keeps its own tag for a word that it already has, so the user's is applied here.
         own_tag, passes = self._tags.get, self._passes

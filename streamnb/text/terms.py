@@ -16,12 +16,9 @@ from streamnb.text.settings import TextSettings, Tokenizer
 Rewrite = Callable[[list[str]], list[str]]
 
 WEIGHTINGS = {"count": features.BY_COUNT, "binary": features.BINARY, "tfidf": features.TFIDF}
-MAX_COMBINATIONS = 2000
-"""The most combinations that one word may begin."""
-MAX_EXPANDED_BYTES = 64 * 2**20
-"""The limit on a message's text times the terms made for each word."""
-MAX_REWRITTEN_BYTES = 8 * 2**20
-"""The limit on a message's text that Python must fold or split, which takes far more memory."""
+MAX_COMBINATIONS = 2000  # For each word.
+MAX_EXPANDED_BYTES = 64 * 2**20  # A message's text times the terms made for each word.
+MAX_REWRITTEN_BYTES = 8 * 2**20  # Of text that Python folds or splits, which takes far more memory.
 
 
 def combination_patterns(text: TextSettings) -> list[int]:

@@ -10,8 +10,7 @@ from streamnb.errors import SettingsError
 from streamnb.support.settings import WordList
 from streamnb.text.folding import fold
 
-UserWord = tuple[str, int | None, str | None]
-"""The word, its frequency and its tag."""
+UserWord = tuple[str, int | None, str | None]  # The word, its frequency and its tag.
 
 MAX_WORD_LENGTH = 100
 MAX_FREQUENCY = 10**12
@@ -37,7 +36,7 @@ def _lines(source: WordList) -> tuple[str, list[Any]]:
 
 
 def read_stop_words(source: WordList) -> tuple[str, ...]:
-    """One word to a line."""
+    """Read stop words, one to a line."""
     where, lines = _lines(source)
     words = [fold(line).strip() for line in lines]
     for number, word in enumerate(words, 1):
@@ -47,7 +46,7 @@ def read_stop_words(source: WordList) -> tuple[str, ...]:
 
 
 def read_user_dict(source: WordList) -> tuple[UserWord, ...]:
-    """Lines in jieba's format: a word, an optional frequency, an optional tag."""
+    """Read lines in jieba's format: a word, an optional frequency and an optional tag."""
     where, lines = _lines(source)
     words: dict[str, UserWord] = {}
     for number, line in enumerate(lines, 1):
