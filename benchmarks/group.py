@@ -173,7 +173,7 @@ def traffic(data):
             )
             for part in (rows[size:], rows[:size]):
                 learner.process(batch_of(part))
-                delta = learner.take_delta()
+                delta = learner.delta.take()
                 apply_delta(other, delta)
             merge = min(timed(partial(apply_delta, other, delta)).wall for _ in range(5))
             row(

@@ -7,13 +7,14 @@ import re
 import pytest
 
 import streamnb
+from streamnb.consumers import Daemon
 from streamnb.errors import LimitError, ModelFileError, SettingsError
 from streamnb.evaluation.explanation import Explanation
 from streamnb.models import MODEL_CLASSES
 from streamnb.models.catalog import MODELS
 
 EXPORTED = [getattr(streamnb, name) for name in streamnb.__all__]
-PUBLIC = [*filter(inspect.isclass, EXPORTED), Explanation]
+PUBLIC = [*filter(inspect.isclass, EXPORTED), Explanation, Daemon]
 PUBLIC += LimitError, ModelFileError, SettingsError
 
 

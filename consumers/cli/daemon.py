@@ -111,12 +111,12 @@ class ExportOptions:
 @command
 def export(connection: ConnectionOptions, options: ExportOptions) -> None:
     """Write a group's shared model as a file."""
-    from streamnb.consumers.daemon.group.model_log import export_model
+    from streamnb.consumers.daemon.group.model_log import read_model_log
 
     with closing(connection.connect()) as client:
-        model = export_model(client, options.model_topic)
-    model.save(options.out)
-    log.info(f"Wrote {options.out}, which has learned {model.learned:,} messages.")
+        checkpoint = read_model_log(client, options.model_topic).checkpoint
+    checkpoint.save(options.out)
+    log.info(f"Wrote {options.out}, which has learned {checkpoint.model.learned:,} messages.")
 
 
 @dataclass

@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.outputs.terminal import printable
+from streamnb.consumers.stream.offsets import nest
 from streamnb.models.base import NaiveBayes
 from streamnb.support.labels import label_text
 
@@ -23,7 +25,7 @@ def describe(model: NaiveBayes, top: int) -> dict[str, Any]:
             label_text(label): [{"term": term, "log_odds": odds} for term, odds in terms]
             for label, terms in model.strongest_terms(top).items()
         },
-        "offsets": model.notes.get("offsets", {}),
+        "offsets": nest(Checkpoint.of(model).offsets),
     }
 
 

@@ -85,7 +85,8 @@ def merge(
 ) -> None:
     """Add models together."""
     from streamnb import load
-    from streamnb.consumers.labels.classes import Classes
+    from streamnb.consumers.checkpoints.checkpoint import DEFAULT_KEY, Checkpoint
+    from streamnb.consumers.labels.mapping import adopt_label_rules, read_label_map
     from streamnb.errors import SettingsError, StreamnbError
 
     merged = load(paths[0])
@@ -94,11 +95,11 @@ def merge(
             merged.merge(load(path))
         except SettingsError as error:
             raise StreamnbError(f"{paths[0]} and {path}: {error}") from None
-    # A sum of models stands at no one position in any topic.
-    merged.notes = {key: merged.notes[key] for key in merged.notes.keys() & {"stream"}}
+    roles = Checkpoint.of(merged, str(paths[0])).roles
     if options.label_map:
-        Classes(
-            merged, StreamOptions(label_map=options.label_map, **merged.notes.get("stream", {}))
-        )
-    merged.save(options.out)
+        is_case_sensitive = bool(merged.case_sensitive_labels)
+        renames = read_label_map(options.label_map, is_case_sensitive)
+        adopt_label_rules(merged, renames, is_case_sensitive)
+    # A sum of models stands at no one position in any topic.
+    Checkpoint({DEFAULT_KEY: merged}, roles).save(options.out)
     log.info(f"Wrote {options.out}: {merged.learned:,} messages, {merged.n_terms:,} terms.")

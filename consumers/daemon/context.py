@@ -20,16 +20,16 @@ from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.support.spans import parse_duration
 
 
-class Ends(NamedTuple):
+class EndOffsets(NamedTuple):
     """How far some partitions could be read at one moment."""
 
     offsets: Offsets
     seen_at: float
     blocked: list[Partition]
-    """The partitions that have more records behind an open transaction."""
+    """These partitions have more records behind an open transaction."""
 
 
-class Attempt(NamedTuple):
+class CommitAttempt(NamedTuple):
     """A commit that was tried, and the mark by which a later session can tell if it worked."""
 
     outcome: Outcome
@@ -47,43 +47,45 @@ class Context:
     tracker: Tracker
     clock: Clock
     stopping: threading.Event = field(default_factory=threading.Event)
-    name: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    stop: Ends | None = None
-    """Where --until-end stops."""
+    worker_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    ends_at: EndOffsets | None = None
+    """With --until-end, the daemon stops here."""
     halvings: int = 0
-    """How often the largest spec is halved, so that a slow link still commits in time."""
-    in_doubt: Attempt | None = None
+    """The largest batch is halved this often, so that a slow link still commits in time."""
+    in_doubt: CommitAttempt | None = None
     written_topics: dict[str, str] = field(default_factory=dict)
-    """The id of each output topic, by which its deletion is noticed."""
+    """Each output topic's id is kept so that its deletion is noticed."""
 
-    def look_up_ends(self, client: Client, partitions: Collection[Partition]) -> Ends:
+    def look_up_ends(self, client: Client, partitions: Collection[Partition]) -> EndOffsets:
         seen_at = self.clock.time()
         written = client.offsets(partitions, "written") if self.run.labels_topic else {}
         offsets = client.offsets(partitions, "latest")
-        return Ends(offsets, seen_at, [p for p, end in written.items() if end > offsets[p]])
+        return EndOffsets(offsets, seen_at, [p for p, end in written.items() if end > offsets[p]])
 
     @property
-    def reading(self) -> dict[str, Any]:
-        """The options, other than the model's own, that decide what is learned."""
+    def learning_options(self) -> dict[str, Any]:
+        """Return the options, other than the model's own, that decide what is learned."""
         stream = self.stream
-        reading = {
-            option.name: getattr(stream, option.name)
-            for option in fields(stream)
-            if not option.metadata["output_only"]
+        # A confirmed prediction is learned, so whatever decides it decides learning too.
+        wanted = ("learning", "predictions") if stream.confirm_predictions else ("learning",)
+        options = {
+            option.name: getattr(group, option.name)
+            for group, default in ((stream, "learning"), (self.run, "output"))
+            for option in fields(group)
+            if (option.metadata["decides"] or default) in wanted
         }
         if stream.label_map:
-            reading["label_map"] = read_label_map(stream.label_map, stream.case_sensitive_labels)
-        if stream.confirm_predictions:  # Then what is predicted is also what is learned.
-            reading["threshold"] = stream.threshold
-            reading["positive"] = None if stream.threshold is None else stream.positive
-        return reading | {"no_learn": self.run.no_learn, "labels_topic": self.run.labels_topic}
+            options["label_map"] = read_label_map(stream.label_map, stream.case_sensitive_labels)
+        if stream.confirm_predictions and stream.threshold is None:
+            options["positive"] = None  # It decides nothing by itself.
+        return options
 
     def first_change(self, stored: dict[str, Any]) -> str | None:
-        """Return the flag of an option that differs from a stored `reading` which has it."""
+        """Return the flag of an option that is in stored `learning_options`, and differs."""
         if parse_duration(stored.get("label_wait", "0s")) == self.label_wait:
             stored = stored | {"label_wait": self.stream.label_wait}  # However it was spelled.
-        changed = (name for name, value in self.reading.items() if stored.get(name, value) != value)
-        return next(map(flag, changed), None)
+        options = self.learning_options.items()
+        return next((flag(name) for name, now in options if stored.get(name, now) != now), None)
 
     @property
     def label_wait(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from streamnb.consumers.daemon.context import Context
-from streamnb.consumers.daemon.lone.state import State
+from streamnb.consumers.daemon.lone.state import StateFolder
 from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.worker import Worker
@@ -41,19 +41,22 @@ AnyOptions = (
 Options = TypeVar("Options", bound=AnyOptions)
 
 _PATIENCE_AT_START = 90.0
-"""Seconds for which a cluster that has answered may keep a daemon from starting."""
+"""A cluster that has answered may keep a daemon from starting for this many seconds."""
 _LONGEST_PAUSE = 5.0
 
 
 class Daemon:
     """Predicts every message on Kafka topics and learns from the labelled ones, exactly once.
 
-        Daemon(bootstrap="localhost:9092", topic="tickets", output="queues", state="state").run()
-
     Keywords are the options of `streamnb run`, with underscores; the option dataclasses may be
     passed instead. `decode` turns a record's value into a message. It raises ValueError for a bad
     one, and Interrupted for an outage that should be ridden out. `observers` are called with each
     batch and its outcome after they are committed. `clock` lets a simulation supply the time.
+
+    >>> daemon = Daemon(bootstrap="localhost:9092", topic="tickets", output="queues", state="state")
+    >>> daemon.status().ready
+    False
+    >>> daemon.run()  # doctest: +SKIP
     """
 
     def __init__(
@@ -76,18 +79,18 @@ class Daemon:
             parse_moment(moment)
         self.observers = list(observers)
         self.url: str | None = None
-        """Where `http` is served, once `run` has begun."""
+        """Once `run` has begun, `http` is served here."""
         self._worker: Worker | None = None
         self._tracker = Tracker(parse_duration(self.options.status_every), clock)
         self._context = Context(self.options, model, stream, decode, self._tracker, clock)
 
     @property
     def learner(self) -> Learner | None:
-        """None until the model is restored; another after an interruption or a rebalance."""
+        """Return the learner, once there is one. An interruption or a rebalance replaces it."""
         return self._worker.learner if self._worker else None
 
     def status(self) -> Status:
-        """A snapshot. Any thread may ask."""
+        """Return a copy of the daemon's counters. Any thread may ask."""
         return self._tracker.status()
 
     def stop(self) -> None:
@@ -95,7 +98,7 @@ class Daemon:
         self._context.stopping.set()
 
     def run(self) -> Status:
-        """Blocks until `stop`, SIGTERM, SIGINT or the end of `until_end`.
+        """Block until `stop`, SIGTERM, SIGINT or the end of `until_end`.
 
         A broker that cannot be reached at the start is an error; later outages are ridden out.
         """
@@ -141,7 +144,7 @@ class Daemon:
             kind = Follower if self.options.no_learn else GroupWorker
             return lambda client: kind(context, client, scratch)
         assert self.options.state
-        state = stack.enter_context(closing(State(self.options.state, context.clock)))
+        state = stack.enter_context(closing(StateFolder(self.options.state, context.clock)))
         return lambda client: LoneWorker(context, client, state)
 
     def _session(self, worker: Worker) -> None:
@@ -173,7 +176,7 @@ class Daemon:
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
-        """The first signal stops cleanly. A second acts as it would have: no commit is lost."""
+        """Stop cleanly at the first signal. A second acts as it would have, and loses no commit."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -195,7 +198,7 @@ class Daemon:
 
 
 def _gather(kind: type[Options], given: Sequence[object], settings: dict[str, Any]) -> Options:
-    """The options of one kind, taking its keywords out of `settings`."""
+    """Return the options of one kind, taking its keywords out of `settings`."""
     names = [field.name for field in fields(kind) if field.name in settings]
     own = {name: settings.pop(name) for name in names}
     for options in given:

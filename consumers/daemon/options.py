@@ -13,6 +13,8 @@ _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 @dataclass
 class RunOptions:
+    """The daemon's topics, where it keeps its model, and when it starts and stops."""
+
     topic: list[str] = option([], "A topic of messages. Repeatable.", metavar="TOPIC")
     state: Path | None = option(
         None, "Folder for the model, its checkpoints and its journal.", metavar="DIR"
@@ -22,13 +24,18 @@ class RunOptions:
         None, "Topic for bad messages. Default: DIR/rejected.jsonl.", metavar="TOPIC"
     )
     labels_topic: str | None = option(
-        None, "Topic of late labels and corrections, joined by id.", metavar="TOPIC"
+        None,
+        "Topic of late labels and corrections, joined by id.",
+        metavar="TOPIC",
+        decides="learning",
     )
     group: str | None = option(None, "Consumer group. Default: the state's own.", metavar="NAME")
     model_topic: str | None = option(
         None, "Topic through which the workers of --group share one model.", metavar="TOPIC"
     )
-    no_learn: bool = option(False, "Only classify; with --model-topic, follow the shared model.")
+    no_learn: bool = option(
+        False, "Only classify; with --model-topic, follow the shared model.", decides="learning"
+    )
     start_at: str | None = option(
         None, "Where a new state starts. Default: earliest.", metavar="earliest|latest|TIME"
     )
@@ -81,7 +88,7 @@ class RunOptions:
 
     @property
     def inputs(self) -> list[str]:
-        """Labels come last, so that a label follows a message of the same timestamp."""
+        """Return the topics to read. Labels come last, to follow messages of the same timestamp."""
         return [*sorted(self.topic), *filter(None, [self.labels_topic])]
 
     @property

@@ -7,13 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from streamnb.consumers.daemon.context import Attempt, Context, Ends
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint
+from streamnb.consumers.daemon.context import CommitAttempt, Context, EndOffsets
+from streamnb.consumers.daemon.dry_run import DryRun, DryRunFailed
 from streamnb.consumers.kafka.batch_spec import BatchSpec, KafkaOrigin, make_batch
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Reader, Rebalanced, Topic, Writer
 from streamnb.consumers.kafka.feed import Feed
@@ -23,12 +25,10 @@ from streamnb.consumers.outputs.publish import Publisher
 from streamnb.consumers.outputs.rejects import dead_letters
 from streamnb.consumers.pipeline import limits
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
-from streamnb.consumers.pipeline.setup_check import TRIAL_MESSAGES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.errors import Interrupted
 
 log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)
@@ -38,7 +38,7 @@ _MOST_HALVINGS = 6
 _WATCH_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 5.0
 _IN_FLIGHT_SECONDS = 1.0
-"""How much older than its arrival a record's timestamp is expected to be, at most."""
+"""A record's timestamp is expected to be at most this much older than its arrival."""
 
 
 class Worker(ABC):
@@ -50,7 +50,7 @@ class Worker(ABC):
     feed: Feed
     publish_from: Offsets
     positions: Offsets
-    """How far each partition is committed. While a split batch is under way, the feed is ahead."""
+    """Each partition is committed this far. While a split batch is under way, the feed is ahead."""
 
     def __init__(self, context: Context, client: Client) -> None:
         self.context, self.options, self.client = context, context.run, client
@@ -59,35 +59,34 @@ class Worker(ABC):
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
         self.latest_time = 0.0
-        """The latest time that the stream has shown."""
-        self.on_trial = False
-        """Whether the state is new, and must see sound messages before it commits any."""
+        """The stream has shown no later time than this."""
+        self.needs_dry_run = False
+        """A new state must see sound messages before it commits any."""
         self.closing = threading.Event()
         self._resources = ExitStack()
         self._background = self.clock.background("checkpoint")
         self._saving: Future[None] | None = None
         self._publisher: Publisher | None = None
-        """Not until the model is restored, which is done in silence."""
+        """There is none until the model is restored, which is done in silence."""
         self._watched = self._ticked = self._read_until = -math.inf
         self._topics_checked = self.clock.monotonic()
-        self._tried = 0
-        if self.options.until_end and context.stop is None:
-            context.stop = context.look_up_ends(client, self.partitions)
-        self._ends = context.stop or Ends({}, -math.inf, [])
+        if self.options.until_end and context.ends_at is None:
+            context.ends_at = context.look_up_ends(client, self.partitions)
+        self._ends = context.ends_at or EndOffsets({}, -math.inf, [])
         self.watched_topics = list(self.topics)
-        """The topics whose deletion or growth ends the session."""
+        """The session ends if one of these topics is deleted or grows."""
 
     @abstractmethod
     def restore(self) -> None:
         """Bring the model up to what was committed, and open the reader and the writer."""
 
     @abstractmethod
-    def attend(self) -> bool:
-        """Housekeeping between batches. Returns whether the feed can be read."""
+    def housekeep(self) -> bool:
+        """Do what is due between batches, and return whether the feed can be read."""
 
     @abstractmethod
-    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
-        """Put what the spec did where a later session will find it. Returns the commit's mark."""
+    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+        """Put what a batch did where a later session will find it. Return the commit's mark."""
 
     @abstractmethod
     def was_committed(self, mark: str) -> bool:
@@ -95,11 +94,17 @@ class Worker(ABC):
 
     @abstractmethod
     def finished(self) -> bool:
-        """Whether --until-end has reached its end."""
+        """Return whether --until-end has reached its end."""
 
     @abstractmethod
     def save(self) -> None:
-        """The last checkpoint of a clean stop."""
+        """Write the last checkpoint of a clean stop."""
+
+    def confirm(self) -> None:  # noqa: B027
+        """Note that the batch that was last recorded is committed."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """Forget a new state that failed its dry run, so that the next may have other settings."""
 
     def open(self) -> None:
         self.restore()
@@ -133,17 +138,34 @@ class Worker(ABC):
         with self._resources:
             self._background.shutdown()
 
+    def adjust_models(self, checkpoint: Checkpoint) -> None:
+        """Apply the options to a checkpoint's models, or raise if they disagree with those."""
+        build = self.context.model.build
+        checkpoint.models = {key: build(model) for key, model in checkpoint.models.items()}
+
+    def learner_for(self, checkpoint: Checkpoint, scratch: Path) -> Learner:
+        """Return a learner of a checkpoint's model, with no waiting messages yet."""
+        learns = not self.options.no_learn
+        return Learner(
+            checkpoint.model,
+            self.context.stream,
+            learn=learns,
+            waiting=scratch if self.options.labels_topic else None,
+            rollbacks=checkpoint.rollbacks,
+            share=learns and bool(self.options.model_topic),
+        )
+
     def start_feed(self, offsets: Offsets) -> None:
         start = {p: offsets[p] for p in self.partitions if p in offsets}
         ordered = bool(self.options.labels_topic)
-        stop = self.context.stop and self.context.stop.offsets
+        stop = self.context.ends_at and self.context.ends_at.offsets
         self.feed = Feed(self.reader, self.clock, start, stop, ordered=ordered)
         self.positions = dict(start)
         for partition in start:  # So that the first records have something to be compared with.
-            if (reached := self.learner.time_reached(partition.number)) > 0:
+            if (join := self.learner.join) and (reached := join.time_reached(partition.number)) > 0:
                 self.feed.times_before[partition] = (int(reached * 1000),)
         self._watched = self._read_until = -math.inf
-        self._tried = 0
+        self._dry_run = DryRun(self.context, self.feed)
 
     def show_progress(self, *_: object) -> None:
         """Bring the status up to date. The lag includes what is left of a split batch."""
@@ -152,26 +174,29 @@ class Worker(ABC):
 
     def batches(self) -> Iterator[Batch]:
         while not self.context.stopping.is_set():
-            if not self.attend():
+            if not self.housekeep():
                 self.context.tracker.turn(self.learner, 0)
                 continue
             self._watch()
             self.feed.shrink_batches(self.context.halvings)
             self.show_progress()
             try:
-                if self.on_trial and not self._passes_trial():
+                if self.needs_dry_run and not self._dry_run.passes(
+                    self.learner.model, POLL_SECONDS
+                ):
                     continue
-                self.feed.fill(0 if self._has_last_step() else POLL_SECONDS)
+                self.needs_dry_run = False
+                self.feed.fill(0 if self._has_last_batch() else POLL_SECONDS)
             except Rebalanced:
                 self.rebalanced()
                 continue
+            except DryRunFailed:
+                self.abandon()
+                raise
             if taken := self._take():
                 yield self.batch_of(*taken)
             elif self.finished():
                 return
-
-    def abandon(self) -> None:  # noqa: B027
-        """Forget a new state that failed its trial, so that the next may have other settings."""
 
     def rebalanced(self) -> None:
         raise Interrupted("the group rebalanced")
@@ -188,31 +213,42 @@ class Worker(ABC):
         return self.learner.process(batch, follow)
 
     def commit(self, batch: Batch, outcome: Outcome) -> None:
-        """Predictions, dead letters and offsets in one transaction, after the spec is recorded."""
+        """Commit a batch that has been learned. Exactly-once rests on the order of these steps.
+
+        A crash before step 4 leaves nothing that a reader or a later session counts. After one
+        during step 4, the mark tells a later session whether the batch was committed.
+        """
         assert isinstance(batch.origin, KafkaOrigin)
-        started, halvings = self.clock.monotonic(), self.context.halvings
-        self.context.halvings = min(
-            halvings + 1, _MOST_HALVINGS
-        )  # Unless this commit proves quick.
+        context, spec = self.context, batch.origin.spec
+        started, halvings = self.clock.monotonic(), context.halvings
+        context.halvings = min(halvings + 1, _MOST_HALVINGS)  # Unless this commit proves quick.
+
+        # 1. Send the predictions and dead letters, which opens the transaction.
         if self._publisher:
             self._publisher.send(batch, outcome)
         rejects = dead_letters(batch, outcome)
         if rejects and self.dead_letter:
             self.writer.send(self.dead_letter, rejects)
-        self.positions |= batch.origin.spec.ends
-        mark = self.record(batch.origin.spec, outcome, [] if self.dead_letter else rejects)
-        self.context.in_doubt = Attempt(outcome, mark)
+        # 2. Record what was learned: alone, in the synced journal; in a group, in the transaction.
+        self.positions |= spec.ends
+        mark = self.record(spec, [] if self.dead_letter else rejects)
+        context.in_doubt = CommitAttempt(outcome, mark)
+        # 3. Add the input offsets to the transaction, with the mark of that record.
         self.writer.stage(self.reader, self.positions, mark)
+        # 4. Commit.
         self.writer.commit()
-        self.context.in_doubt = None
+        context.in_doubt = None
+        # 5. Note that it worked. Only now may a checkpoint hold the batch.
+        self.confirm()
+
         if (share := (self.clock.monotonic() - started) / TIMEOUT) < 0.3:
-            self.context.halvings = max(0, halvings - (share < 0.1))
+            context.halvings = max(0, halvings - (share < 0.1))
 
     def save_in_background(self, *call: Any) -> None:
         self._saving = self._background.submit(*call)
 
     def is_saving(self, *, wait: bool = False) -> bool:
-        """Raises what made the last checkpoint fail, if it did."""
+        """Return whether a checkpoint is being saved. Raise whatever made the last one fail."""
         if self._saving and (wait or self._saving.done()):
             saved, self._saving = self._saving, None
             saved.result()
@@ -220,7 +256,7 @@ class Worker(ABC):
 
     def _watch(self) -> None:
         now = self.clock.monotonic()
-        if self.context.stop is None and now > self._watched + _WATCH_SECONDS:
+        if self.context.ends_at is None and now > self._watched + _WATCH_SECONDS:
             self._watched, self._ends = now, self.context.look_up_ends(self.client, self.positions)
             self.feed.ends = self._ends.offsets
         if now > self._topics_checked + _TOPIC_CHECK_SECONDS:
@@ -232,18 +268,21 @@ class Worker(ABC):
                 if found.size != topic.size:
                     raise Interrupted(f"topic {topic.name} has gained partitions")
 
-    def _has_last_step(self) -> bool:
-        return self.context.stop is not None and not self.feed.behind() and self.finished()
+    def _has_last_batch(self) -> bool:
+        return self.context.ends_at is not None and not self.feed.behind() and self.finished()
 
     def _take(self) -> tuple[BatchSpec, list[Records]] | None:
-        """Return the next spec and its records, if there is one.
+        """Return the next batch's spec and records, if there is one.
 
-        While the topics are idle, there is an empty spec now and then, so that offsets move past
+        While the topics are idle, there is an empty batch now and then, so that offsets move past
         transaction markers and waits for labels can end.
         """
         taken = self.feed.take()
         if not taken:
-            if self.context.stop is None and self.clock.monotonic() < self._ticked + _WATCH_SECONDS:
+            if (
+                self.context.ends_at is None
+                and self.clock.monotonic() < self._ticked + _WATCH_SECONDS
+            ):
                 return None
             self._ticked = self.clock.monotonic()
             taken = self.feed.take(even_empty=True)
@@ -252,7 +291,7 @@ class Worker(ABC):
         return (spec, taken[1]) if spec.ranges or spec.read_until is not None else None
 
     def _with_watermarks(self, spec: BatchSpec) -> BatchSpec:
-        """Add to a spec how far time is known to have gone in all of this worker's partitions."""
+        """Add to a batch how far time is known to have gone in all of this worker's partitions."""
         feed, ends = self.feed, self._ends
         held_up = [feed.watermarks[p] for p in ends.blocked if p in feed.watermarks]
         # The journal is JSON, which has no infinity.
@@ -262,54 +301,3 @@ class Worker(ABC):
             self._read_until = until
             spec = msgspec.structs.replace(spec, read_until=until)
         return msgspec.structs.replace(spec, complete_until=until)
-
-    def _passes_trial(self) -> bool:
-        """Try the first messages on a blank model, so that a wrong set-up commits nothing."""
-        feed, labels = self.feed, self.options.labels_topic
-        behind = [partition for partition in feed.behind() if partition.topic != labels]
-        feed.fetch(0 if self.context.stop is not None and not behind else POLL_SECONDS, behind)
-        behind = [partition for partition in feed.behind() if partition in behind]
-        spec, runs = feed.peek(TRIAL_MESSAGES, skip=labels)
-        count = sum(map(len, runs))
-        if behind and count < TRIAL_MESSAGES:
-            return False
-        complete = count >= TRIAL_MESSAGES or self.context.stop is not None
-        if not count:  # Labels alone are not tried.
-            self.on_trial = not complete and not any(map(len, feed.buffers.values()))
-            return not self.on_trial
-        if count == self._tried and not complete:
-            return False
-        try:
-            self._try_out(make_batch(spec, runs, self.context.decode))
-        except _FailedTrial as error:
-            if complete:
-                self.abandon()
-                raise
-            if not self._tried:
-                log.warning("Committing nothing until more messages come: %s", error)
-            self._tried = count
-            return False
-        self.on_trial = False
-        return True
-
-    def _try_out(self, batch: Batch) -> None:
-        options = replace(self.context.stream, default_label=None, confirm_predictions=False)
-        thread = threading.get_ident()
-
-        def from_elsewhere(record: logging.LogRecord) -> bool:
-            return record.thread != thread
-
-        log.addFilter(from_elsewhere)  # Whatever it has to say, the real learner will say.
-        try:
-            trial = Learner(self.learner.model.clone(), options, learn=not self.options.no_learn)
-            consume([batch], trial.process)
-        finally:
-            log.removeFilter(from_elsewhere)
-        try:
-            trial.check_setup(final=True)
-        except StreamnbError as error:
-            raise _FailedTrial(f"{error}; nothing was committed") from None
-
-
-class _FailedTrial(StreamnbError):
-    pass

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.labels.mapping import apply_label_map, read_label_map
+from streamnb.consumers.labels.mapping import adopt_label_rules, read_label_map
 from streamnb.consumers.options.stream import StreamOptions
 from streamnb.inputs.parser import Values
 from streamnb.kernels.parsing.values import KNOWN
@@ -22,6 +22,8 @@ _MAX_SPELLINGS = 100_000
 
 
 class Classes:
+    """Numbers labels as a model does, after the label map and whatever their spelling."""
+
     def __init__(self, model: NaiveBayes, options: StreamOptions) -> None:
         self._model, self._case_sensitive = model, options.case_sensitive_labels
         self._renames = (
@@ -32,7 +34,7 @@ class Classes:
         self._exact: dict[str, int] = {}
         self._noticed_case = False
         self._forget_spellings()
-        apply_label_map(model, self._renames, self._case_sensitive)
+        adopt_label_rules(model, self._renames, self._case_sensitive)
 
     def _forget_spellings(self) -> None:
         self._spellings = np.zeros(0, KNOWN)
@@ -43,19 +45,19 @@ class Classes:
 
     @property
     def names(self) -> list[str]:
-        """Each class's label as text, including those that merges have brought."""
+        """Return each class's label as text, including those that merges have brought."""
         for label in self._model.engine.statistics.labels[len(self._names) :]:
             self._numbers.setdefault(self._key(label), len(self._names))
             self._names.append(label_text(label))
         return self._names
 
     def find(self, label: str) -> int:
-        """A class's number, or NO_LABEL if the model does not have it yet."""
+        """Return a class's number, or NO_LABEL if the model does not have it yet."""
         key = self._key(self._renames.get(self._key(label), label))
         return self._numbers.get(key, NO_LABEL) if self.names else NO_LABEL
 
     def number(self, value: Any) -> int:
-        """The class of a label, added if it is new. Raises ValueError if it cannot be one."""
+        """Return a label's class, added if it is new. Raise ValueError if it cannot be one."""
         if type(value) is str and value in self._exact:
             return self._exact[value]
         try:

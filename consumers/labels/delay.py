@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.labels.timing import Arrivals, Plan
+from streamnb.consumers.labels.plan import ParsedBatch, Plan, interleave
 from streamnb.engine.job import Job
-from streamnb.inputs.parser import MessageParser, Values
+from streamnb.inputs.parser import Values
 from streamnb.kernels.runtime.hashing import RecordArray
-from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, RECALL, STEP
 from streamnb.support.spans import Span
-
-_LATE = RECALL | JUDGE | LEARN
 
 
 class _Held(NamedTuple):
@@ -27,61 +25,47 @@ class _Held(NamedTuple):
 
 
 class Delay:
+    """Plans to learn each label a `span` after its message, which it keeps in memory till then."""
+
     def __init__(self, span: Span) -> None:
         self._span, self._clock = span, -math.inf if span.in_seconds else 0.0
         self._held: deque[_Held] = deque()
         self._position = 0
 
-    def plan(self, arrivals: Arrivals, parser: MessageParser, job: Job) -> Plan:
-        rows = arrivals.good_rows()
-        marks = arrivals.batch.watermarks
-        moments = self._moments((arrivals.times if marks is None else marks)[rows])
-        ending = arrivals.batch.is_last
-        messages = parser.messages()
-        earlier = self._release(
-            math.inf if ending else self._clock if len(rows) else -math.inf, job
-        )
+    def plan(self, parsed: ParsedBatch, job: Job) -> Plan:
+        batch, rows, messages = parsed.batch, parsed.good_rows(), parsed.parser.messages()
+        times = parsed.times if batch.watermarks is None else batch.watermarks
+        moments = self._moments(times[rows])
+        until = math.inf if batch.is_last else self._clock if len(rows) else -math.inf
+        earlier = self._release(until, job)
 
-        own = np.flatnonzero(arrivals.labels[rows] >= 0)
-        due = moments[own] + self._span.length
+        labelled = np.flatnonzero(parsed.labels[rows] >= 0)
+        due = moments[labelled] + self._span.length
         # Each label goes just before the first later message that is at least as late as it.
-        before = np.maximum(moments.searchsorted(due), own + 1)
-        ready = len(own) if ending else int(before.searchsorted(len(rows)))
-        places = np.concatenate(
-            [*(moments.searchsorted(held.due) for held in earlier), before[:ready]]
-        )
-        predictions = np.arange(len(rows))
-        predictions += places.searchsorted(predictions, "right")
-        lessons = places + np.arange(len(places))
+        before = np.maximum(moments.searchsorted(due), labelled + 1)
+        ready = len(labelled) if batch.is_last else int(before.searchsorted(len(rows)))
+        before = np.concatenate([*(moments.searchsorted(h.due) for h in earlier), before[:ready]])
 
-        steps = job.plan(len(rows) + len(places))
-        recalled = len(places) - ready
+        late, own = np.zeros(len(before), STEP), slice(len(before) - ready, None)
         if earlier:
-            steps[lessons[:recalled]] = np.concatenate([held.steps for held in earlier])
-            steps["row"][lessons[:recalled]] = parser.size + np.arange(recalled)
-            parser.extend(b"".join(held.messages.packed() for held in earlier), recalled)
-        for chosen, of in ((predictions, rows), (lessons[recalled:], rows[own[:ready]])):
-            steps["row"][chosen], steps["label"][chosen] = of, arrivals.labels[of]
-            steps["weight"][chosen], steps["time"][chosen] = (
-                arrivals.weights[of],
-                arrivals.times[of],
-            )
-        steps["action"][predictions], steps["action"][lessons] = PREDICT, _LATE
-        steps["position"][predictions] = self._position + np.arange(len(rows))
+            late[: own.start] = np.concatenate([held.steps for held in earlier])
+        late["action"], late["source"][own] = RECALL | JUDGE | LEARN, labelled[:ready]
+        late["label"][own] = parsed.labels[rows[labelled[:ready]]]
+        late["weight"][own] = parsed.weights[rows[labelled[:ready]]]
+        recalled = b"".join(held.messages.packed() for held in earlier)
+        steps, predictions, _ = interleave(
+            parsed, job, rows, self._position, late, before, recalled
+        )
         self._position += len(rows)
-        steps["source"][lessons[recalled:]] = predictions[own[:ready]]
-        self._waiting = due[ready:], predictions[own[ready:]], messages
-        return Plan(steps, predictions)
 
-    def remember(self, plan: Plan, job: Job) -> None:
-        due, chosen, messages = self._waiting
-        if len(chosen):
-            steps = plan.steps[chosen]
-            start, end = steps["memo_start"][0], steps["memo_end"][-1]
-            steps["memo_start"] -= start
-            steps["memo_end"] -= start
-            waiting = Values(messages.data, messages.starts[steps["row"]])
-            self._held.append(_Held(due, steps, waiting, job.arrays.traces[start:end].copy()))
+        def remember() -> None:
+            if len(held := steps[predictions[labelled[ready:]]]):
+                traces = job.arrays.traces[held["memo_start"][0] : held["memo_end"][-1]].copy()
+                _move_memos(held, 0)
+                waiting = Values(messages.data, messages.starts[held["row"]])
+                self._held.append(_Held(due[ready:], held, waiting, traces))
+
+        return Plan(steps, predictions, remember)
 
     def _moments(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
         if self._span.in_seconds:
@@ -92,6 +76,7 @@ class Delay:
         return moments
 
     def _release(self, until: float, job: Job) -> list[_Held]:
+        """Return the messages that are due by `until`, with their memos recalled into the job."""
         released = []
         while self._held and self._held[0].due[0] <= until > -math.inf:
             due, steps, (data, starts), traces = self._held.popleft()
@@ -99,9 +84,16 @@ class Delay:
             if count < len(due):
                 rest = _Held(due[count:], steps[count:], Values(data, starts[count:]), traces)
                 self._held.appendleft(rest)
-            steps, first = steps[:count], steps["memo_start"][0]
-            start, _ = job.recall(traces[first : steps["memo_end"][-1]])
-            steps["memo_start"] += start - first
-            steps["memo_end"] += start - first
+            steps = steps[:count]
+            _move_memos(
+                steps, job.recall(traces[steps["memo_start"][0] : steps["memo_end"][-1]])[0]
+            )
             released.append(_Held(due[:count], steps, Values(data, starts[:count]), traces))
         return released
+
+
+def _move_memos(steps: RecordArray, start: int) -> None:
+    """Point consecutive steps at a copy of their memos that begins at `start`."""
+    shift = start - steps["memo_start"][0]
+    steps["memo_start"] += shift
+    steps["memo_end"] += shift

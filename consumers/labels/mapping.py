@@ -13,7 +13,7 @@ from streamnb.support.labels import label_key, label_text
 
 
 def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:
-    """The new label for each old one's key."""
+    """Return the new label for each old one's key."""
     try:
         renames: dict[str, str] = {}
         spellings: dict[str, str] = {}
@@ -32,8 +32,12 @@ def read_label_map(path: Path, case_sensitive: bool) -> dict[str, str]:
     return renames
 
 
-def apply_label_map(model: NaiveBayes, renames: dict[str, str], case_sensitive: bool) -> None:
-    """Rename a model's classes in place. A new name that a class already has keeps its spelling."""
+def adopt_label_rules(model: NaiveBayes, renames: dict[str, str], case_sensitive: bool) -> None:
+    """Have a model compare labels as a stream does, and rename its classes in place.
+
+    A new name that a class already has keeps its spelling.
+    """
+    model.case_sensitive_labels = case_sensitive
     if not renames:
         return
     keys = {label: label_key(label, case_sensitive) for label in model.engine.statistics.labels}

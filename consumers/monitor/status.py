@@ -102,7 +102,9 @@ class Tracker:
         with self._lock:
             status.last_turn, status.lag = self._clock.time(), lag
             status.model_learned, status.model_terms = learner.model.learned, learner.model.n_terms
-            status.waiting, status.early_labels = learner.waiting_counts
+            status.waiting, status.early_labels = (
+                learner.join.index.counts if learner.join else (0, 0)
+            )
             if now > self._counts[-1][0] + 1:
                 self._counts.append((now, status.messages))
             while len(self._counts) > 2 and self._counts[1][0] < now - _RATE_SECONDS:
@@ -133,7 +135,7 @@ class Tracker:
             status.predicted += len(outcome.predicted)
             status.learned += outcome.learned
             status.scored += len(scored.truth)
-            status.rejected += len(outcome.rejects) + len(outcome.expired)
+            status.rejected += len(outcome.rejects) + len(outcome.unmatched)
             status.drifts += len(outcome.drifts)
             self._predictions.update({outcome.classes[i]: int(best[i]) for i in best.nonzero()[0]})
             if len(self._right) and len(outcome.classes) > 1:

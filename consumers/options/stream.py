@@ -16,17 +16,17 @@ class DecisionOptions:
 
     id: str = option("id", "The field that names a message.", metavar="FIELD")
     positive: str | None = option(
-        None, "The class being looked for.", metavar="CLASS", output_only=True
+        None, "The class being looked for.", metavar="CLASS", decides="predictions"
     )
     threshold: float | None = option(
-        None, "Predict --positive from this probability.", metavar="P", output_only=True
+        None, "Predict --positive from this probability.", metavar="P", decides="predictions"
     )
     min_confidence: float = option(
-        0.0, "Mark predictions below this as unsure.", metavar="P", output_only=True
+        0.0, "Mark predictions below this as unsure.", metavar="P", decides="output"
     )
-    explain: bool = option(False, "Add the reasons to each prediction.", output_only=True)
+    explain: bool = option(False, "Add the reasons to each prediction.", decides="output")
     passthrough: list[str] = option(
-        [], "Copy this field into predictions.", metavar="FIELD", output_only=True
+        [], "Copy this field into predictions.", metavar="FIELD", decides="output"
     )
 
     def __post_init__(self) -> None:
@@ -61,3 +61,12 @@ class StreamOptions(DecisionOptions):
         parse_duration(self.label_wait)
         if self.default_label is not None and self.confirm_predictions:
             raise SettingsError("choose either --default-label or --confirm-predictions")
+
+    @property
+    def role_fields(self) -> list[str]:
+        """Return the fields that have a role, and so are not features."""
+        return [self.label, self.id, self.time, *filter(None, [self.weight])]
+
+    @property
+    def learns_from_silence(self) -> bool:
+        return self.default_label is not None or self.confirm_predictions

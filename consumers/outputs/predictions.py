@@ -11,10 +11,6 @@ from streamnb.consumers.outputs.lines import LineBuilder
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.evaluation.explanation import Explanation
 
-RESERVED_NAMES = (
-    *("id", "prediction", "confidence", "proba", "unsure", "learned"),
-    *("topic", "partition", "offset", "note", "explanation"),
-)
 ONE_CLASS = "the model has learned only one class"
 
 Positions = Mapping[str, Sequence[Any]]

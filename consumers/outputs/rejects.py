@@ -4,7 +4,6 @@ import base64
 import hashlib
 import logging
 from collections.abc import Iterator
-from itertools import islice
 from typing import IO, Any
 
 import msgspec
@@ -35,7 +34,7 @@ def _rejects(batch: Batch, outcome: Outcome) -> Iterator[tuple[dict[str, Any], b
     """Yield the position, bytes and reason of each bad row, and then of each unmatched label."""
     for row, reason in outcome.rejects.items():
         yield batch.origin.position(row), batch.origin.raw(row), reason
-    yield from outcome.expired
+    yield from outcome.unmatched
 
 
 def _dead_letter(position: dict[str, Any], raw: bytes, reason: str) -> bytes:
@@ -64,9 +63,13 @@ class Rejects:
         self.count = 0
 
     def add(self, batch: Batch, outcome: Outcome) -> None:
-        named = islice(_rejects(batch, outcome), max(0, _MOST_NAMED - self.count))
-        self._unsaid += [f"{place(position)}: {why:.300}" for position, _, why in named]
-        self.count += len(outcome.rejects) + len(outcome.expired)
+        if not (outcome.rejects or outcome.unmatched):
+            return
+        room = max(0, _MOST_NAMED - self.count)
+        named = [(batch.origin.position(r), why) for r, why in list(outcome.rejects.items())[:room]]
+        named += [(position, why) for position, _, why in outcome.unmatched]
+        self._unsaid += [f"{place(position)}: {why:.300}" for position, why in named[:room]]
+        self.count += len(outcome.rejects) + len(outcome.unmatched)
         if self._file:
             self._file.writelines(letter + b"\n" for letter in dead_letters(batch, outcome))
 

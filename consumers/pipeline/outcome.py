@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.consumers.labels.plan import Unmatched
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.explanation import Explanation
@@ -14,8 +15,11 @@ from streamnb.inputs.parser import Values
 from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import SCORED, take_stock
 
-Unmatched = tuple[dict[str, Any], bytes, str]
-"""A label's position, its bytes and why it was set aside."""
+RESERVED_NAMES = (
+    *("id", "prediction", "confidence", "proba", "unsure", "learned"),
+    *("topic", "partition", "offset", "note", "explanation"),
+)
+"""A written prediction may have these keys, so no field that is passed through may."""
 
 
 class Scored(NamedTuple):
@@ -23,13 +27,13 @@ class Scored(NamedTuple):
 
     truth: NDArray[np.int32]
     predicted: NDArray[np.int32]
-    """-1 if there was no prediction."""
+    """The class is -1 if there was no prediction."""
     confidence: NDArray[np.float64]
     truth_probability: NDArray[np.float64]
     positive_probability: NDArray[np.float64]
-    """Of `--positive`, or else of class 0."""
+    """This is the probability of `--positive`, or else of class 0."""
     row: NDArray[np.int32]
-    """Past the batch's own rows if the message came earlier; `message` still finds it."""
+    """An earlier batch's message is past this batch's rows, where `message` still finds it."""
 
 
 @dataclass
@@ -37,11 +41,12 @@ class Outcome:
     """What came of a batch, or of as much of one as could be learned at once."""
 
     batch: Batch
-    """The rows that this is the outcome of."""
     rest: list[Batch]
-    """What is left of the batch that was given, and must be processed next."""
+    """These records were left over from the batch that was given, and must be processed next."""
     books: Books
     rejects: dict[int, str]
+    unmatched: list[Unmatched]
+    """These labels, mostly from earlier batches, had no message within their wait."""
     classes: list[str]
     steps: RecordArray
     top: RecordArray
@@ -50,15 +55,13 @@ class Outcome:
     ids: Values
     min_confidence: float
     drifts: list[int] = field(default_factory=list)
-    """The model's age at each."""
+    """Each drift is given as the model's age at it."""
     passthrough: dict[str, Values] = field(default_factory=dict)
     explanations: list[Explanation] = field(default_factory=list)
-    expired: list[Unmatched] = field(default_factory=list)
-    """Labels, mostly from earlier batches, whose message never came."""
 
     @property
     def predicted(self) -> NDArray[np.int32]:
-        """The rows that have a prediction."""
+        """Return the rows that have a prediction."""
         return self.steps["row"][self.published]
 
     @property
@@ -81,7 +84,7 @@ class Outcome:
 
     @property
     def learned(self) -> int:
-        """Messages learned, less those unlearned."""
+        """Return how many messages were learned, less those unlearned."""
         return self._stock[1]
 
     def message(self, row: int) -> Any:

@@ -3,17 +3,17 @@
 from collections import Counter
 
 import numpy as np
-from numpy.typing import NDArray
 
+from streamnb.consumers.labels.plan import ParsedBatch
 from streamnb.consumers.stream.batch import TOMBSTONE
 from streamnb.errors import StreamnbError
 
-TRIAL_MESSAGES = 1000
+FIRST_MESSAGES = 1000
 _MAX_BAD_SHARE = 0.9
 
 
 class SetupCheck:
-    """Watches a stream's first messages."""
+    """Counts the bad and the usable among a stream's first messages."""
 
     def __init__(self, model_name: str) -> None:
         self._model_name = model_name
@@ -23,17 +23,19 @@ class SetupCheck:
 
     @property
     def is_over(self) -> bool:
-        return self.seen >= TRIAL_MESSAGES
+        return self.seen >= FIRST_MESSAGES
 
-    def observe(self, problems: dict[int, str], has_fields: NDArray[np.bool_]) -> None:
-        counted = np.ones(len(has_fields), np.bool_)
-        for row, reason in problems.items():
-            counted[row] = reason != TOMBSTONE
-        rows = counted.nonzero()[0][: TRIAL_MESSAGES - self.seen]
+    def observe(self, parsed: ParsedBatch) -> None:
+        if self.is_over:
+            return
+        problems, labels, usable = parsed.problems, parsed.batch.from_labels, parsed.have_fields()
+        tombstones = [
+            row for row, why in problems.items() if why == TOMBSTONE and row < len(usable)
+        ]
+        rows = np.delete(np.arange(len(usable)), tombstones)[: FIRST_MESSAGES - self.seen]
         self.seen += len(rows)
-        self._usable |= bool(has_fields[rows].any())
-        if problems:
-            self._reasons.update(problems[row] for row in sorted(problems.keys() & rows.tolist()))
+        self._usable |= bool((usable if labels is None else usable | labels)[rows].any())
+        self._reasons.update(problems[row] for row in sorted(problems.keys() & rows.tolist()))
 
     def check(self, final: bool) -> None:
         if not self.seen or not (final or self.is_over):

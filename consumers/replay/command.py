@@ -46,8 +46,7 @@ def run_replay(inputs: ReplayInputs, candidates: list[Candidate], output: Output
             summary = replay.run(batches, rejects, write_predictions, progress.add_batch)
         best = replay.trials[0]
         if "save" in files:
-            inputs.note_offsets(best.model)
-            files["save"].write(best.model.to_bytes())
+            files["save"].write(inputs.checkpoint(best).to_bytes())
         if "write_config" in files:
             files["write_config"].write(best.candidate.config(best.model.name).encode())
         if "report" in files:

@@ -1,10 +1,11 @@
 """The stream that a replay reads: logs or a topic, with a log of late labels merged in."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint, Roles
 from streamnb.consumers.files.known import KnownFields, known_fields
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
@@ -17,10 +18,9 @@ from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
 from streamnb.consumers.replay.timeline import merge_by_time
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import Batch
-from streamnb.consumers.stream.offsets import Offsets, nest, unnest
+from streamnb.consumers.stream.offsets import Offsets
 from streamnb.consumers.stream.times import TimeField
 from streamnb.errors import SettingsError
-from streamnb.models.base import NaiveBayes
 from streamnb.support.spans import parse_span
 
 
@@ -92,10 +92,11 @@ class ReplayInputs:
         positions = [batch.origin.position(row) for row in outcome.predicted.tolist()]
         return {key: [at.get(key) for at in positions] for key in ("topic", "partition", "offset")}
 
-    def note_offsets(self, model: NaiveBayes) -> None:
-        """So that `run --load` goes on from here, rather than learning these messages again."""
-        if self._offsets:
-            model.notes["offsets"] = nest(unnest(model.notes.get("offsets", {})) | self._offsets)
+    def checkpoint(self, trial: Trial) -> Checkpoint:
+        """Return a trial's model with the offsets reached, from which `run --load` goes on."""
+        loaded = Checkpoint.of(trial.model)
+        roles, offsets = Roles.of(trial.candidate.stream), loaded.offsets | self._offsets
+        return replace(loaded, roles=roles, offsets=offsets)
 
 
 def _known(trials: list[Trial], required: dict[str, str]) -> KnownFields:

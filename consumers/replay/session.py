@@ -1,7 +1,6 @@
 """One pass over a stream, which every candidate predicts and then learns."""
 
 import gc
-import logging
 import math
 import tempfile
 import time
@@ -26,8 +25,6 @@ from streamnb.consumers.stream.batch import END, Batch
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.support.spans import parse_span
 
-log = logging.getLogger("streamnb")
-
 _LOWER_IS_BETTER = ("log_loss", "ece")
 
 
@@ -49,18 +46,15 @@ class Replay:
             waiting = None
             if options.labels:
                 waiting = Path(cleanup.enter_context(tempfile.TemporaryDirectory("-streamnb")))
-            self.trials.append(Trial(candidate, delay, waiting, output))
+            self.trials.append(Trial(candidate, delay, waiting, output, len(candidates) > 1))
             cleanup.callback(self.trials[-1].learner.close)
-        if len(candidates) > 1:
-            log.addFilter(_not_from_a_learner)
-            cleanup.callback(log.removeFilter, _not_from_a_learner)
 
     def run(self, batches: Iterable[Batch], rejects: Rejects, *sinks: Sink) -> Summary:
         """Return the summary of the best candidate. Sinks see the first one's predictions."""
 
         def name_rejects(batch: Batch, outcome: Outcome) -> None:
             rejects.add(batch, outcome)
-            if all(trial.learner.setup_checked for trial in self.trials):
+            if all(trial.learner.setup.is_over for trial in self.trials):
                 rejects.say()
 
         # A full collection would walk every object that numba and river imported.
@@ -166,8 +160,3 @@ def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:
 
     consume([batch], trial.process, note)
     return rejects
-
-
-def _not_from_a_learner(record: logging.LogRecord) -> bool:
-    """Several would talk over each other, and the summary has the winner's fields and drifts."""
-    return record.module != "learner"

@@ -22,13 +22,18 @@ class Trial:
     """One candidate as a replay runs it: its model, its learner and its scores."""
 
     def __init__(
-        self, candidate: Candidate, delay: Span | None, waiting: Path | None, output: OutputOptions
+        self,
+        candidate: Candidate,
+        delay: Span | None,
+        waiting: Path | None,
+        output: OutputOptions,
+        quiet: bool,
     ) -> None:
         self.candidate, self.model = candidate, candidate.model.build()
         self.name = candidate.name or "as given"
         ranked = bool(output.predictions)
         self.learner = Learner(
-            self.model, candidate.stream, delay=delay, waiting=waiting, ranked=ranked
+            self.model, candidate.stream, delay=delay, waiting=waiting, ranked=ranked, quiet=quiet
         )
         self.evaluation = Evaluation(self.learner.classes, candidate.stream)
         self.mistakes = Mistakes() if output.report else None

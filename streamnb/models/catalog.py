@@ -27,7 +27,7 @@ def loads(
     data: bytes, *, tokenizer: Tokenizer | None = None, source: str = "the model"
 ) -> NaiveBayes:
     """Open a model from the bytes of its file. `source` names them in errors."""
-    name, settings, notes, snapshot = model_file.decode(data, source)
+    name, settings, stream_header, snapshot = model_file.decode(data, source)
     if name not in MODELS:
         raise ModelFileError(f"{source} holds a {name!r} model: upgrade streamnb")
     saved_tokenizer = str(settings.get("tokenizer"))
@@ -45,7 +45,8 @@ def loads(
         model_checks.check_word_lists(settings)
         model = MODELS[name](**settings)
         model.engine.resume(snapshot)
-        model.notes = copy.deepcopy(notes)  # As saving will, which fails on deep nesting.
+        model.stream_header = copy.deepcopy(stream_header)  # This refuses nesting too deep to save.
+        model.case_sensitive_labels = stream_header.get("stream", {}).get("case_sensitive_labels")
     except MemoryError:
         raise
     except Exception as error:  # A setting of the wrong type can raise anything.

@@ -14,7 +14,6 @@ from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
 from streamnb.models.base import NaiveBayes
 from streamnb.persistence import model_file
-from streamnb.support.labels import first_spellings
 from streamnb.support.packing import pack, unpack
 
 log = logging.getLogger("streamnb")
@@ -79,8 +78,7 @@ def apply_delta(model: NaiveBayes, data: bytes) -> None:
     parts = [(sign, model_file.decode(part, "a delta").snapshot) for sign, part in unpack(data)]
     with model.lock:
         for sign, snapshot in parts:
-            statistics = model.engine.statistics
-            labels = first_spellings(statistics.labels, snapshot.labels, model.notes)
+            labels = model.spell_labels(snapshot.labels)
             snapshot, labels = _what_fits(model.engine, snapshot, labels)
             older_by = int(snapshot.messages.sum()) if sign > 0 else 0
             model.engine.merge(snapshot, labels, sign, whole=False, older_by=older_by)

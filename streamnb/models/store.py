@@ -1,6 +1,5 @@
 """A model as a thing to keep: built from settings, looked into, copied, merged and saved."""
 
-import copy
 import dataclasses
 import math
 import os
@@ -23,7 +22,7 @@ from streamnb.kernels.tables import layout as tables
 from streamnb.models.settings import DECLARATIONS, Settings
 from streamnb.persistence import model_file
 from streamnb.support.files import replacing
-from streamnb.support.labels import first_spellings
+from streamnb.support.labels import label_key
 from streamnb.support.locks import model_lock
 from streamnb.support.spans import parse_span
 from streamnb.text.settings import TextSettings
@@ -36,6 +35,7 @@ ADJUSTABLE = ("prior", "max_terms")
 
 _DECLARED_KINDS = dict(zip(DECLARATIONS, (TEXT, CATEGORY, NUMBER, IGNORED), strict=True))
 _PRIORS = {"learned": tables.LEARNED_PRIOR, "uniform": tables.UNIFORM_PRIOR}
+_CARRIED = ("case_sensitive_labels", "stream_header")
 
 Checked = TypeVar("Checked")
 
@@ -65,8 +65,10 @@ class StoredModel(Settings):
         for declaration in self._unusable:
             if getattr(self, declaration):
                 raise SettingsError(f"the {self.name} model cannot use {declaration} fields")
-        self.notes: dict[str, Any] = {}
-        """Saved with the model, for whoever feeds it. The daemon keeps its offsets here."""
+        self.case_sensitive_labels: bool | None = None
+        """A model that a stream has fed compares labels as text, with or without their case."""
+        self.stream_header: Mapping[str, Any] = {}
+        """What the model's file said of a stream is carried unread, so that `save` keeps it."""
         self.lock = model_lock()
         self.engine = self.new_engine()
         self._parser = self._own_parser()
@@ -238,7 +240,7 @@ class StoredModel(Settings):
         """
 
         def checked(other: Snapshot) -> tuple[Snapshot, list[Hashable]]:
-            labels = first_spellings(self.engine.statistics.labels, other.labels, self.notes)
+            labels = self.spell_labels(other.labels)
             self.engine.statistics.check_merge(other, labels)
             return other, labels
 
@@ -246,6 +248,14 @@ class StoredModel(Settings):
             return checked(other)
         except LimitError:
             return self._within_limits(lambda: checked(other.without_unused()))
+
+    def spell_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
+        """Return another model's labels as this one spells them, if a stream has fed it."""
+        if (case_sensitive := self.case_sensitive_labels) is None:
+            return list(labels)
+        own = reversed(self.engine.statistics.labels)
+        spelled = {label_key(label, case_sensitive): label for label in own}
+        return [spelled.get(label_key(label, case_sensitive), label) for label in labels]
 
     def rename_classes(self, renames: Mapping[Any, Any]) -> None:
         """Give classes new labels, in place. Classes given the same label are merged."""
@@ -270,32 +280,33 @@ class StoredModel(Settings):
     def copy(self, spare: Statistics | None = None) -> Self:
         with self.lock:
             model = type(self)(**self.parameters)
-            model.notes = copy.deepcopy(self.notes)
+            vars(model).update({name: vars(self)[name] for name in _CARRIED})
             model.engine.become(self.engine, spare)
             return model
 
-    def _encoded(self) -> list[bytes]:
-        state = self.__getstate__()
-        contents = model_file.Contents(self.name, self.settings, state["notes"], state["snapshot"])
+    def _encoded(self, stream_header: Mapping[str, Any]) -> list[bytes]:
+        contents = model_file.Contents(self.name, self.settings, stream_header, self.snapshot())
         return model_file.encode(contents)
 
-    def to_bytes(self) -> bytes:
-        return b"".join(self._encoded())
+    def to_bytes(self, stream_header: Mapping[str, Any] | None = None) -> bytes:
+        """Return a model file, which `streamnb.loads` reads. A checkpoint gives its own header."""
+        return b"".join(
+            self._encoded(self.stream_header if stream_header is None else stream_header)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, whole or not at all. `streamnb.load` reads it."""
-        pieces = self._encoded()
+        pieces = self._encoded(self.stream_header)
         with replacing(Path(path)) as file:
             file.writelines(pieces)
 
     def __getstate__(self) -> dict[str, Any]:
-        with self.lock:
-            notes = copy.deepcopy(self.notes)
-            return {"settings": self.parameters, "notes": notes, "snapshot": self.snapshot()}
+        carried = {name: vars(self)[name] for name in _CARRIED}
+        return {"settings": self.parameters, "carried": carried, "snapshot": self.snapshot()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         type(self).__init__(self, **state["settings"])
-        self.notes = state["notes"]
+        vars(self).update(state["carried"])
         self.engine.resume(state["snapshot"])
 
     @property

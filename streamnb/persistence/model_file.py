@@ -3,7 +3,7 @@
 import math
 import struct
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -47,7 +47,7 @@ _TEXTS_PER_BYTE = 64
 class Contents(NamedTuple):
     model: str
     settings: dict[str, Any]
-    notes: dict[str, Any]
+    stream_header: Mapping[str, Any]
     snapshot: Snapshot
 
 
@@ -81,7 +81,7 @@ def encode(contents: Contents) -> list[bytes]:
     header = {
         "model": contents.model,
         "settings": contents.settings,
-        "notes": contents.notes,
+        "notes": contents.stream_header,
         "labels": [_storable(label) for label in snapshot.labels],
         "progress": snapshot.progress,
         "blends": bool(snapshot.fields.blend.shape[1]),

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 MAX_LABEL_LENGTH = 256
@@ -30,15 +29,3 @@ def label_key(label: Any, case_sensitive: bool) -> str:
     """Return a key that is equal for labels of one class."""
     text = label_text(unicodedata.normalize("NFKC", label_text(label)))
     return text if case_sensitive else text.casefold()
-
-
-def first_spellings(
-    ours: Iterable[Hashable], theirs: Iterable[Hashable], notes: Mapping[str, Any]
-) -> list[Hashable]:
-    """`theirs` as `ours` spell them, if the model with these `notes` was fed by a stream."""
-    stream = notes.get("stream")
-    if not isinstance(stream, dict) or "case_sensitive_labels" not in stream:
-        return list(theirs)
-    case_sensitive = stream["case_sensitive_labels"]
-    spelled = {label_key(label, case_sensitive): label for label in reversed(list(ours))}
-    return [spelled.get(label_key(label, case_sensitive), label) for label in theirs]

@@ -123,7 +123,7 @@ def test_a_model_built_from_deltas_alone_predicts_as_well():
     worker, base = Learner(AdaptiveNB(), share=True), AdaptiveNB()
     for seed in range(30):
         feed(worker, rows(100, seed))
-        apply_delta(base, worker.take_delta())
+        apply_delta(base, worker.delta.take())
     assert accuracy_on(base, rows(1000, 99)) > accuracy_on(worker.model, rows(1000, 99)) - 0.01
 
 

@@ -108,7 +108,7 @@ def test_a_stored_model_over_the_limit_opens_whole():
 def delta_of(messages):
     learner = Learner(MixedNB(), share=True)
     learner.process(batch_of(messages))
-    return learner.take_delta()
+    return learner.delta.take()
 
 
 def test_a_delta_leaves_out_the_classes_that_do_not_fit(caplog):

@@ -72,7 +72,7 @@ def test_a_corrected_outlier_leaves_its_first_class_in_a_whole_group(tmp_path):
     learner, other = Learner(MixedNB(), waiting=tmp_path, share=True), MixedNB()
     for batch in messages, [outlier], [{"id": "x", "ts": 2, "label": "odd", "_late": True}]:
         feed(learner, batch)
-        apply_delta(other, learner.take_delta())
+        apply_delta(other, learner.delta.take())
     learner.close()
     expected = holdings(trained(MixedNB(), [*two_bells(), ({"v": 1.7e9}, "odd")]))
     assert holdings(learner.model) == approx(expected)

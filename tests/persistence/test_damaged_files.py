@@ -130,6 +130,6 @@ def test_the_longest_terms_open():
 
 def test_notes_that_could_not_be_opened_are_not_saved():
     model = MultinomialNB()
-    model.notes["padding"] = bytes(2**25)
+    model.stream_header["padding"] = bytes(2**25)
     with pytest.raises(ModelFileError, match="cannot be saved"):
         model.to_bytes()

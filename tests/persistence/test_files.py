@@ -20,14 +20,14 @@ def model():
     return trained(MultinomialNB(), suited(MultinomialNB, 30))
 
 
-def test_labels_and_notes_keep_their_types(tmp_path):
+def test_labels_and_the_streams_header_keep_their_types(tmp_path):
     labels = ["1", 2, 2.5, False, ("a", 1), "退款"]
     model = trained(MultinomialNB(prior={2: 0.5}), [("x", label) for label in labels])
-    model.notes["offsets"] = {"events": {"0": 12}}
+    model.stream_header["offsets"] = {"events": {"0": 12}}
     model.save(tmp_path / "m.snb")
     opened = load(tmp_path / "m.snb")
     assert list(map(repr, opened.classes_)) == list(map(repr, labels))
-    assert (opened.notes, opened.prior) == (model.notes, {2: 0.5})
+    assert (opened.stream_header, opened.prior) == (model.stream_header, {2: 0.5})
     assert [path.name for path in tmp_path.iterdir()] == ["m.snb"]
 
 
@@ -79,7 +79,7 @@ def test_format_1_still_opens_and_learns(name):
     then, model = json.loads((folder / "answers.json").read_bytes()), load(folder / f"{name}.snb")
     expected = then["models"][name]
     assert (model.class_counts, model.n_terms) == (expected["classes"], expected["terms"])
-    assert model.notes == then["notes"]
+    assert model.stream_header == then["notes"]
     for x, answer in zip(then["messages"], expected["answers"], strict=True):
         assert model.predict_proba_one(x) == pytest.approx(answer, abs=1e-9)
         model.learn_one(x, "c0")

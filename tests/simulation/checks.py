@@ -6,9 +6,9 @@ from collections import Counter
 from pytest import approx
 
 from streamnb import load
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.stream.offsets import Partition
 from tests.simulation.oracle import Counts, Oracle
+from tests.support.kafka import export_model
 from tests.support.streams import holdings
 
 

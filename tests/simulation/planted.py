@@ -4,7 +4,7 @@ import numpy as np
 
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.kafka.range import read_specs
-from streamnb.consumers.labels.join import Join
+from streamnb.consumers.labels.join.matching import Matcher
 from streamnb.consumers.stream.watermarks import JudgedTimes
 
 
@@ -42,14 +42,15 @@ def believe_every_timestamp(patch):
 
 def share_one_clock(patch):
     """End every partition's waits by the time of the one that is furthest on."""
-    plan = Join.plan
+    start = Matcher.__init__
 
-    def planning(join, *given):
-        join._room.refresh()
-        join.watermark = max([join.watermark, *(lane.clock for lane in join._room.lanes.values())])
-        return plan(join, *given)
+    def starting(matcher, join, *given):
+        index = join.index
+        index.refresh()
+        index.watermark = max([index.watermark, *(p.watermark for p in index.partitions.values())])
+        start(matcher, join, *given)
 
-    patch(Join, "plan", planning)
+    patch(Matcher, "__init__", starting)
 
 
 FAULTS = {

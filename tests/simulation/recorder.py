@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka import memory
-from streamnb.consumers.labels.rollbacks import latest_rollback
-from streamnb.consumers.labels.steps import Steps
+from streamnb.consumers.labels.join.late_steps import LateSteps
+from streamnb.consumers.labels.join.matching import Matcher
 from streamnb.consumers.stream.offsets import Partition
 
 _MODEL_LOG = Partition("model", 0)
@@ -34,25 +34,32 @@ class Recorder:
         self.by_learners, self.by_followers = [], []
         """The commits that went through, in order."""
         clock, happened, attempts, silent = cluster.clock, cluster.happened, {}, {}
+        plan, matchers = Matcher.plan, {}
         learn, process, commit, end = (
-            Steps.learn,
+            LateSteps.learn,
             Worker.process,
             Worker.commit,
             memory.MemoryWriter._end,
         )
 
-        def learning(steps, before, place, fate, *given, **named):
-            if fate is None:
-                row = steps._rows[before] if before < len(steps._rows) else steps._size
-                silent[clock.task].append((row, int(place[0].entries[place[1]].id)))
-            learn(steps, before, place, fate, *given, **named)
+        def learning(steps, before, place, state, *given, **named):
+            if state is None:
+                rows, size = matchers[clock.task]._rows, matchers[clock.task]._batch.size
+                row = rows[before] if before < len(rows) else size
+                silent[clock.task].append((row, int(place[0].records[place[1]].id)))
+            learn(steps, before, place, state, *given, **named)
+
+        def planning(matcher):
+            matchers[clock.task] = matcher
+            return plan(matcher)
 
         def processing(worker, batch):
             silent[clock.task] = []
             return process(worker, batch)
 
         def committing(worker, batch, outcome):
-            origin = batch.origin
+            origin, in_group = batch.origin, worker.options.model_topic
+            checkpoint = worker.model_log.checkpoint if in_group else worker._checkpoint
             partitions = [origin.spec.ranges[source].partition for source in origin.sources]
             attempts[worker.writer.target] = Commit(
                 clock.task.process.daemon,
@@ -60,7 +67,7 @@ class Recorder:
                 [(min(row, batch.size), number) for row, number in silent[clock.task]],
                 dict.fromkeys(worker.positions, batch.read_until or 0),
                 vars(outcome.books),
-                bool(latest_rollback(worker.learner.model.notes)),
+                bool(checkpoint.rollbacks.latest),
             )
             happened["batch split"] += bool(outcome.rest)
             happened["split between waits"] += batch.last_wait is not None
@@ -78,7 +85,8 @@ class Recorder:
                 )
             end(writer, state)
 
-        patch(Steps, "learn", learning)
+        patch(LateSteps, "learn", learning)
+        patch(Matcher, "plan", planning)
         patch(Worker, "process", processing)
         patch(Worker, "commit", committing)
         patch(memory.MemoryWriter, "_end", ending)

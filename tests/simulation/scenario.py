@@ -26,16 +26,16 @@ _LIMITS = {
     "kafka.feed.BATCH_BYTES": [700, 3000, 20_000],
     "kafka.feed.BUFFER_BYTES": [2000, 50_000],
     "pipeline.limits.BATCH_MEMORY": [500, 4000, 30_000, 2**25],
-    "labels.waiting._CHUNK_ENTRIES": [2, 5, 32],
+    "labels.join.index._CHUNK_RECORDS": [2, 5, 32],
     "daemon.group.changelog._FRAGMENT_BYTES": [60, 400],
     "daemon.group.model_log._PIECE_BYTES": [300, 2000],
     "daemon.group.worker._SMALLEST_LOG_BYTES": [0, 50_000],
     "daemon.group.worker._DELETION_DELAY": [1, 5],
     "daemon.group.worker._TRIM_SECONDS": [1],
-    "daemon.history._NEWEST": [2],
+    "daemon.retention._NEWEST": [2],
     "daemon.worker.POLL_SECONDS": [0.3, 1, 1],
-    "pipeline.learner._FOLLOWED_STEPS": [2, 2048],
-    "pipeline.learner._FEW_ROWS": [1],
+    "pipeline.running._FOLLOWED_STEPS": [2, 2048],
+    "pipeline.planning._FEW_ROWS": [1],
     "pipeline.learner._RESERVED_ROWS": [1],
     "pipeline.learner._RESERVED_TERMS": [1],
 }
@@ -167,13 +167,13 @@ class Scenario:
             self._roll_back(chance.uniform(START, self.clock.now))
 
     def _roll_back(self, to):
-        copies, read_kept = [], rollback.read_kept
+        copies, read_archived = [], rollback.read_archived
 
         def reading_kept(*given):
-            copies.append(read_kept(*given))
+            copies.append(read_archived(*given))
             return copies[-1]
 
-        self._patch(rollback, "read_kept", reading_kept)
+        self._patch(rollback, "read_archived", reading_kept)
         try:
             if self.most_workers:
                 operator = Connection("simulated", process=Process(self.cluster, 0.1, True))
@@ -226,7 +226,7 @@ class Scenario:
 
             def have_all_deltas():
                 daemons = [running.daemon for running in self._workers + self._followers]
-                return all(d._worker and d._worker.log.position >= end for d in daemons)
+                return all(d._worker and d._worker.model_log.position >= end for d in daemons)
 
             self._wait("every delta to be merged", have_all_deltas)
 

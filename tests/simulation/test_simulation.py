@@ -34,6 +34,9 @@ def test_a_seed_always_runs_the_same_way():
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_and_its_seed_named(fault, monkeypatch):
     FAULTS[fault](monkeypatch.setattr)
-    with pytest.raises(Exception, match=r"Repeat it with: python -m tests\.simulation --first \d+"):
+    advice = r"Repeat it with: python -m tests\.simulation --first \d+"
+    with pytest.raises(Exception, match=advice) as found:
         for seed in SEEDS:
             simulate(seed)
+    # Those would mean that the planting itself is out of date.
+    assert not isinstance(found.value, AttributeError | NameError | TypeError)

@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing, suppress
 import msgspec
 
 from streamnb import load
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.client import MIN_IN_SYNC
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_specs
@@ -22,6 +21,7 @@ from tests.support.kafka import (
     CLIENTS,
     assert_each_predicted_once,
     eventually,
+    export_model,
     flags,
     learned_from,
     new_name,

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, suppress
 import msgspec
 import psutil
 
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.stream.fields import id_key
 from streamnb.errors import Interrupted
@@ -16,6 +15,7 @@ from tests.support.kafka import (
     assert_each_predicted_once,
     assert_same_model,
     eventually,
+    export_model,
     fill,
     flags,
     learned_from,

@@ -89,5 +89,5 @@ def _stream(rng, model, follower, weights, numbers):
             }
         )
     learner.process(batch_of(stream))
-    if shares and (delta := learner.take_delta()):
+    if shares and (delta := learner.delta.take()):
         apply_delta(follower, delta)

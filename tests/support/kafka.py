@@ -13,6 +13,7 @@ import pytest
 
 from streamnb import MultinomialNB
 from streamnb.consumers import Daemon
+from streamnb.consumers.daemon.group.model_log import read_model_log
 from streamnb.consumers.demo.messages import support_messages
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_specs
@@ -207,3 +208,7 @@ def flags(settings):
         for name, value in settings.items()
     )
     return list(itertools.chain.from_iterable(pairs))
+
+
+def export_model(client, topic):
+    return read_model_log(client, topic).checkpoint.model

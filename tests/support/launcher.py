@@ -23,9 +23,9 @@ COMMIT_STEPS = {
     "offsets staged": "Writer.commit",
     "committing": "Writer.commit",
     "committed": "lone.journal.Journal.confirm",
-    "checkpoint begun": "lone.state.State.save",
+    "checkpoint begun": "lone.state.StateFolder.save",
     "checkpoint half saved": "lone.state.replacing",
-    "checkpoint saved": "lone.state.State.prune",
+    "checkpoint saved": "lone.state.StateFolder.prune",
 }
 
 

@@ -116,7 +116,6 @@ def drifting():
     """Return the file of a model that has a standby and holds late labels."""
     learner = Learner(AdaptiveNB(max_terms=200), delay=Span(30, False))
     learner.process(batch_of(_rows(600, 0) + _rows(125, 1, shift=1)))
-    learner.model.notes.clear()
     snapshot = learner.model.snapshot()
     assert snapshot.standby and len(snapshot.held)
     return learner.model.to_bytes()
@@ -132,7 +131,9 @@ def _originals():
         MixedNB(prior={"c0": 0.2}, numeric="amount"),
     ]
     for model in models:
-        trained(model, suited(type(model), 40, classes=6)).notes["offsets"] = {"t": {"0": 40}}
+        trained(model, suited(type(model), 40, classes=6)).stream_header = {
+            "offsets": {"t": {"0": 40}}
+        }
     return [model.to_bytes() for model in models] + [drifting()] * 7
 
 
@@ -140,7 +141,7 @@ def _originals():
 def _delta():
     learner = Learner(AdaptiveNB(max_terms=200), share=True)
     learner.process(batch_of(_rows(40, 2)))
-    ((_, delta),) = unpack(learner.take_delta())
+    ((_, delta),) = unpack(learner.delta.take())
     return delta
 
 

@@ -6,14 +6,14 @@ from contextlib import closing
 import msgspec
 
 from streamnb.consumers.daemon.group.model_log import (
+    ArchivedBase,
     Assembler,
     Base,
-    Kept,
     ModelLog,
     piece_keys,
     write_entry,
 )
-from streamnb.consumers.daemon.history import worth_keeping
+from streamnb.consumers.daemon.retention import worth_keeping
 from streamnb.consumers.kafka.client import TIMEOUT, Client
 from streamnb.consumers.kafka.range import read_whole
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
@@ -28,11 +28,11 @@ def history_topic(model_topic: str) -> str:
 
 
 def next_base(log: ModelLog) -> Base:
-    """The base that stands for all of `log`, which no worker may have learned into."""
+    """Return the base that stands for all of `log`, which no worker may have learned into."""
     return msgspec.structs.replace(
         log.require_base(),
-        offsets=nest(log.offsets),
-        model=memoryview(log.model.to_bytes()),
+        offsets=nest(log.checkpoint.offsets),
+        model=memoryview(log.checkpoint.to_bytes()),
         time=log.clock.time(),
         until=log.position,
         keep_from=log.keep_from,
@@ -41,7 +41,7 @@ def next_base(log: ModelLog) -> Base:
 
 
 def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: float | None) -> None:
-    """In one transaction. With `keep`, the seconds that history should reach, keep a copy too."""
+    """Commit a base. With `keep`, the seconds that history should reach, archive a copy too."""
     history = history_topic(topic)
     if keep is not None:
         ensure_topic(
@@ -58,7 +58,7 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
             copy_id = secrets.token_hex(8)
             copies = [
                 *base.history,
-                Kept(base.time, copy_id, write_entry(writer, history, base, copy_id)),
+                ArchivedBase(base.time, copy_id, write_entry(writer, history, base, copy_id)),
             ]
             times = worth_keeping((copy.time for copy in copies), base.time, keep)
             for old in (copy for copy in copies if copy.time not in times):
@@ -68,7 +68,7 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
         writer.commit()
 
 
-def read_kept(client: Client, topic: str, kept: Kept) -> Base:
+def read_archived(client: Client, topic: str, kept: ArchivedBase) -> Base:
     history = find_topic(client, history_topic(topic))
     assembler = Assembler(history.name)
     for run in read_whole(client, history):

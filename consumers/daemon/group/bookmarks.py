@@ -12,11 +12,11 @@ _SEGMENTS = {"segment.ms": "3600000"}
 _START = b"/start"
 
 
-class Places(NamedTuple):
+class FollowerOffsets(NamedTuple):
     """Where a group of followers stands in the partitions that it has bookmarks for."""
 
     starts: Offsets
-    """Where --start-at was when the group began."""
+    """When the group began, --start-at stood for these offsets."""
     reached: Offsets
 
 
@@ -39,7 +39,7 @@ class Bookmarks:
             keys = [self._keys[partition] + _START * as_starts for partition in offsets]
             writer.send(self.topic.name, values, keys, [0] * len(keys))
 
-    def read(self) -> Places:
+    def read(self) -> FollowerOffsets:
         latest: dict[bytes, bytes] = {}
         for run in read_whole(self._client, self.topic):
             latest.update(zip(run.keys, run.values, strict=True))
@@ -48,4 +48,4 @@ class Bookmarks:
             found = {partition: latest.get(key + suffix) for partition, key in self._keys.items()}
             return {partition: int(value) for partition, value in found.items() if value}
 
-        return Places(offsets(_START), offsets(b""))
+        return FollowerOffsets(offsets(_START), offsets(b""))

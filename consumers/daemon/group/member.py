@@ -24,7 +24,7 @@ JOIN_SECONDS = 1.0
 
 @contextmanager
 def scratch_folder(state: Path | None) -> Iterator[Path]:
-    """Where waiting messages are cached: in --state if there is one."""
+    """Yield a folder in which to cache waiting messages: in --state if there is one."""
     if state is None:
         with tempfile.TemporaryDirectory(prefix="streamnb-") as folder:
             yield Path(folder, "waiting")
@@ -50,27 +50,27 @@ class Member(Worker):
     def take_over(
         self, partitions: list[Partition], committed: dict[Partition, Committed]
     ) -> Offsets:
-        """Get ready to work on `partitions`. Returns where to start in them."""
+        """Get ready to work on `partitions`. Return where to start in them."""
 
-    @abstractmethod
-    def new_learner(self) -> Learner: ...
+    def new_learner(self) -> Learner:
+        return self.learner_for(self.model_log.checkpoint, self.scratch)
 
     def read_log(self) -> None:
-        self.log = self.own(ModelLog(self.client, self.model_topic))
-        self.log.catch_up()
+        self.model_log = self.own(ModelLog(self.client, self.model_topic))
+        self.model_log.catch_up()
 
     def join_group(self) -> None:
-        """Only once the model is built, so that the group never waits for that."""
-        self.log.model = self.context.model.build(self.log.model)
-        self.log.live = True
+        """Build the learner and only then join the group, which must never wait for that."""
+        self.adjust_models(self.model_log.checkpoint)
+        self.model_log.live = True
         self.learner = self.new_learner()
         self.on_close(lambda: self.learner.close())
         # The same id in every session, so that each aborts what the last left open.
-        writer_id = None if self.options.at_least_once else f"{self.group}-{self.context.name}"
+        writer_id = None if self.options.at_least_once else f"{self.group}-{self.context.worker_id}"
         self.writer = self.own(self.client.writer(writer_id))
         self.reader = self.own(self.client.reader(self.group, self.options.inputs))
 
-    def attend(self) -> bool:
+    def housekeep(self) -> bool:
         if not self.assigned:
             partitions = self.reader.join(JOIN_SECONDS)
             if partitions is None:
@@ -86,9 +86,9 @@ class Member(Worker):
             self.start_feed(self.take_over(partitions, committed))
             self.assigned = True
             log.info("Took partitions %s.", ", ".join(map(str, numbers)) or "none")
-        self.log.poll()
-        assert self.log.base
-        self.context.tracker.checkpointed(self.log.base.time, self.log.base_bytes)
+        self.model_log.poll()
+        assert self.model_log.base
+        self.context.tracker.checkpointed(self.model_log.base.time, self.model_log.base_bytes)
         return True
 
     def rebalanced(self) -> None:

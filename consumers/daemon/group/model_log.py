@@ -13,35 +13,35 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from streamnb import loads
-from streamnb.consumers.daemon.start import note_offsets
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint, Roles
 from streamnb.consumers.kafka.client import TIMEOUT, Client, Topic, Writer
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic
-from streamnb.consumers.labels.mapping import apply_label_map
-from streamnb.consumers.labels.rollbacks import extend_rollback, latest_rollback
-from streamnb.consumers.stream.offsets import NestedOffsets, Offsets, Partition, nest, unnest
+from streamnb.consumers.labels.mapping import adopt_label_rules
+from streamnb.consumers.stream.offsets import NestedOffsets, Partition, unnest
 from streamnb.errors import Interrupted, StreamnbError
-from streamnb.models.base import NaiveBayes
 from streamnb.models.delta import apply_delta
 
 _PIECE_BYTES = 900_000
 _ENTRY_OVERHEAD = 1000
-"""What reading one more entry costs, as bytes of delta."""
+"""Reading one more entry costs about as much as this many bytes of delta."""
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 # Deleted records leave the disk a segment at a time.
 _SEGMENTS = {"segment.bytes": str(64 * 2**20)}
 
 
 class Delta(msgspec.Struct, array_like=True):
+    """What one worker learned from one batch."""
+
     offsets: NestedOffsets
-    """Where the input partitions that it moved now stand."""
-    clock: float
+    """The input partitions that it moved now stand here."""
+    latest_time: float
     learned: memoryview | None
     after_rollback: str | None = None
-    """The latest that its writer knew of."""
+    """Its writer knew of no later rollback than this."""
 
 
-class Kept(NamedTuple):
+class ArchivedBase(NamedTuple):
     """A copy of a base on the history topic."""
 
     time: float
@@ -50,8 +50,10 @@ class Kept(NamedTuple):
 
 
 class Base(msgspec.Struct, kw_only=True):
+    """A checkpoint of the whole group, with the options that its workers must agree on."""
+
     group: str
-    reading: dict[str, Any]
+    learning_options: dict[str, Any] = msgspec.field(name="reading")
     topic_ids: dict[str, str]
     offsets: NestedOffsets
     publish_from: NestedOffsets
@@ -60,18 +62,29 @@ class Base(msgspec.Struct, kw_only=True):
     until: int = 0
     """The model holds exactly the entries that took effect before this offset."""
     keep_from: int = 0
-    """The first offset still needed: less than `until` if an entry was half written then."""
-    history: list[Kept] = []
+    """No earlier offset is needed. It is less than `until` if an entry was half written then."""
+    history: list[ArchivedBase] = []
     rollback: bool = False
     """This model replaces whatever was learned before it in the log."""
     changelog_id: str = ""
-    """The id of the topic of waiting messages, by which its deletion is noticed."""
+    """The id of the topic of waiting messages is kept so that its deletion is noticed."""
+
+    def open(self) -> Checkpoint:
+        """Return the base's checkpoint, whose models name their classes as the group does."""
+        checkpoint, options = Checkpoint.of(loads(bytes(self.model))), self.learning_options
+        checkpoint.offsets, checkpoint.topic_ids = unnest(self.offsets), self.topic_ids
+        checkpoint.roles = roles = Roles.of(options)
+        for model in checkpoint.models.values():
+            adopt_label_rules(model, options.get("label_map") or {}, roles.case_sensitive_labels)
+        return checkpoint
 
 
 _Entry = TypeVar("_Entry", Delta, Base)
 
 
 class LogEntry(NamedTuple):
+    """A delta or a base, put together from its records but not yet decoded."""
+
     kind: str
     id: str
     data: bytes
@@ -84,7 +97,7 @@ def piece_keys(kind: str, entry_id: str, count: int) -> list[bytes]:
 
 
 def write_entry(writer: Writer, topic: str, entry: Delta | Base, entry_id: str = "") -> int:
-    """Returns the number of pieces. The caller's transaction makes them all or nothing."""
+    """Send an entry in pieces, which the caller's transaction keeps together. Return how many."""
     data = msgspec.msgpack.encode(entry)
     pieces = [data[at : at + _PIECE_BYTES] for at in range(0, len(data), _PIECE_BYTES)]
     keys = piece_keys(type(entry).__name__.lower(), entry_id or secrets.token_hex(8), len(pieces))
@@ -93,6 +106,8 @@ def write_entry(writer: Writer, topic: str, entry: Delta | Base, entry_id: str =
 
 
 class Assembler:
+    """Puts the entries of a model topic together from its records."""
+
     def __init__(self, topic: str) -> None:
         self._topic = topic
         self._partial: dict[str, tuple[int, list[bytes]]] = {}
@@ -148,23 +163,21 @@ def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> T
 class ModelLog:
     """Follows a model topic from its start, leaving out what was written after `as_of`."""
 
-    model: NaiveBayes
-
     def __init__(self, client: Client, topic: str, as_of: float = math.inf) -> None:
         self.topic = find_topic(client, topic).name
         self.base: Base | None = None
-        """The latest, without its model."""
+        """The latest base is kept without its model."""
         self.base_bytes = self.delta_bytes = 0
-        """The size of the latest base, and of the deltas that it does not hold."""
-        self.offsets: Offsets = {}
+        """These are the sizes of the latest base, and of the deltas that it does not hold."""
+        self._checkpoint: Checkpoint | None = None
         self.own_prefix = secrets.token_hex(8)
         """Deltas whose ids start with this are in the model already."""
         self.latest_ids: dict[str, str] = {}
-        """The id of the latest delta that was read, for each session's prefix."""
+        """Each session's prefix has the id of the latest of its deltas that was read."""
         self.moved_by_others: set[Partition] = set()
-        """The input partitions that other sessions have worked on. The caller may clear it."""
+        """Other sessions have worked on these input partitions. The caller may clear the set."""
         self.live = False
-        """Whether the model is in use, and so cannot be replaced by a rollback's."""
+        """A live model is in use, and so cannot be replaced by a rollback's."""
         self._client, self.clock = client, client.clock
         self._as_of = as_of
         self._partition = Partition(topic, 0)
@@ -176,6 +189,13 @@ class ModelLog:
 
     def close(self) -> None:
         self._reader.close()
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """Return the model and offsets as of the entries read. Raise if no base has been read."""
+        self.require_base()
+        assert self._checkpoint
+        return self._checkpoint
 
     @property
     def keep_from(self) -> int:
@@ -204,18 +224,18 @@ class ModelLog:
         if self.base is None:
             self._early.append(entry)
             return
-        delta = self._decode(entry, Delta)
-        moved, prefix = unnest(delta.offsets), entry.id.partition("-")[0]
-        self.offsets |= moved
-        if prefix != self.own_prefix:
+        delta, checkpoint = self._decode(entry, Delta), self.checkpoint
+        moved, is_own = unnest(delta.offsets), entry.id.partition("-")[0] == self.own_prefix
+        checkpoint.offsets |= moved
+        if not is_own:
             self.moved_by_others.update(moved)
-        self.model.notes["clock"] = max(delta.clock, self.model.notes.get("clock", 0.0))
+        checkpoint.latest_time = max(delta.latest_time, checkpoint.latest_time)
         self.delta_bytes += len(entry.data) + _ENTRY_OVERHEAD
-        if learn and delta.after_rollback not in (None, latest_rollback(self.model.notes)):
-            # Its step was under way at the rollback, and may correct labels that are now gone.
-            extend_rollback(self.model.notes, delta.offsets)
-        elif learn and delta.learned and prefix != self.own_prefix:
-            apply_delta(self.model, bytes(delta.learned))
+        if learn and delta.after_rollback not in (None, checkpoint.rollbacks.latest):
+            # Its batch was under way at the rollback, and may correct labels that are now gone.
+            checkpoint.rollbacks.extend(moved)
+        elif learn and delta.learned and not is_own:
+            apply_delta(checkpoint.model, bytes(delta.learned))
 
     def _read_base(self, entry: LogEntry) -> None:
         base, previous = self._decode(entry, Base), self.base
@@ -227,15 +247,14 @@ class ModelLog:
         if base.rollback and self.live:
             raise Interrupted("the shared model was rolled back")
         if previous is None or base.rollback:
-            self.model = loads(bytes(base.model))
-            renames, reading = base.reading.get("label_map") or {}, base.reading
-            apply_label_map(self.model, renames, reading["case_sensitive_labels"])
+            opened = base.open()
+            opened.offsets = (self._checkpoint or opened).offsets
+            self._checkpoint = opened
         elif base.until <= previous.until:
             return  # Workers that start together each write a first base, and the first one counts.
         self.base = msgspec.structs.replace(base, model=memoryview(b""))
         self.base_bytes, self.delta_bytes = len(entry.data), 0
         if previous is None:
-            self.offsets = unnest(base.offsets)
             for early in self._early:
                 if early.offset < base.until:
                     continue
@@ -245,7 +264,7 @@ class ModelLog:
                     self._read_base(early)
             self._early = []
         if base.rollback:
-            extend_rollback(self.model.notes, nest(self.offsets))
+            self.checkpoint.rollbacks.extend(self.checkpoint.offsets)
 
     def _decode(self, entry: LogEntry, kind: type[_Entry]) -> _Entry:
         try:
@@ -267,7 +286,7 @@ class ModelLog:
 
 
 def read_model_log(client: Client, topic: str, as_of: float = math.inf) -> ModelLog:
-    """The log read to its end, and closed."""
+    """Return a model log that has been read to its end, and closed."""
     for tries_left in reversed(range(3)):
         with closing(ModelLog(client, topic, as_of)) as log:
             try:
@@ -277,11 +296,3 @@ def read_model_log(client: Client, topic: str, as_of: float = math.inf) -> Model
                 if not tries_left:
                     raise
     return log
-
-
-def export_model(client: Client, topic: str) -> NaiveBayes:
-    """All that the group has committed, as one model that knows its offsets."""
-    log = read_model_log(client, topic)
-    base = log.require_base()
-    note_offsets(log.model, log.offsets, base.topic_ids)
-    return log.model

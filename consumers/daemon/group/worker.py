@@ -15,10 +15,9 @@ from streamnb.consumers.daemon.group.model_log import (
     read_model_log,
     write_entry,
 )
-from streamnb.consumers.daemon.start import check_offsets, check_topics, choose_start
+from streamnb.consumers.daemon.start import StartGuards
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Committed
-from streamnb.consumers.labels.rollbacks import latest_rollback
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
@@ -31,38 +30,43 @@ log = logging.getLogger("streamnb")
 _DELTAS_PER_BASE = 8
 _SMALLEST_LOG_BYTES = 8 * 2**20
 _DELETION_DELAY = 5.0
-"""Seconds for the others to read past what a new base replaces, so that they need not rebuild."""
+"""The others get this many seconds to read past what a new base replaces, or must rebuild."""
 _TRIM_SECONDS = 600.0
 
 
 class GroupWorker(Member):
+    """Learns its own partitions, commits that as deltas, and merges the other workers' deltas."""
+
     def restore(self) -> None:
         self.dead_letter = self.dead_letter or f"{self.model_topic}.rejected"
         self._changelog, self._changelog_id = f"{self.model_topic}.waiting", ""
-        self._remedy = (
-            "export the model, and start a new --model-topic with --load and --start-at earliest"
+        self._guards = StartGuards(
+            self.client,
+            self.context,
+            self.topics,
+            no_model=f"topic {self.model_topic} has no model: name the --model-topic",
+            other_group=f"topic {self.model_topic} belongs to group {{group}}: "
+            "join that group, or follow its model with --no-learn",
+            start_again="export the model, and start a new --model-topic with --load and "
+            "--start-at earliest",
         )
         self._serial = itertools.count()
         self._next_base = self._trimmed = -math.inf
         self._cached: list[Partition] | None = None
-        """The partitions whose waiting messages are in the local store."""
+        """The local store has the waiting messages of these partitions."""
         self._keys = self._prepare_labels() if self.options.labels_topic else None
         shared = ensure_lasting_topic(self.client, self.model_topic, 1, like=self.topics[0])
         self.watched_topics.append(shared)
         # Asked before the log is read: if it is then empty, no worker of ours committed these.
         committed = self.client.committed(self.group, self.partitions, stable=False)
         self.read_log()
-        if self.log.base is None:
+        if self.model_log.base is None:
             self._write_first_base(committed)
-            self.log.catch_up()
-        base = self.log.require_base()
-        if base.group != self.group:
-            raise SettingsError(
-                f"topic {self.model_topic} belongs to group {base.group}: "
-                "join that group, or follow its model with --no-learn"
-            )
+            self.model_log.catch_up()
+        base = self.model_log.require_base()
+        self._guards.check_group(base.group)
         self._check_agreement()
-        check_topics(self.topics, base.topic_ids, self._remedy)
+        self._guards.check_topics(base.topic_ids)
         if base.changelog_id not in ("", self._changelog_id):
             raise StreamnbError(
                 f"topic {self._changelog} was deleted, and the waiting messages with it: to go on "
@@ -72,9 +76,9 @@ class GroupWorker(Member):
         self.join_group()
 
     def _check_agreement(self) -> None:
-        base = self.log.require_base()
+        base = self.model_log.require_base()
         added = {topic.name for topic in self.topics} - base.topic_ids.keys()
-        if changed := self.context.first_change(base.reading) or (added and "--topic"):
+        if changed := self.context.first_change(base.learning_options) or (added and "--topic"):
             raise SettingsError(
                 f"{changed} disagrees with the group on topic {self.model_topic}: give every "
                 "worker the same; or export the model and --load it into a new --model-topic, "
@@ -83,8 +87,7 @@ class GroupWorker(Member):
 
     def new_learner(self) -> Learner:
         self._check_agreement()  # The label map is read again, and may have been edited.
-        waiting = self.scratch if self.options.labels_topic else None
-        return Learner(self.log.model, self.context.stream, waiting=waiting, share=True)
+        return super().new_learner()
 
     def _prepare_labels(self) -> KeyCheck:
         if len({topic.size for topic in self.topics}) > 1:
@@ -101,27 +104,20 @@ class GroupWorker(Member):
         return KeyCheck(checked, size, self.context.stream.id, self.context.decode)
 
     def _write_first_base(self, committed: dict[Partition, Committed]) -> None:
-        if committed and not self.context.model.load:
-            raise StreamnbError(
-                f"group {self.group} has committed offsets, but topic {self.model_topic} has no "
-                "model: name the --model-topic that goes with it, --load its model, "
-                "or choose a new --group"
-            )
+        checkpoint, publish_from = self._guards.first_checkpoint(self.group, committed)
         state = self.options.state
         if state and (state / "model.snb").exists() and not self.context.model.load:
             raise SettingsError(
                 f"{state} holds a lone worker's model: add --load {state / 'model.snb'} to move "
                 "it to the group, or give another --state"
             )
-        model = self.context.model.build()
-        start = choose_start(self.client, self.topics, self.options, model, committed)
         base = Base(
             group=self.group,
-            reading=self.context.reading,
-            topic_ids={topic.name: topic.id for topic in self.topics},
-            offsets=nest(start.offsets),
-            publish_from=nest(start.publish_from),
-            model=memoryview(model.to_bytes()),
+            learning_options=self.context.learning_options,
+            topic_ids=checkpoint.topic_ids,
+            offsets=nest(checkpoint.offsets),
+            publish_from=nest(publish_from),
+            model=memoryview(checkpoint.to_bytes()),
             time=self.clock.time(),
             changelog_id=self._changelog_id,
         )
@@ -131,28 +127,29 @@ class GroupWorker(Member):
         self, partitions: list[Partition], committed: dict[Partition, Committed]
     ) -> Offsets:
         # The deltas' offsets rule: they say what the model holds, and they never expire.
-        self.log.catch_up()
-        known = self.client.offsets(partitions, "earliest") | self.log.offsets
-        offsets = {partition: known[partition] for partition in partitions}
-        check_offsets(self.client, offsets, self._remedy)
-        assert self.log.base
-        self.on_trial = not self.log.base.until and not self.log.delta_bytes
+        self.model_log.catch_up()
+        stored = {p: at for p, at in self.model_log.checkpoint.offsets.items() if p in partitions}
+        offsets = self._guards.resume_offsets(partitions, stored)
+        assert self.model_log.base
+        self.needs_dry_run = not self.model_log.base.until and not self.model_log.delta_bytes
         # Another worker may have ended waits in a partition without moving its offsets.
-        is_cached = self._cached == partitions and self.log.moved_by_others.isdisjoint(partitions)
+        is_cached = self._cached == partitions and self.model_log.moved_by_others.isdisjoint(
+            partitions
+        )
         if self.options.labels_topic and not is_cached:
             self._restore_waiting(sorted({partition.number for partition in partitions}))
         self._cached = partitions
-        self.log.moved_by_others.clear()
+        self.model_log.moved_by_others.clear()
         return offsets
 
     def _restore_waiting(self, numbers: list[int]) -> None:
         self.learner.close()
         self.learner = self.new_learner()
-        assert self.learner.waiting
+        assert self.learner.join
         self.latest_time = 0.0
         mine = [Partition(self._changelog, number) for number in numbers]
         for change in read_changes(self.client, mine):
-            self.learner.waiting.apply(change)
+            self.learner.join.store.apply(change)
             self.context.tracker.turn(self.learner, 0)
 
     def process(self, batch: Batch) -> Outcome:
@@ -160,32 +157,35 @@ class GroupWorker(Member):
             self._keys.check(batch)
         return super().process(batch)
 
-    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
-        moved = spec.ends
-        if self.learner.waiting and (changes := self.learner.waiting.take_changes()):
+    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+        moved, join, recorder = spec.ends, self.learner.join, self.learner.delta
+        if join and (changes := join.store.take_changes()):
             write_changes(self.writer, self._changelog, changes)
             moved = self.positions
-        learned, entry_id = self.learner.take_delta(), f"{self.log.own_prefix}-{next(self._serial)}"
+        assert recorder
+        learned, entry_id = recorder.take(), f"{self.model_log.own_prefix}-{next(self._serial)}"
         if learned or moved:
-            data, notes = memoryview(learned) if learned else None, self.log.model.notes
-            delta = Delta(nest(moved), self.latest_time, data, latest_rollback(notes))
+            data = memoryview(learned) if learned else None
+            rollback = self.model_log.checkpoint.rollbacks.latest
+            delta = Delta(nest(moved), self.latest_time, data, rollback)
             write_entry(self.writer, self.model_topic, delta, entry_id)
         return entry_id
 
     def was_committed(self, mark: str) -> bool:
-        return mark in self.log.latest_ids.values()
+        return mark in self.model_log.latest_ids.values()
 
-    def attend(self) -> bool:
-        if not super().attend():
+    def housekeep(self) -> bool:
+        if not super().housekeep():
             return False
         # One worker's commit shows that the set-up is sound.
-        self.on_trial = self.on_trial and not self.log.delta_bytes
+        self.needs_dry_run = self.needs_dry_run and not self.model_log.delta_bytes
         if not self.is_saving() and self._base_is_due():
             self._next_base = self.clock.monotonic() + 2 * _DELETION_DELAY
             self.save_in_background(self._replace_base, False)
-        if self.learner.watermark > 0 and self.clock.monotonic() > self._trimmed + _TRIM_SECONDS:
+        watermark = self.learner.join.index.watermark if self.learner.join else 0
+        if watermark > 0 and self.clock.monotonic() > self._trimmed + _TRIM_SECONDS:
             self._trimmed = self.clock.monotonic()
-            self._trim_changelog()
+            self._trim_changelog(watermark)
         return True
 
     def abandon(self) -> None:
@@ -198,23 +198,23 @@ class GroupWorker(Member):
         return self.assigned and self.partitions[0] in self.feed.positions
 
     def _base_is_due(self) -> bool:
-        assert self.log.base
+        assert self.model_log.base
         if not self._writes_bases() or self.clock.monotonic() < self._next_base:
             return False
-        large = max(_DELTAS_PER_BASE * self.log.base_bytes, _SMALLEST_LOG_BYTES)
-        old = self.clock.time() > self.log.base.time + self.options.checkpoint_seconds
-        return self.log.delta_bytes > (0 if old else large)
+        large = max(_DELTAS_PER_BASE * self.model_log.base_bytes, _SMALLEST_LOG_BYTES)
+        old = self.clock.time() > self.model_log.base.time + self.options.checkpoint_seconds
+        return self.model_log.delta_bytes > (0 if old else large)
 
     def _replace_base(self, stopping: bool) -> None:
-        """A base is built from the committed log alone: the live model may hold more."""
+        """Write a new base from the committed log alone, since the live model may hold more."""
         try:
             committed = read_model_log(self.client, self.model_topic)
             if not committed.delta_bytes:
                 return
             base = next_base(committed)
             # A base of an earlier release lacks some of what workers must agree on.
-            base.reading, base.changelog_id = (
-                self.context.reading | base.reading,
+            base.learning_options, base.changelog_id = (
+                self.context.learning_options | base.learning_options,
                 self._changelog_id,
             )
             last_kept = max((copy.time for copy in base.history), default=0.0)
@@ -229,23 +229,27 @@ class GroupWorker(Member):
     def _write_base(self, base: Base, keep: bool) -> None:
         reach = parse_duration(self.options.keep_checkpoints) if keep else None
         write_base(
-            self.client, self.model_topic, base, f"{self.group}-{self.context.name}-base", reach
+            self.client,
+            self.model_topic,
+            base,
+            f"{self.group}-{self.context.worker_id}-base",
+            reach,
         )
 
-    def _trim_changelog(self) -> None:
-        """Nothing written two waits before the watermark can be waiting still."""
+    def _trim_changelog(self, watermark: float) -> None:
+        """Delete the changes from two waits before the watermark, since none can still wait."""
         mine = {Partition(self._changelog, partition.number) for partition in self.feed.positions}
-        before = self.learner.watermark - 2 * self.context.label_wait - _TRIM_SECONDS
+        before = watermark - 2 * self.context.label_wait - _TRIM_SECONDS
         self.client.delete_before(self.client.offsets(mine, before))
 
     def finished(self) -> bool:
-        """Not until the whole group is, since a partition of a dead worker may yet come here."""
-        if self.context.stop is None or not self.feed.finished:
+        """Return whether the whole group has finished: a dead worker's partition may come here."""
+        if self.context.ends_at is None or not self.feed.finished:
             return False
-        stop_at = self.context.stop.offsets
-        others = [p for p in stop_at if self.log.offsets.get(p, 0) < stop_at[p]]
-        unread = [partition for partition in others if partition not in self.log.offsets]
-        return reached(self.client.offsets(unread, "earliest"), {p: stop_at[p] for p in others})
+        ends, stored = self.context.ends_at.offsets, self.model_log.checkpoint.offsets
+        unfinished = {p: end for p, end in ends.items() if stored.get(p, 0) < end}
+        unread = [partition for partition in unfinished if partition not in stored]
+        return reached(self.client.offsets(unread, "earliest"), unfinished)
 
     def save(self) -> None:
         writes_bases = self._writes_bases()

@@ -1,4 +1,4 @@
-"""The steps taken since a checkpoint, in order, so that they can be learned again.
+"""The batches taken since a checkpoint, in order, so that they can be learned again.
 
 Segment N follows checkpoint N. An entry is a line of JSON, on disk before its commit is tried;
 a line saying "committed" follows when the commit is known to have worked.
@@ -19,15 +19,19 @@ _COMMITTED = b'"committed"\n'
 
 
 class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that is needed to read one batch again, and to tell whether it was committed."""
+
     spec: BatchSpec = msgspec.field(name="step")
     mark: str
-    """Committed with the group's offsets, which thereby name the last entry that counts."""
+    """The group's offsets are committed with a mark, which names the last entry that counts."""
     rejected_size: int | None = None
-    """The size of rejected.jsonl before this spec added to it, if it did."""
+    """If the batch added to rejected.jsonl, the file had this size before."""
     rolled_back: bool = False
 
 
 class Journal:
+    """The segments in one folder. New entries go to the last."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
@@ -50,7 +54,7 @@ class Journal:
         append_to(self._path(self._segment), _COMMITTED, durably=False)
 
     def read(self, first: int) -> tuple[list[JournalEntry], int]:
-        """The entries since checkpoint `first`, and how many are known to be committed."""
+        """Return the entries since checkpoint `first`, and how many are known to be committed."""
         entries: list[JournalEntry] = []
         confirmed = 0
         for number in self._since(first):
@@ -99,7 +103,7 @@ class Journal:
 
 
 def append_to(path: Path, data: bytes, *, durably: bool = True) -> None:
-    """The file is opened each time, so it may be moved away between two calls."""
+    """Append to a file, which may be moved away between two calls."""
     with _naming(path), path.open("ab") as file:
         is_new = not file.tell()
         file.write(data)

@@ -3,7 +3,7 @@
 id                  names the default group
 model.snb           the newest checkpoint
 checkpoints/N-TIME/ earlier models by age; the newest few with their waiting messages
-journal/N.jsonl     the steps since checkpoint N
+journal/N.jsonl     the batches since checkpoint N
 rejected.jsonl      bad messages, unless they go to a topic
 waiting/            scratch for the late-label join
 """
@@ -12,40 +12,27 @@ import fcntl
 import os
 import shutil
 import uuid
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from streamnb import load
-from streamnb.consumers.daemon.history import worth_keeping
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint, Recovery
 from streamnb.consumers.daemon.lone.journal import Journal
+from streamnb.consumers.daemon.retention import worth_keeping
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
-from streamnb.consumers.stream.offsets import NestedOffsets
 from streamnb.errors import ModelFileError, StreamnbError
-from streamnb.models.base import NaiveBayes
 from streamnb.support.files import replacing, sync_folder
 
 _RESUMABLE = 3
-"""How many checkpoints keep their journal and waiting messages, in case newer ones are damaged."""
+"""This many checkpoints keep their journal and waiting messages, in case newer ones are damaged."""
 
 
-class Progress(msgspec.Struct, kw_only=True):
-    """What a checkpoint's notes say of the daemon, besides its offsets."""
+class CheckpointFolder(NamedTuple):
+    """Where one checkpoint's model file and waiting messages are, or will be."""
 
-    state: str
-    group: str
-    checkpoint: int = 0
-    new: bool = True
-    """Nothing has been committed yet."""
-    marks: list[str]
-    """What the group's offsets were marked with at this checkpoint."""
-    publish_from: NestedOffsets
-    reading: dict[str, Any]
-    """The options under which the journal after this checkpoint was learned."""
-
-
-class Checkpoint(NamedTuple):
     number: int
     time: float
     folder: Path
@@ -59,8 +46,8 @@ class Checkpoint(NamedTuple):
         return self.folder / "waiting"
 
 
-class State:
-    """Holds the folder's lock until it is closed."""
+class StateFolder:
+    """A lone worker's checkpoints and journal. It holds the folder's lock until it is closed."""
 
     def __init__(self, folder: Path, clock: Clock = SYSTEM_CLOCK) -> None:
         self.folder, self._clock = folder, clock
@@ -86,18 +73,15 @@ class State:
     def close(self) -> None:
         os.close(self._lock)
 
-    def checkpoints(self) -> list[Checkpoint]:
+    def checkpoints(self) -> list[CheckpointFolder]:
         found = []
         for folder in self._checkpoints.glob("[0-9]*-[0-9]*"):
             number, _, milliseconds = folder.name.partition("-")
-            found.append(Checkpoint(int(number), int(milliseconds) / 1000, folder))
+            found.append(CheckpointFolder(int(number), int(milliseconds) / 1000, folder))
         return sorted(found)
 
-    def checkpoint(self, number: int) -> Checkpoint | None:
-        return next((found for found in self.checkpoints() if found.number == number), None)
-
-    def load(self) -> tuple[NaiveBayes, Progress] | None:
-        """The newest checkpoint, or None for a state that has never committed."""
+    def load(self) -> tuple[Checkpoint, Recovery] | None:
+        """Return the newest checkpoint, or None for a state that has never committed."""
         if not self.model_path.exists():
             if any(self.journal.segments()) or self.journal.read(0)[0]:
                 raise StreamnbError(
@@ -106,16 +90,18 @@ class State:
             self.clear()
             return None
         try:
-            model = load(self.model_path)
+            checkpoint = Checkpoint.of(load(self.model_path), str(self.model_path))
         except ModelFileError as error:
             raise ModelFileError(f"{error}; {self._repair()}") from None
-        noted = model.notes.get("daemon", {})
-        if noted.get("state") != self.id or noted["checkpoint"] not in self.journal.segments():
+        found = checkpoint.recovery
+        if not found or found.state != self.id or found.number not in self.journal.segments():
             raise StreamnbError(
                 f"{self.model_path} is not a recent checkpoint of this state: "
                 "to start from it, give it to --load with a new --state"
             )
-        return model, msgspec.convert(noted, Progress)
+        waiting = (each.waiting for each in self.checkpoints() if each.number == found.number)
+        checkpoint.waiting = next(filter(Path.exists, waiting), None)
+        return checkpoint, found
 
     def _repair(self) -> str:
         for checkpoint in reversed(self.checkpoints()):
@@ -129,28 +115,27 @@ class State:
                 )
         return "start a new --state, with --load and an earlier model file if there is one"
 
-    def begin_checkpoint(self) -> Checkpoint:
-        """Later journal entries follow this checkpoint, whether or not it is ever saved."""
+    def begin_checkpoint(self) -> CheckpointFolder:
+        """Make a folder for a checkpoint, which later journal entries follow even if it fails."""
         used = [*self.journal.segments(), *(found.number for found in self.checkpoints())]
         number, milliseconds = max(used, default=-1) + 1, int(self._clock.time() * 1000)
         folder = self._checkpoints / f"{number:08d}-{milliseconds}"
         self.journal.begin(number, [])
         folder.mkdir()
-        return Checkpoint(number, milliseconds / 1000, folder)
+        return CheckpointFolder(number, milliseconds / 1000, folder)
 
-    def save(self, checkpoint: Checkpoint, model: NaiveBayes, progress: Progress) -> int:
-        """Returns the file's size. The two copies share no blocks, so one can repair the other."""
-        progress = msgspec.structs.replace(progress, checkpoint=checkpoint.number)
-        model.notes["daemon"] = msgspec.to_builtins(progress)
-        data = model.to_bytes()
+    def save(self, folder: CheckpointFolder, checkpoint: Checkpoint, recovery: Recovery) -> int:
+        """Write a checkpoint and return its size. Its two copies can each repair the other."""
+        recovery = msgspec.structs.replace(recovery, number=folder.number)
+        data = replace(checkpoint, recovery=recovery).to_bytes()
         sync_folder(self._checkpoints)
-        for path in (checkpoint.model, self.model_path):
+        for path in (folder.model, self.model_path):
             with replacing(path) as file:
                 file.write(data)
         return len(data)
 
     def prune(self, reach: float) -> None:
-        """Call this only when no checkpoint is being saved."""
+        """Delete what is not needed to go back `reach` seconds. No checkpoint may be under way."""
         saved = [found for found in self.checkpoints() if found.model.exists()]
         resumable = saved[-_RESUMABLE:]
         kept = worth_keeping((found.time for found in saved), self._clock.time(), reach)
@@ -169,7 +154,7 @@ class State:
 
 
 def lock_folder(folder: Path) -> int:
-    """A descriptor that holds the lock until it is closed, or its process dies."""
+    """Return a descriptor that locks a folder until it is closed, or its process dies."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o666)
     try:

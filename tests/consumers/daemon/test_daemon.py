@@ -10,6 +10,7 @@ import pytest
 
 from streamnb import load
 from streamnb.consumers import Daemon
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.kafka.topics import ensure_topic, format_time
 from streamnb.errors import SettingsError, StreamnbError
 from tests.support.kafka import (
@@ -48,7 +49,7 @@ def test_predicts_learns_stops_and_resumes(connection, client, topic, state):
 
     model = load(state / "model.snb")
     assert_same_model(model, learned_from(messages))
-    assert sum(model.notes["offsets"][topic].values()) == 306
+    assert sum(Checkpoint.of(model).offsets.values()) == 306
     assert ids_of(client, f"{topic}-out") == list(range(300))
     published = {
         json.loads(v)["id"]: (k, json.loads(v)) for k, v in records_of(client, f"{topic}-out")
@@ -90,7 +91,7 @@ def test_predictions_encoded_while_the_kernel_runs_are_the_same(
         settings["publish_from"] = format_time(start + 30) if job == "publish from" else None
     whole, parts = f"{topic}-whole", f"{topic}-parts"
     daemon(connection, topic, tmp_path / "whole", output=whole, **settings).run()
-    monkeypatch.setattr("streamnb.consumers.pipeline.learner._FOLLOWED_STEPS", 7)
+    monkeypatch.setattr("streamnb.consumers.pipeline.running._FOLLOWED_STEPS", 7)
     daemon(connection, topic, tmp_path / "parts", output=parts, **settings).run()
     assert records_of(client, parts) == records_of(client, whole)
     assert len(records_of(client, parts)) == (270 if job == "publish from" else 300)

@@ -13,7 +13,6 @@ import tarfile
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.client import Committed
@@ -21,6 +20,7 @@ from streamnb.consumers.stream.offsets import Partition
 from tests.support.kafka import (
     assert_same_model,
     daemon,
+    export_model,
     ids_of,
     learned_from,
     objects_of,

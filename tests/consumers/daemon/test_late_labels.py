@@ -7,7 +7,6 @@ import pytest
 
 from streamnb import load
 from streamnb.consumers.cli.app import main
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
 from tests.support.kafka import (
@@ -16,6 +15,7 @@ from tests.support.kafka import (
     assert_same_model,
     daemon,
     eventually,
+    export_model,
     fail_once,
     flags,
     ids_of,

@@ -2,15 +2,17 @@
 
 import os
 import time
+from contextlib import closing
 
 import pytest
 from kafka import KafkaAdminClient
 
 from streamnb import load
-from streamnb.consumers.daemon.group.model_log import export_model
+from streamnb.consumers.daemon.group.model_log import Delta, write_entry
 from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.rollback import roll_back_state
 from streamnb.consumers.kafka import memory
+from streamnb.consumers.pipeline.learner import Learner
 from streamnb.errors import Interrupted, SettingsError, StreamnbError
 from tests.support.kafka import (
     CLIENTS,
@@ -19,6 +21,7 @@ from tests.support.kafka import (
     assert_same_model,
     daemon,
     eventually,
+    export_model,
     fail_once,
     ids_of,
     learned_from,
@@ -28,6 +31,7 @@ from tests.support.kafka import (
     running,
     tickets,
 )
+from tests.support.streams import feed
 
 
 @pytest.fixture
@@ -164,6 +168,18 @@ def test_a_label_map_reaches_the_export_of_a_loaded_model(connection, client, to
     settings = {"load": tmp_path / "seed.snb", "label_map": tmp_path / "map.json"}
     daemon(connection, topic, **settings | in_group(topic)).run()
     assert export_model(client, f"{topic}-model").class_counts == {"new": 2}
+
+
+@on("memory")
+def test_an_export_has_one_class_for_labels_that_workers_spelled_apart(connection, client, topic):
+    put(client, topic, [{"text": "refund", "label": "Billing"}])
+    daemon(connection, topic, **in_group(topic)).run()
+    other = Learner(export_model(client, f"{topic}-model").clone(), share=True)
+    feed(other, [{"text": "invoice", "label": "billing"}])
+    with closing(client.writer()) as writer:
+        write_entry(writer, f"{topic}-model", Delta({}, 0.0, memoryview(other.delta.take())))
+        writer.commit()
+    assert export_model(client, f"{topic}-model").class_counts == {"Billing": 2}
 
 
 @on("memory")

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.group.model_log import export_model
 from streamnb.consumers.daemon.group.worker import GroupWorker
 from tests.support.kafka import (
     CLIENTS,
     assert_same_model,
     daemon,
     eventually,
+    export_model,
     learned_from,
     on,
     put,

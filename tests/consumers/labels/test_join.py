@@ -85,14 +85,14 @@ def test_any_history_in_any_batches_with_restarts(events, size, default, restart
         learner = Learner(model, options, waiting=folder / "live")
         for first in range(0, len(events), size):
             outcome = learner.process(batch_of(events[first : first + size], first))
-            set_aside += len(outcome.expired)
+            set_aside += len(outcome.unmatched)
             predictions += len(outcome.predicted)
             if restarts and first % (7 * size) == 0 and first < 22 * size:
-                learner.waiting.checkpoint(folder / "saved")
+                learner.join.store.checkpoint(folder / "saved")
                 learner.close()
                 learner = Learner(model, options, waiting=folder / "live")
-                learner.waiting.restore(folder / "saved")
-        set_aside += len(learner.process(END).expired)
+                learner.join.store.restore(folder / "saved")
+        set_aside += len(learner.process(END).unmatched)
         learner.close()
     expected, unmatched = final_labels(events, default)
     assert holdings(model) == holdings(trained(MultinomialNB(), expected))
@@ -133,8 +133,8 @@ def test_giving_up_at_the_end_of_a_log_is_split_too(joining):
     feed(learner, [label(number, 0, "a") for number in range(100)])
     learner.memory = 1
     consume([END], learner.process, lambda _, outcome: parts.append(outcome))
-    assert max(len(part.expired) for part in parts) == 1
-    assert [at["line"] for part in parts for at, *_ in part.expired] == list(range(1, 101))
+    assert max(len(part.unmatched) for part in parts) == 1
+    assert [at["line"] for part in parts for at, *_ in part.unmatched] == list(range(1, 101))
 
 
 def test_every_label_has_one_outcome(joining):
@@ -150,7 +150,9 @@ def test_every_label_has_one_outcome(joining):
 
 
 def test_a_record_with_no_outcome_stops_the_stream(joining, monkeypatch):
-    monkeypatch.setattr("streamnb.consumers.labels.join.Join._take_label", lambda *_: None)
+    monkeypatch.setattr(
+        "streamnb.consumers.labels.join.matching.Matcher._take_label", lambda *_: None
+    )
     with pytest.raises(StreamnbError, match="the books do not balance: 2 records"):
         feed(joining(), [message(1, 0), label(1, 1, "a")])
 
@@ -216,8 +218,8 @@ def test_labels_that_match_nothing_are_kept(joining):
     events = [label(None, 0, "a"), label(9, 1, "a"), message(1, 500)]
     _, (first, second, third) = feed(joining(), events, 1)
     assert "no 'id' field" in first.rejects[0]
-    assert not second.expired
-    ((position, raw, reason),) = third.expired
+    assert not second.unmatched
+    ((position, raw, reason),) = third.unmatched
     assert (position["line"], b'"id": 9' in raw, "'9'" in reason) == (2, True, True)
 
 
@@ -227,7 +229,7 @@ def test_waits_end_on_a_quiet_stream_and_may_confirm_the_prediction(joining):
     quiet = batch_of([])
     quiet.read_until = WAIT + 1
     learner.process(quiet)
-    assert (learner.model.class_counts, learner.waiting_counts) == ({"a": 1, "b": 2}, (0, 0))
+    assert (learner.model.class_counts, learner.join.index.counts) == ({"a": 1, "b": 2}, (0, 0))
 
 
 def test_another_worker_takes_over_from_the_changelog(joining):
@@ -235,22 +237,22 @@ def test_another_worker_takes_over_from_the_changelog(joining):
     big = "word " * 400_000
     events = [message(n, n, "p q") | {"label": y} for n, y in enumerate("ab")]
     feed(first, [*events, message(2, 2, big), message(3, 3, "r s"), label(3, 4, "b")], 2)
-    delta, changes = first.take_delta(), first.waiting.take_changes()
+    delta, changes = first.delta.take(), first.join.store.take_changes()
 
     second = joining(trained(MixedNB(), [("z z", "b")]), share=True)
     apply_delta(second.model, delta)
     for _, record in changes:
-        second.waiting.apply(record)
+        second.join.store.apply(record)
     _, (outcome,) = feed(second, [label(3, 5, "a"), label(2, 6, "a")])
     assert outcome.scored.truth_probability.tolist() == [0.5]
     apply_delta(shared, delta)
-    apply_delta(shared, second.take_delta())
+    apply_delta(shared, second.delta.take())
     expected = [("p q", "a"), ("p q", "b"), (big, "a"), ("r s", "a")]
     assert holdings(shared) == holdings(trained(MixedNB(), expected))
 
 
 def test_a_replay_corrects_whatever_its_model_was_rolled_back_over(joining):
     learner = joining()
-    learner.model.notes["rolled_back"] = [[5, 20]]
+    learner.join.rollbacks.times.append((5, 20))
     feed(learner, [message(1, 1), label(1, 10, "wrong"), label(1, 30, "right")])
     assert learner.model.class_counts == {"right": 1}

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from streamnb.consumers.daemon.lone.state import State
+from streamnb.consumers.daemon.lone.state import StateFolder
 from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.metrics import MAX_CLASS_LABELS
 from streamnb.consumers.monitor.status import Status
@@ -88,7 +88,7 @@ def test_many_rejects_fail_readiness_alone(serve):
 
 
 def test_while_restoring_it_is_alive_but_not_ready(serve, monkeypatch):
-    seen, load = {}, State.load
+    seen, load = {}, StateFolder.load
 
     def look_first(state):
         url = f"http://127.0.0.1:{port}"
@@ -96,7 +96,7 @@ def test_while_restoring_it_is_alive_but_not_ready(serve, monkeypatch):
         seen.update(predict=ask(url, "/predict", {}).status, status=ask(url, "/status").json)
         return load(state)
 
-    monkeypatch.setattr(State, "load", look_first)
+    monkeypatch.setattr(StateFolder, "load", look_first)
     port = free_port()
     serve(http=port)
     assert seen.pop("status")["problem"] == "starting"

@@ -42,11 +42,11 @@ def test_predicting_leaves_no_trace_in_the_model(serve):
     served = serve(model=DEFAULT_MODEL)
     served.feed(tickets(120))
     model = served.daemon.learner.model
-    before, notes = model.to_bytes(), model.notes["stream"]
+    before = model.to_bytes()
     wrong = [LATE | {"label": label, "extra": "novel"} for label in ("new", "account", [])] * 100
     answers = served.ask("/predict?explain", wrong).json
     assert answers == [answers[0]] * 300 and "error" not in answers[0]
-    assert model.to_bytes() == before and model.notes["stream"] is notes
+    assert model.to_bytes() == before
     assert "new" not in model.engine.statistics.labels
     assert served.daemon.status().messages == len(served.published()) == 120
 
@@ -55,7 +55,7 @@ def test_a_message_asked_about_does_not_wait_for_a_label(serve):
     served = serve(labels_topic="labels", default_label="other")
     served.feed([{"id": 1, "text": "hello"}])
     assert served.ask("/predict", LATE).json["prediction"] is None
-    assert served.daemon.learner.waiting_counts == (1, 0)
+    assert served.daemon.learner.join.index.counts == (1, 0)
     eventually(lambda: served.metrics()["streamnb_waiting_messages"] == 1)
 
 

@@ -228,8 +228,8 @@ def test_workers_that_swap_deltas_hold_the_same_statistics(model):
     for turn in range(6):
         worker, other = workers[turn % 2], workers[1 - turn % 2]
         feed(worker, stream(model, 40, seed=turn), 15)
-        delta = worker.take_delta()
-        assert worker.take_delta() is None
+        delta = worker.delta.take()
+        assert worker.delta.take() is None
         apply_delta(other.model, delta)
         apply_delta(base, delta)
     assert base.learned == 240

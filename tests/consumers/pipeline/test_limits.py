@@ -49,7 +49,7 @@ def test_a_batch_of_many_values_is_read_in_parts(monkeypatch):
     stream[25] = b"not JSON"
     whole, split = Learner(AdaptiveNB()), Learner(AdaptiveNB())
     expected, _ = feed(whole, stream)
-    monkeypatch.setattr("streamnb.consumers.pipeline.limits.PARSER_MEMORY", 1)
+    monkeypatch.setattr("streamnb.consumers.pipeline.reading.PARSER_MEMORY", 1)
     predictions, parts = feed(split, stream)
     assert len(parts) > 2
     assert (predictions, split.model.to_bytes()) == (expected, whole.model.to_bytes())
@@ -62,9 +62,9 @@ def test_a_correction_reaches_other_workers_whole_at_the_term_cap(tmp_path):
     with closing(Learner(MultinomialNB(max_terms=10), waiting=tmp_path, share=True)) as learner:
         for number, text in enumerate(words):
             feed(learner, [{"id": number, "ts": 0, "text": text, "label": "wrong"}])
-            apply_delta(shared, learner.take_delta())
+            apply_delta(shared, learner.delta.take())
         feed(learner, [{"id": n, "ts": 1, "retract": True, "_late": True} for n in range(10)])
-        apply_delta(shared, learner.take_delta())
+        apply_delta(shared, learner.delta.take())
     assert shared.n_terms == 0
 
 
@@ -86,4 +86,4 @@ def test_memory_follows_the_budget_and_not_the_batch(tmp_path, timing):
         finally:
             tracemalloc.stop()
     assert sum(sizes) == batch.size > max(sizes)
-    assert max(peak, learner._job.nbytes) < 30 * 2**20
+    assert max(peak, learner._runner.job.nbytes) < 30 * 2**20

@@ -6,6 +6,7 @@ from pathlib import Path
 from kafka import KafkaAdminClient
 
 from streamnb import load
+from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from tests.support.kafka import put
 
@@ -24,5 +25,5 @@ def test_a_stretch_of_a_topic_replays_like_a_log(replay, write, rows, broker, to
     assert result.scores == replay(write(rows[20:200]), "--json").scores
     last = json.loads(Path("p").read_bytes().splitlines()[-1])
     assert (last["id"], last["topic"], last["partition"], last["offset"]) == (199, topic, 1, 99)
-    assert load("m").notes["offsets"] == {topic: {"0": 100, "1": 100}}
+    assert Checkpoint.of(load("m")).offsets == {(topic, 0): 100, (topic, 1): 100}
     assert f"{topic}, partition 0, offset 150: JSON is malformed" in replay(*kafka).err

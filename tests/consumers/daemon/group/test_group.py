@@ -9,7 +9,7 @@ import pytest
 
 from streamnb import load
 from streamnb.consumers.daemon.group.bases import next_base, write_base
-from streamnb.consumers.daemon.group.model_log import Assembler, export_model, read_model_log
+from streamnb.consumers.daemon.group.model_log import Assembler, read_model_log
 from streamnb.consumers.daemon.rollback import roll_back_group
 from streamnb.consumers.kafka import memory
 from streamnb.consumers.kafka.records import Records
@@ -22,6 +22,7 @@ from tests.support.kafka import (
     assert_same_model,
     daemon,
     eventually,
+    export_model,
     fail_once,
     ids_of,
     learned_from,
@@ -148,7 +149,10 @@ def test_bases_keep_the_topic_in_proportion_to_the_model(connection, client, top
     model = export_model(client, log.topic)
     assert_same_model(model, learned_from(messages))
     assert sum(map(len, values_of(client, log.topic))) < 2 * len(model.to_bytes())
-    assert model.notes["offsets"] == {topic: {"0": 500, "1": 500}}
+    assert read_model_log(client, log.topic).checkpoint.offsets == {
+        (topic, 0): 500,
+        (topic, 1): 500,
+    }
 
 
 @on(*CLIENTS)
@@ -287,10 +291,10 @@ def test_a_base_that_was_being_written_does_not_undo_a_rollback(connection, clie
         roll_back_group(client, name, before)
         write_base(client, name, stale[0], "late", None)
         client.delete_before({Partition(name, 0): stale[0].keep_from})
-        model = export_model(client, name)
-    assert_same_model(model, learned_from(good))
-    assert model.notes["offsets"] == {topic: {"0": 30}}
-    assert model.notes["rolled_back_offsets"] == [[{topic: {"0": 20}}, {topic: {"0": 30}}]]
+        checkpoint = read_model_log(client, name).checkpoint
+    assert_same_model(checkpoint.model, learned_from(good))
+    assert checkpoint.offsets == {(topic, 0): 30}
+    assert checkpoint.rollbacks.bounds == [({topic: {"0": 20}}, {topic: {"0": 30}})]
 
 
 @on("memory", "kafka-python")

@@ -11,10 +11,10 @@ from dataclasses import replace
 import pytest
 
 from streamnb import load
-from streamnb.consumers.daemon.history import worth_keeping
 from streamnb.consumers.daemon.lone import worker as lone
 from streamnb.consumers.daemon.lone.journal import Journal
-from streamnb.consumers.daemon.lone.state import State
+from streamnb.consumers.daemon.lone.state import StateFolder
+from streamnb.consumers.daemon.retention import worth_keeping
 from streamnb.consumers.daemon.rollback import roll_back_state
 from streamnb.consumers.kafka import memory
 from streamnb.errors import Interrupted, ModelFileError, SettingsError, StreamnbError
@@ -43,8 +43,8 @@ FAULTS = {
     "after the rejects": (lone, "append_to", True),
     "after the offsets": (memory.MemoryWriter, "stage", True),
     "after the commit": (memory.MemoryWriter, "commit", True),
-    "before a checkpoint": (State, "save", False),
-    "after a checkpoint": (State, "save", True),
+    "before a checkpoint": (StateFolder, "save", False),
+    "after a checkpoint": (StateFolder, "save", True),
 }
 
 
@@ -68,7 +68,7 @@ def assert_exactly_once(client, topic, state, messages):
 def crash(monkeypatch, worker, fault="after the commit", error=Crash):
     owner, name, after = FAULTS[fault]
     with monkeypatch.context() as patches:
-        fail_once(patches, owner, name, error, call=2 if owner is State else 3, after=after)
+        fail_once(patches, owner, name, error, call=2 if owner is StateFolder else 3, after=after)
         with pytest.raises(error if isinstance(error, type) else type(error)):
             worker.run()
 
@@ -265,10 +265,10 @@ def test_the_stream_goes_on_while_a_checkpoint_is_written(
 ):
     put(client, topic, tickets(10))
     worker = daemon(connection, topic, state, until_end=False, checkpoint_every="1ms")
-    saving, released, save = threading.Event(), threading.Event(), State.save
+    saving, released, save = threading.Event(), threading.Event(), StateFolder.save
     with running(worker):
         monkeypatch.setattr(
-            State, "save", lambda *a: (saving.set(), released.wait(60), save(*a))[2]
+            StateFolder, "save", lambda *a: (saving.set(), released.wait(60), save(*a))[2]
         )
         put(client, topic, tickets(10, first=10))
         assert saving.wait(60)
@@ -310,7 +310,7 @@ def test_a_rollback_that_is_cut_short_changes_nothing(
 ):
     crash(monkeypatch, daemon(connection, topic, state))
     with monkeypatch.context() as patches, pytest.raises(Crash):
-        fail_once(patches, State, "save", Crash, call=1)
+        fail_once(patches, StateFolder, "save", Crash, call=1)
         roll_back_state(state, time.time())
     daemon(connection, topic, state).run()
     assert_exactly_once(client, topic, state, messages)

@@ -12,7 +12,7 @@ _INTERVALS = ((4 * _HOUR, _HOUR / 4), (24 * _HOUR, 2 * _HOUR), (float("inf"), 24
 
 
 def worth_keeping(times: Iterable[float], now: float, reach: float) -> set[float]:
-    """The newest few, ever fewer further back, and one from which to reach all of `reach`."""
+    """Return the newest few times, ever fewer further back, and one that is `reach` old."""
     ordered = sorted(times)
     first_in_interval: dict[tuple[float, float], float] = {}
     for at in ordered:

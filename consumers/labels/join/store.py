@@ -6,7 +6,6 @@ with the model's, or a changelog committed with the predictions.
 
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,13 +17,13 @@ import rocksdict
 from streamnb.errors import StreamnbError
 from streamnb.support.files import replacing, sync_folder
 
-QUEUE, FATES, IDS, EARLY, LANES = TABLES = ("queue", "fates", "ids", "early", "lanes")
+QUEUE, STATES, IDS, EARLY, PARTITIONS = TABLES = ("queue", "fates", "ids", "early", "lanes")
 
-Changes = dict[str, dict[bytes, bytes | None]]
-"""For each table, new values; None deletes."""
+TableWrites = dict[str, dict[bytes, bytes | None]]
+"""Each table has its new values here, where None deletes."""
 
 _MEMORY = 32 * 2**20
-"""For each write buffer, and twice over for the read cache. This keeps memory flat."""
+"""Each write buffer has this many bytes, and the read cache twice as many."""
 
 
 @contextmanager
@@ -56,12 +55,14 @@ def _options(table: str, cache: rocksdict.Cache) -> rocksdict.Options:
     return options
 
 
-class Store:
+class WaitingStore:
+    """The join's tables in a scratch folder. If it is to `share` them, it logs every change."""
+
     def __init__(self, folder: Path, share: bool) -> None:
         self._folder, self._share = folder, share
         self._log: list[tuple[int, bytes]] = []
         self.reloaded = True
-        """Set when the tables change other than through `write`."""
+        """This is set when the tables change other than through `write`."""
         shutil.rmtree(folder, ignore_errors=True)
         self._open()
 
@@ -85,13 +86,13 @@ class Store:
         with _named_errors(self._folder):
             yield from self._tables[table].items(from_key=start)
 
-    def write(self, by_partition: dict[int, Changes]) -> None:
+    def write(self, by_partition: dict[int, TableWrites]) -> None:
         for partition, changes in by_partition.items():
             self._write(changes)
             if self._share:
                 self._log.append((partition, msgspec.msgpack.encode(changes)))
 
-    def _write(self, changes: Changes) -> None:
+    def _write(self, changes: TableWrites) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         for table, values in changes.items():
             batch.set_default_column_family(self._handles[table])
@@ -145,7 +146,3 @@ def copy_store(source: Path, target: Path) -> None:
                 copy.write(file.read_bytes())
     sync_folder(target)
     sync_folder(target.parent)
-
-
-def no_changes() -> defaultdict[int, Changes]:
-    return defaultdict(lambda: {table: {} for table in TABLES})
