@@ -117,7 +117,7 @@ class Ranking:
     """How well the probability of one class sets it apart from the rest.
 
     Probabilities are counted in fine bins. Naive Bayes gives many that are within a hair of 0 or
-    1, so the bins are equal points of asinh(log odds), which keeps those apart too.
+    1, so the bins are equal intervals of asinh(log odds), which keeps those apart too.
     """
 
     _BINS = 2**17
@@ -187,8 +187,8 @@ class LearningCurve:
         while self._seen + len(right) > self._interval * self._POINTS:
             self._hits = np.pad(self._hits[::2] + self._hits[1::2], (0, self._POINTS // 2))
             self._interval *= 2
-        points = (self._seen + np.flatnonzero(right)) // self._interval
-        self._hits += np.bincount(points, minlength=self._POINTS)
+        intervals = (self._seen + np.flatnonzero(right)) // self._interval
+        self._hits += np.bincount(intervals, minlength=self._POINTS)
         self._seen += len(right)
         self._latest = np.concatenate([self._latest, right])[-ROLLING_WINDOW:]
 
