@@ -28,7 +28,7 @@ _PIECES_PER_THREAD = 4
 _MOST_THREADS = 8
 """More would only wait for the GIL."""
 _MOST_COPIED_BYTES = 2**25
-"""Each thread needs its own copy of what a model derives from its counts."""
+"""Each thread needs its own copy of the tables' scratch."""
 
 
 class Answers(NamedTuple):
@@ -94,8 +94,9 @@ def predict_pieces(
     new_parser: Callable[[], MessageParser] | None,
 ) -> None:
     """Without `new_parser`, all on this thread. Raises the error of the first piece with one."""
-    threads = _threads(pieces) * (engine.statistics.arrays.derived.nbytes <= _MOST_COPIED_BYTES)
-    if threads < 2 or new_parser is None:
+    threads = _threads(pieces)
+    copied = sum(array.nbytes for array in engine.statistics.scratch.values()) if threads else 0
+    if threads < 2 or new_parser is None or copied > _MOST_COPIED_BYTES:
         for piece in pieces:
             _predict(piece, answers, engine, parser, job)
         return

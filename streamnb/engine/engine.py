@@ -3,9 +3,9 @@
 import copy
 import logging
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,21 +18,17 @@ from streamnb.engine.standby import Standby
 from streamnb.engine.statistics import Statistics
 from streamnb.engine.storage import TableSpec
 from streamnb.inputs.extractor import Extractor
-from streamnb.kernels.adaptive.tuning import LEAP, RISE
 from streamnb.kernels.parsing.features import AHEAD
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.changes import Changes
 from streamnb.kernels.runtime.compiler import bind
-from streamnb.kernels.runtime.vectors import WIDTH
 from streamnb.kernels.runtime.workspace import Workspace, record, zeros
-from streamnb.kernels.scoring.attribution import Attribute, compile_attribute
+from streamnb.kernels.scoring import stream
 from streamnb.kernels.scoring.steps import LEARN, PREDICT
-from streamnb.kernels.scoring.stream import DRIFT_BLOCK, Hooks, Run, compile_run
 from streamnb.kernels.tables import message
 from streamnb.kernels.tables.eviction import term_worth
-from streamnb.kernels.tables.layout import STRETCH
+from streamnb.kernels.tables.layout import DRIFT_BLOCK, LEAP, RISE
 from streamnb.kernels.tables.message import Message
-from streamnb.kernels.textbook import bernoulli
 from streamnb.support.locks import kernel_lock
 
 log = logging.getLogger("streamnb")
@@ -43,17 +39,7 @@ KEPT_SHARE = 0.8
 _ROWS_AHEAD = 2048
 _SPARE_TOKENS = 2**18
 
-
-class Variant(NamedTuple):
-    """A kind of Naive Bayes, as kernels. Nothing is compiled until it is used."""
-
-    run: Run
-    attribute: Attribute
-    derived_width: int = 0
-
-    @classmethod
-    def of(cls, hooks: Hooks, derived_width: int = 0) -> "Variant":
-        return cls(compile_run(hooks), compile_attribute(hooks.score_part), derived_width)
+Run = Callable[..., int]
 
 
 def _new_message(weighting: int) -> Workspace[Message]:
@@ -65,7 +51,6 @@ def _new_message(weighting: int) -> Workspace[Message]:
             shares=np.ones(1024),
             queue=np.zeros(1024, np.int32),
             hints=np.zeros(AHEAD, np.int32),
-            notes=np.zeros((2, STRETCH + WIDTH)),
         )
     )
 
@@ -73,10 +58,10 @@ def _new_message(weighting: int) -> Workspace[Message]:
 class Engine:
     """Every change is one call of a kernel or one `Changes`, so no exception can leave half."""
 
-    def __init__(self, variant: Variant, layout: TableSpec, weighting: int) -> None:
-        self.variant = variant
-        self.message = _new_message(weighting)
-        self.statistics = Statistics(layout)
+    def __init__(self, spec: TableSpec) -> None:
+        self.variant = spec.variant
+        self.message = _new_message(spec.weighting)
+        self.statistics = Statistics(spec)
         self.drift = DriftDetector()
         self.standby: Standby | None = None
         self.evicted = 0
@@ -93,7 +78,7 @@ class Engine:
             tables, kernel = self.statistics.box, self._kernel
             if kernel is None:
                 given = tables, self.message.box, features.box, job.box
-                kernel = self._kernel = bind(self.variant.run, *given, first, last)
+                kernel = self._kernel = bind(stream.run, *given, first, last)
             if self.standby:
                 outcome = self._run_shadowed(kernel, self.standby, features, job, first, last)
             else:
@@ -114,7 +99,7 @@ class Engine:
     def for_thread(self) -> "Engine":
         """For another thread to predict with, for as long as nothing is learned."""
         twin = copy.copy(self)
-        twin.message = _new_message(self.message.arrays.state["weighting"][0])
+        twin.message = _new_message(self.statistics.spec.weighting)
         twin.statistics, twin.standby = self.statistics.for_thread(), None
         twin._writing = kernel_lock()
         return twin
@@ -157,7 +142,7 @@ class Engine:
         if alarm == RISE:
             fresh = standby.fresh_start(in_charge)
             fresh.state["may_restart"] = 0
-            waiting = Standby(fresh, age + standby.TRIAL, is_older=False)
+            waiting = Standby(fresh, age + standby.PROBATION, is_older=False)
         elif alarm == LEAP:
             drifts.append(int(in_charge.state["learned"]))
             fresh = standby.fresh_start(in_charge)
@@ -174,8 +159,8 @@ class Engine:
 
     def stop_restarting(self) -> None:
         statistics = self.statistics
-        statistics.layout = statistics.layout._replace(
-            state={**statistics.layout.state, "may_restart": False}
+        statistics.spec = statistics.spec._replace(
+            state={**statistics.spec.state, "may_restart": 0}
         )
         statistics.state["may_restart"], statistics.state["pause_at"] = False, math.inf
         self.standby = None
@@ -275,8 +260,7 @@ class Engine:
         keep[np.flatnonzero(worth == threshold)[np.count_nonzero(keep) - kept :]] = True
         changes, is_first = Changes(), not self.evicted
         statistics.keep_only(changes, keep)
-        if self.variant.derived_width:
-            self._refresh(changes)
+        self._refresh(changes)
         changes.set(self, evicted=self.evicted + live - kept)
         self._apply(changes)
         if is_first:
@@ -289,10 +273,9 @@ class Engine:
 
     def _refresh(self, changes: Changes) -> None:
         """Have `changes` work out again what the variant derives from the counts."""
-        statistics = self.statistics
-        changes.call(statistics.arrays.derived[: statistics.state["fields"]].fill, 0)
-        changes.run(bernoulli.refresh, statistics.box)
-        changes.update(statistics.state, stale=False)
+        if self.variant.refresh:
+            changes.run(self.variant.refresh, self.statistics.box)
+            changes.update(self.statistics.state, stale=False)
 
     def _rebuild(self) -> None:
         """Give back the memory of terms that have gone."""
@@ -302,7 +285,7 @@ class Engine:
         self.statistics = rebuilt
 
     def _resumed(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> Statistics:
-        statistics = Statistics(self.statistics.layout)
+        statistics = Statistics(self.statistics.spec)
         statistics.resume(snapshot, labels)
         return statistics
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.engine.statistics import Statistics
+from streamnb.kernels.scoring.memo import HEAD_ROWS
 from streamnb.kernels.scoring.steps import MEMO_HEADS
 
 _FLOAT_BYTES = 8
@@ -13,9 +14,8 @@ def most_memo_bytes(
     statistics: Statistics, values: NDArray[np.int64], keeps_memos: int
 ) -> NDArray[np.int64]:
     """Return an upper bound on the memos of messages that hold these numbers of `values`."""
-    rows = np.full(len(values), 2)
-    if statistics.state["blends"] and keeps_memos != MEMO_HEADS:
-        rows = 5 * (1 + values)
+    each = statistics.variant.memo_rows_per_value * (keeps_memos != MEMO_HEADS)
+    rows = np.maximum(each * (1 + values), HEAD_ROWS)
     return np.asarray(rows * (_FLOAT_BYTES * (len(statistics.labels) + 2)))
 
 

@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.cells import PRIOR
+from streamnb.kernels.tables.arrays import PER_FIELD, PER_PAIR, PER_TERM
 from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT
 from streamnb.kernels.tables.transfer import FieldColumns, TermColumns
 
-KINDS = ("prior", "text", "category", "number")
 INLIERS = "inliers"
 """An optional item of `progress`: a list of field, class, weight, mean and M2."""
 
 
 @dataclass
 class Snapshot:
+    """Holds a copy of a model's statistics, without spare room or hashes."""
+
     labels: list[Hashable]
     messages: NDArray[np.int64]
     """Learned for each label. A class that was unlearned keeps its place."""
@@ -25,8 +27,11 @@ class Snapshot:
     """Clocks and counters."""
     fields: FieldColumns
     terms: TermColumns
-    held: NDArray[np.float64]
+    own: dict[tuple[str, str], NDArray[Any]]
+    """The variant's saved arrays, by `ArraySpec.key`."""
     standby: "Snapshot | None" = None
+    renumbered: bool = False
+    """Whether fields or classes have been left out, which changes the numbers of the rest."""
 
     def field_names(self) -> list[str]:
         names, ends = self.fields.names.tobytes(), np.cumsum(self.fields.name_sizes).tolist()
@@ -42,11 +47,10 @@ class Snapshot:
     def term_of_pair(self) -> NDArray[np.int64]:
         return np.repeat(np.arange(len(self.terms.fields)), self.terms.row_sizes)
 
-    def _without_numbers(self) -> "Snapshot":
-        """Leave out the held memos and the inliers, which know fields and classes by number."""
-        progress = {name: value for name, value in self.progress.items() if name != INLIERS}
-        progress["tuning"] = progress["tuning"] | {"held": 0, "held_floats": 0}
-        return replace(self, progress=progress, held=self.held[:0])
+    def _keeping(self, marks: dict[str, NDArray[np.bool_]], **changes: Any) -> "Snapshot":
+        """Return a changed copy whose own arrays have only the items marked for their axes."""
+        own = {key: array[marks.get(key[0], ...)] for key, array in self.own.items()}
+        return replace(self, own=own, renumbered=True, **changes)
 
     def without_unused(self) -> "Snapshot":
         """Return the statistics without the classes and fields that unlearning has emptied."""
@@ -58,10 +62,9 @@ class Snapshot:
             return self if classes.all() else self.with_classes(classes)
         columns = {name: of[used] for name, of in fields._asdict().items() if name != "names"}
         numbers = (np.cumsum(used) - 1)[self.terms.fields].astype(np.uint16)
-        unnumbered = self._without_numbers()
-        unnumbered.progress["reported_fields"] = 0
-        return replace(
-            unnumbered,
+        return self._keeping(
+            {PER_FIELD: used},
+            progress=self.progress | {"reported_fields": 0},
             fields=FieldColumns(names=fields.names[np.repeat(used, fields.name_sizes)], **columns),
             terms=self.terms._replace(fields=numbers),
         ).with_classes(classes)
@@ -72,10 +75,6 @@ class Snapshot:
         pairs = keep[terms.labels]
         sizes = np.bincount(self.term_of_pair()[pairs], minlength=len(terms.fields))
         left = sizes > 0
-
-        def of(column: NDArray[Any], chosen: NDArray[np.bool_]) -> NDArray[Any]:
-            return column[chosen] if len(column) else column
-
         pooled = self.fields.pooled.copy()
         if self.fields.totals[:, WEIGHT::3, ~keep].any():
             weights, means, m2s = (totals[:, row::3] for row in (WEIGHT, MEAN, M2))
@@ -83,24 +82,21 @@ class Snapshot:
             pooled["mean"] = (weights * means).sum(axis=2) / pooled["weight"].clip(1e-300)
             pooled["m2"] = (m2s + weights * (means - pooled["mean"][..., None]) ** 2).sum(axis=2)
         classes = int(keep[: self.progress["classes"]].sum())
-        unnumbered = self._without_numbers()
-        return replace(
-            unnumbered,
+        return self._keeping(
+            {PER_TERM: left, PER_PAIR: pairs},
             labels=[label for label, kept in zip(self.labels, keep, strict=True) if kept],
             messages=self.messages[keep],
-            progress=unnumbered.progress | {"classes": classes},
+            progress=self.progress | {"classes": classes},
             fields=self.fields._replace(totals=totals, pooled=pooled),
             terms=TermColumns(
                 fields=terms.fields[left],
                 text_sizes=terms.text_sizes[left],
                 text=terms.text[np.repeat(left, terms.text_sizes)],
-                documents=of(terms.documents, left),
-                missed=of(terms.missed, left),
+                documents=terms.documents[left[: len(terms.documents)]],
                 stamps=terms.stamps[left],
                 row_sizes=sizes[left].astype(np.uint16),
                 labels=(np.cumsum(keep) - 1)[terms.labels[pairs]].astype(np.uint16),
                 counts=terms.counts[pairs],
-                extras=of(terms.extras, pairs),
             ),
             standby=self.standby and self.standby.with_classes(keep[: len(self.standby.labels)]),
         )

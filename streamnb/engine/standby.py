@@ -1,4 +1,4 @@
-"""When AdaptiveNB's errors leap, fresh statistics take over and the old ones stand by.
+"""When a variant says that its errors leap, fresh statistics take over and the old ones stand by.
 
 When they only rise, it is the fresh ones that stand by. Both go on learning, and whichever is
 clearly doing better makes the predictions. So a real change is followed at once, and a burst
@@ -20,7 +20,7 @@ from streamnb.kernels.tables.layout import CLASS_FIELD
 
 LENGTH = 5000
 """Messages after a fresh start at which the old statistics are let go."""
-TRIAL = 1000
+PROBATION = 1000
 """Messages that fresh statistics get to prove themselves, when errors have only risen."""
 BLOCK = 20
 _KEPT = 0.9
@@ -29,6 +29,8 @@ _SEED_WEIGHT = 1e-3
 
 @dataclass
 class Standby:
+    """Holds the statistics that are not in charge, and how well both have lately done."""
+
     statistics: Statistics
     ends_at: float
     is_older: bool = True
@@ -64,12 +66,12 @@ def hand_over(changes: Changes, leaving: Statistics, taking_over: Statistics) ->
     few from the standby.
     """
     taking_over.add_labels(leaving.labels)
-    classes, tuning = len(leaving.labels), taking_over.arrays.tuning[0]
+    classes = len(leaving.labels)
     changes.put(taking_over.arrays.classes, slice(classes), leaving.arrays.classes[:classes])
     changes.put(taking_over.arrays.mistakes, ..., leaving.arrays.mistakes)
     for name in ("judged", "may_restart", "learned", "age"):
         changes.put(taking_over.state, name, leaving.state[name])
-    changes.update(tuning, fast_error=tuning["slow_error"])
+    taking_over.variant.take_over(changes, taking_over.arrays)
     changes.update(leaving.state, may_restart=0, pause_at=math.inf)
 
 
@@ -78,8 +80,7 @@ def fresh_start(old: Statistics) -> Statistics:
     fresh, shares = old.without_counts(), old.class_weights / old.class_weights.sum()
     fresh.class_weights[:] = _SEED_WEIGHT * shares
     fresh.arrays.pooled["weight"][CLASS_FIELD, 0] = _SEED_WEIGHT
-    for name in ("all_steps", "wobble", "last_round"):
-        fresh.arrays.tuning[name] = old.arrays.tuning[name]
+    old.variant.restart(old.arrays, fresh.arrays)
     fresh.state["restarted"], fresh.state["errors"] = old.state["age"], 0
     return fresh
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +13,27 @@ from streamnb.engine.storage import Storage, TableSpec
 from streamnb.errors import LimitError
 from streamnb.inputs.limits import class_limit, field_limit
 from streamnb.kernels.parsing.cells import PRIOR
-from streamnb.kernels.parsing.features import AHEAD
+from streamnb.kernels.parsing.features import AHEAD, TFIDF
+from streamnb.kernels.runtime.box import Box
 from streamnb.kernels.runtime.changes import Changes
 from streamnb.kernels.runtime.hashing import PADDING
-from streamnb.kernels.runtime.workspace import padded
-from streamnb.kernels.tables import layout as tables
+from streamnb.kernels.runtime.workspace import copied, padded
 from streamnb.kernels.tables import transfer
+from streamnb.kernels.tables.arrays import (
+    AGE,
+    FINITE,
+    FLAG,
+    MAX_AGE,
+    PER_FIELD,
+    PER_PAIR,
+    PER_TERM,
+    TALLY,
+    Bounds,
+)
 from streamnb.kernels.tables.layout import (
     CLASS_FIELD,
+    DRIFT_BLOCK,
+    DRIFT_BLOCKS,
     MAX_CLASSES,
     MAX_FIELDS,
     WEIGHT,
@@ -27,12 +41,18 @@ from streamnb.kernels.tables.layout import (
 from streamnb.kernels.tables.transfer import FieldColumns, Merge, TermColumns
 from streamnb.support.missing import is_missing
 
-_SAVED_STATE = (
-    *("age", "time", "unconfirmed_time", "times_agreed", "restarted"),
-    *("judged", "errors", "pause_at", "reported_fields", "classes"),
-)
-_FULL_SAY = 2000
-"""Messages after which a model's blend weights count no more in a merge."""
+SAVED_STATE = {
+    "age": AGE,
+    "time": FINITE,
+    "unconfirmed_time": FINITE._replace(nan=True),
+    "times_agreed": FLAG,
+    "restarted": AGE,
+    "judged": Bounds(0, DRIFT_BLOCK * DRIFT_BLOCKS, whole=True),
+    "errors": TALLY,
+    "pause_at": Bounds(-MAX_AGE, math.inf),
+    "reported_fields": FLAG,
+    "classes": Bounds(0, MAX_CLASSES, whole=True),
+}
 
 
 def _key(label: Hashable) -> str:
@@ -41,12 +61,14 @@ def _key(label: Hashable) -> str:
 
 
 class Statistics(Storage):
-    def __init__(self, layout: TableSpec) -> None:
-        super().__init__(layout)
+    """Holds one set of tables with its labels. A model has two while one stands by."""
+
+    def __init__(self, spec: TableSpec) -> None:
+        super().__init__(spec)
         self.numbers: dict[Hashable, int] = {}
         self.field_limit = MAX_FIELDS
         """The most fields that the model takes with the classes that it has."""
-        self._fixed_by_key = {_key(label): share for label, share in layout.fixed_priors.items()}
+        self._fixed_by_key = {_key(label): share for label, share in spec.fixed_priors.items()}
 
     @property
     def class_weights(self) -> NDArray[np.float64]:
@@ -120,7 +142,7 @@ class Statistics(Storage):
         first, classes = len(self.labels), len(self.labels) + len(new)
         if classes > len(self.arrays.classes):
             self._reshape(int(self.state["fields"]), classes)
-        fixed, by_key = self.layout.fixed_priors, self._fixed_by_key
+        fixed, by_key = self.spec.fixed_priors, self._fixed_by_key
         self.arrays.classes[first:classes] = [
             (0, fixed.get(label, by_key.get(_key(label), math.nan))) for label in new
         ]
@@ -143,49 +165,60 @@ class Statistics(Storage):
         """With the same clocks, fields and classes, and how many messages each class had."""
         bare = self._with_labels()
         bare._copy_names_from(self)
-        for name in _SAVED_STATE:
+        for name in SAVED_STATE:
             bare.state[name] = self.state[name]
         return bare
 
     def emptied(self) -> "Statistics":
         """Empty statistics that take over this one's memory for terms. It cannot be used again."""
-        empty = Statistics(self.layout)
+        empty = Statistics(self.spec)
         empty._take_memory_from(self)
         return empty
 
     def _with_labels(self) -> "Statistics":
-        other = Statistics(self.layout)
+        other = Statistics(self.spec)
         other.labels, other.numbers = self.labels.copy(), self.numbers.copy()
         other.field_limit = self.field_limit
         return other
 
+    def export(self, name: str) -> NDArray[Any]:
+        """Return a copy of one of the variant's saved arrays, for the model or for its fields."""
+        array = self.variant.saved[name]
+        used = self.state["fields"] if array.shape[0] == PER_FIELD else None
+        saved = array.export(self.arrays) if array.export else getattr(self.arrays, name)[:used]
+        return copied(saved).view(array.stored_dtype)
+
     def snapshot(self) -> Snapshot:
-        """A copy that shares nothing."""
+        """Return a copy of the statistics that shares nothing."""
         arrays, state, classes = self.arrays, self.state, len(self.labels)
-        fields = arrays.fields[: state["fields"]]
-        count = state["live_terms"]
-        pairs = int(arrays.terms["classes"][: state["terms"]].sum()) + 1  # And one to write over.
+        fields, entries = arrays.fields[: state["fields"]], arrays.terms[: state["terms"]]
+        count, pairs = state["live_terms"], int(entries["classes"].sum()) + 1  # One to write over.
         terms = TermColumns(
             fields=np.empty(count, np.uint16),
             text_sizes=np.empty(count, np.uint16),
             text=np.empty(arrays.term_ends[state["terms"]] + len(PADDING), np.uint8),
-            documents=np.empty(count * self.layout.counts_documents),
-            missed=np.empty(count * state["blends"]),
+            documents=np.empty(count * (self.spec.weighting == TFIDF)),
             stamps=np.empty(count),
             row_sizes=np.empty(count, np.uint16),
             labels=np.empty(pairs, np.uint16),
             counts=np.empty(pairs),
-            extras=np.empty(pairs * state["blends"]),
         )
-        text, pairs = transfer.export_terms(self.box, terms)
-        tuning = dict(zip(tables.TUNING.names or (), arrays.tuning[0].item(), strict=True))
+        places = np.empty(pairs * bool(self.variant.saved), np.int64)
+        text, pairs = transfer.export_terms(self.box, terms, places)
+        own = {}
+        for name, array in self.variant.saved.items():
+            if array.shape[0] == PER_TERM:
+                own[array.key] = entries[name][entries["classes"] > 0]
+            elif array.shape[0] == PER_PAIR:
+                own[array.key] = getattr(arrays, name).take(places[:pairs])
+            else:
+                own[array.key] = self.export(name)
         return Snapshot(
             labels=self.labels.copy(),
             messages=arrays.classes["messages"][:classes].copy(),
-            progress={name: state[name].item() for name in _SAVED_STATE}
-            | {"mistakes": arrays.mistakes.tolist(), "tuning": tuning}
+            progress={name: state[name].item() for name in SAVED_STATE}
+            | {"mistakes": arrays.mistakes.tolist()}
             | inliers.stored(arrays),
-            held=self._held.copy(),
             fields=FieldColumns(
                 kinds=fields["kind"].copy(),
                 name_sizes=fields["name_end"] - fields["name_start"],
@@ -194,19 +227,16 @@ class Statistics(Storage):
                 totals=arrays.totals[: len(fields), :, :classes].copy(),
                 pooled=arrays.pooled[: len(fields)].copy(),
                 recent_stamps=fields["recent_stamp"].copy(),
-                blend=arrays.blend[: len(fields)].copy(),
             ),
             terms=terms._replace(
-                text=terms.text[:text],
-                labels=terms.labels[:pairs],
-                counts=terms.counts[:pairs],
-                extras=terms.extras[:pairs],
+                text=terms.text[:text], labels=terms.labels[:pairs], counts=terms.counts[:pairs]
             ),
+            own=own,
         )
 
     def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
         """Become a snapshot's model, from empty. `labels` renames its classes."""
-        for name in _SAVED_STATE:
+        for name in SAVED_STATE:
             self.state[name] = snapshot.progress[name]
         self.state["classes"] = 0
         changes, labels = Changes(), snapshot.labels if labels is None else labels
@@ -214,12 +244,14 @@ class Statistics(Storage):
         self.arrays.mistakes[:] = snapshot.progress["mistakes"]
         self.absorb(changes, snapshot, labels, float(self.state["age"]))
         changes.apply()
-        inliers.restore(self.arrays, snapshot, [self.numbers[label] for label in labels])
-        tuning, held = snapshot.progress["tuning"], snapshot.held
-        if self.labels != snapshot.labels:  # Held memos number the classes as they were.
-            tuning, held = tuning | {"held": 0, "held_floats": 0}, held[:0]
-        self.arrays.tuning[0] = tuple(tuning[name] for name in tables.TUNING.names or ())
-        self.arrays.held[: len(held)] = held
+        if not snapshot.renumbered:
+            inliers.restore(self.arrays, snapshot, [self.numbers[label] for label in labels])
+        for name, array in self.variant.saved.items():
+            if not array.key[0]:  # The model's own arrays take no part in a merge.
+                saved = snapshot.own[array.key]
+                getattr(self.arrays, name)[tuple(map(slice, saved.shape))] = saved
+        if snapshot.renumbered or self.labels != snapshot.labels:
+            self.variant.forget_numbers(self.arrays)
 
     def absorb(
         self,
@@ -235,30 +267,32 @@ class Statistics(Storage):
         Both models' latest messages are taken to be from `age`. Unless the snapshot is taken
         `whole`, new fields past the model's limit are left out.
         """
-        documents = len(other.terms.fields) * self.layout.counts_documents
-        if (
-            other.fields.blend.shape[1] != self.arrays.blend.shape[1]
-            or len(other.terms.documents) != documents
-        ):
+        if len(other.terms.documents) != len(other.terms.fields) * (self.spec.weighting == TFIDF):
             raise ValueError("the statistics are of another kind of model")
         self.add_labels(labels)
-        state, fields = self.state, other.fields._replace(names=padded(other.fields.names))
-        terms = other.terms._replace(text=padded(other.terms.text))
+        state, fields, variant = self.state, other.fields, self.variant
         numbers = np.array([self.numbers[label] for label in labels], np.int64)
         merge = Merge(
-            fields=np.empty(len(fields.kinds), np.int64),
+            fields=fields._replace(names=padded(fields.names)),
+            terms=other.terms._replace(text=padded(other.terms.text)),
+            own=Box(variant.saved_type(*(other.own[of.key] for of in variant.saved.values()))),
+            sign=float(sign),
+            shift=float(age - other.progress["age"]),
+            our_messages=float(state["learned"]),
+            their_messages=float(other.messages.sum()),
+            field_numbers=np.empty(len(fields.kinds), np.int64),
             labels=numbers[: other.progress["classes"]],
             field_keys=np.empty(len(fields.kinds), np.int64),
-            keys=np.zeros(len(terms.fields) + 3 * AHEAD, np.int64),
+            keys=np.zeros(len(other.terms.fields) + 3 * AHEAD, np.int64),
             hints=np.zeros(AHEAD, np.int32),
         )
         classes = int(max(state["classes"], merge.labels.max(initial=-1) + 1))
-        new_fields, *growth = transfer.survey(self.box, fields, terms, merge, classes)
+        new_fields, *growth = transfer.survey(self.box, merge, classes)
         most_fields = min(
             state["fields"] + new_fields, MAX_FIELDS if whole else state["max_fields"]
         )
         new_fields = int(max(most_fields - state["fields"], 0))
-        while full := transfer.check_room(self.box, new_fields, len(fields.names), *growth):
+        while full := transfer.check_room(self.box, new_fields, len(merge.fields.names), *growth):
             self.make_room(full, int(state["needed"]))
 
         messages = self.arrays.classes["messages"].copy()
@@ -266,8 +300,6 @@ class Statistics(Storage):
         changes.put(self.arrays.classes, "messages", messages.clip(0, out=messages))
         changes.update(state, classes=classes, learned=messages.sum(), max_fields=most_fields)
         changes.update(state, age=age, time=max(state["time"], other.progress["time"]))
-        ours, theirs = (min(n, _FULL_SAY) for n in (state["learned"], other.messages.sum()))
-        shift, say = float(age - other.progress["age"]), float(theirs / max(ours + theirs, 1))
-        changes.run(transfer.absorb_fields, self.box, fields, merge, shift, float(sign), say)
-        changes.run(transfer.absorb_terms, self.box, terms, merge, shift, float(sign))
-        changes.update(state, max_fields=state["max_fields"], stale=self.layout.derived_width > 0)
+        changes.run(transfer.absorb_fields, self.box, merge)
+        changes.run(transfer.absorb_terms, self.box, merge)
+        changes.update(state, max_fields=state["max_fields"], stale=variant.refresh is not None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.adaptive.tuning import MAX_HELD, MAX_HELD_FLOATS
+from streamnb.kernels.parsing.features import TFIDF
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.changes import Changes
 from streamnb.kernels.runtime.hashing import (
@@ -22,43 +22,40 @@ from streamnb.kernels.runtime.hashing import (
 )
 from streamnb.kernels.runtime.pages import claim_pages
 from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.runtime.workspace import Workspace, as_bytes, enlarged, record, zeros
-from streamnb.kernels.tables import layout as tables
+from streamnb.kernels.runtime.workspace import Workspace, as_bytes, copied, enlarged, zeros
+from streamnb.kernels.scoring.variant import Variant
+from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM
 from streamnb.kernels.tables.eviction import keep_terms
-from streamnb.kernels.tables.layout import FIELD_BUDGET, MAX_FIELDS, Tables
-from streamnb.kernels.tables.moments import MEMORIES
+from streamnb.kernels.tables.layout import (
+    CHUNK,
+    FIELD_BUDGET,
+    FIRST_TERMS,
+    MAX_FIELDS,
+    PER_LISTED,
+    Tables,
+)
 
 _NAMING_STATE = (
     *("salt", "learned", "fields", "max_fields", "field_names"),
     *("text_fields", "last_text_field"),
 )
-_NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes")
-_FIELD_SUMS = ("totals", "pooled", "derived", "blend")
-_PLAIN_ARRAYS = {
-    status.FIELD_NAMES_FULL: "field_names",
-    status.MEMO_FULL: "memo",
-}
-_TERM_ARRAYS = {
-    **dict.fromkeys(("terms", "term_fields", "documents", "term_ends"), 1),
-    **dict.fromkeys(("labels", "counts", "extras"), 4),
-    **{"term_slots": 2, "term_text": 8},
-}
-"""With about how many items each has for a term."""
+_NAMING_ARRAYS = ("classes", "fields", "field_slots", "field_names", "mistakes", "scores")
+_PLAIN_ARRAYS = {status.FIELD_NAMES_FULL: "field_names", status.MEMO_FULL: "memo"}
+_TERM_ARRAYS = ("terms", "term_fields", "documents")
+_PAIRS_PER_TERM, _BYTES_PER_TERM = 4, 8
 _AMPLE = {"terms": 2**22, "labels": 2**24, "term_text": 2**24}
 """The sizes up to which arrays grow in large steps. The first holds the default cap on terms."""
 _CLAIMED_AHEAD = 2**15
 """Terms."""
-_WORK_ROWS = 10
-DRIFT_BLOCKS = 64
 
 
 class TableSpec(NamedTuple):
-    """What a model's settings decide about its tables."""
+    """Holds what a model's kind and settings decide about its tables."""
 
+    variant: Variant
     state: Mapping[str, float]
     fixed_priors: Mapping[Any, float]
-    derived_width: int
-    counts_documents: bool
+    weighting: int
 
 
 def _index(entries: RecordArray, capacity: int) -> Slots:
@@ -67,63 +64,46 @@ def _index(entries: RecordArray, capacity: int) -> Slots:
     return index_of(entries, slots)
 
 
-def _scratch(classes: int) -> dict[str, NDArray[Any]]:
-    return {
-        "scores": np.full(classes, -1.0),
-        "products": np.zeros(classes),
-        "exponents": np.zeros(classes),
-        "work": np.zeros((_WORK_ROWS, classes)),
-        "listed": np.zeros((tables.STRETCH + 1) * classes, tables.LISTED),
-    }
-
-
 class Storage(Workspace[Tables]):
-    def __init__(self, layout: TableSpec) -> None:
-        self.layout = layout
+    """Owns the arrays that `Tables` and a variant declare."""
+
+    def __init__(self, spec: TableSpec) -> None:
+        self.spec, self.variant = spec, spec.variant
         self.labels: list[Hashable] = []
         """Each class's label, by first appearance. It only grows, so numbers keep their meaning."""
         self._claimed: dict[str, int] = {}
-        fields, terms, classes = 8, 1024, 2 * WIDTH
-        state = record(tables.STATE, **layout.state, salt=secrets.randbits(62))
-        state["unconfirmed_time"], state["pause_at"] = math.nan, math.inf
-        state["max_fields"] = MAX_FIELDS
-        blends = bool(state["blends"][0])
-        memories = MEMORIES if blends else 1
-        self.state = state[0]
-        super().__init__(
-            Tables(
-                state=state,
-                classes=np.zeros(classes, tables.CLASS),
-                fields=np.zeros(fields, tables.FIELD),
-                field_slots=np.zeros(2 * fields, np.uint32),
-                field_names=np.zeros(4096, np.uint8),
-                totals=np.zeros((fields, 1 + 3 * memories, classes)),
-                pooled=np.zeros((fields, memories), tables.MOMENTS),
-                derived=np.zeros((fields, classes, layout.derived_width)),
-                terms=np.zeros(terms, tables.TERM),
-                term_fields=np.zeros(terms, np.uint16),
-                documents=np.zeros(terms * layout.counts_documents),
-                term_slots=np.zeros(2 * terms, np.uint32),
-                term_ends=np.zeros(terms + 1, np.int64),
-                term_text=np.zeros(16 * terms, np.uint8),
-                labels=np.zeros(8 * terms, np.uint16),
-                counts=np.zeros(8 * terms),
-                extras=np.zeros(8 * terms * (blends or layout.derived_width > 0)),
-                free_blocks=np.full(16, -1, np.int64),
-                mistakes=np.zeros(DRIFT_BLOCKS),
-                inliers=np.zeros(tables.INLIER_SLOTS, tables.INLIERS),
-                memo=np.zeros(256),
-                blend=np.zeros((fields, tables.VIEWS * blends), tables.BLEND),
-                tuning=record(tables.TUNING),
-                held=zeros((MAX_HELD_FLOATS * blends,), np.dtype(float)),
-                held_order=np.empty(MAX_HELD * blends, np.int64),
-                **_scratch(classes),
-            )
-        )
+        self._pair_arrays = ("labels", *self.variant.tables_type.pair_values)
+        self._items_per_term = {
+            **dict.fromkeys((*_TERM_ARRAYS, "term_ends"), 1),
+            **dict.fromkeys(self._pair_arrays, _PAIRS_PER_TERM),
+            **{"term_slots": 2, "term_text": _BYTES_PER_TERM},
+        }
+        lengths = self._lengths(8, 2 * WIDTH) | {PER_TERM: FIRST_TERMS, PER_PAIR: 8 * FIRST_TERMS}
+        arrays = {
+            name: zeros(array.shape_for(lengths), array.dtype)
+            for name, array in self.variant.arrays.items()
+        }
+        if spec.weighting != TFIDF:
+            arrays["documents"] = np.zeros(0)
+        arrays["free_blocks"][:] = -1
+        self.state = arrays["state"][0]
+        start = {"unconfirmed_time": math.nan, "pause_at": math.inf, "max_fields": MAX_FIELDS}
+        start |= {"may_restart": self.variant.restarts, "salt": secrets.randbits(62)}
+        for name, value in {**start, **spec.state}.items():
+            self.state[name] = value
+        super().__init__(self.variant.tables_type(**arrays))
 
-    @property
-    def _held(self) -> NDArray[np.float64]:
-        return self.arrays.held[: int(self.arrays.tuning["held_floats"][0])]
+    def _lengths(self, fields: int, classes: int) -> dict[str, int]:
+        lengths = {PER_FIELD: fields, PER_CLASS: classes, PER_LISTED: (CHUNK + 1) * classes}
+        return self.variant.lengths() | lengths
+
+    def _shapes(self, fields: int, classes: int) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of the arrays that depend on the numbers of fields and classes."""
+        return {
+            name: array.shape_for(self._lengths(fields, classes))
+            for name, array in self.variant.arrays.items()
+            if {PER_FIELD, PER_CLASS, PER_LISTED} & set(array.shape)
+        }
 
     def _reshape(self, fields: int, classes: int) -> None:
         """Make room for this many fields and classes. Large tables keep little to spare."""
@@ -134,16 +114,13 @@ class Storage(Workspace[Tables]):
         if rows * width > FIELD_BUDGET // 2:
             rows, width = min(rows, fields + fields // 8 + 1), min(width, classes + classes // 8)
         width = max(-(-width // WIDTH), 2) * WIDTH
-        self.replace(
-            classes=enlarged(arrays.classes[:width], width),
-            fields=enlarged(arrays.fields[:used], rows),
-            field_slots=_index(arrays.fields[:used], rows),
-            totals=enlarged(arrays.totals[:used, :, :width], rows, arrays.totals.shape[1], width),
-            derived=enlarged(arrays.derived[:used, :width], rows, width),
-            pooled=enlarged(arrays.pooled[:used], rows),
-            blend=enlarged(arrays.blend[:used], rows),
-            **(_scratch(width) if width != had_classes else {}),
+        reshaped, kept = (
+            {"field_slots": _index(arrays.fields[:used], rows)},
+            self._shapes(used, width),
         )
+        for name, shape in self._shapes(rows, width).items():
+            reshaped[name] = enlarged(getattr(arrays, name)[tuple(map(slice, kept[name]))], *shape)
+        self.replace(**reshaped)
 
     def make_room(self, full: int, at_least: int) -> None:
         """Grow the array that a kernel's status names."""
@@ -153,13 +130,12 @@ class Storage(Workspace[Tables]):
             used, size = int(self.state["terms"]), len(self.arrays.term_slots) // 2
             size = slots_for(max(size * (4 if size < 2**20 else 2), at_least)) // 2
             if size > len(self.arrays.terms):
-                larger = self._extended(size, used, "terms", "term_fields", "documents")
+                larger = self._extended(size, used, *_TERM_ARRAYS)
                 ends = enlarged(self.arrays.term_ends[: used + 1], len(larger["terms"]) + 1)
                 self.replace(**larger, term_ends=ends)
             self.replace(term_slots=_index(self.arrays.terms[:used], size))
         elif full == status.PAIRS_FULL:
-            used = self.state["pairs"]
-            self.replace(**self._extended(at_least, used, "labels", "counts", "extras"))
+            self.replace(**self._extended(at_least, self.state["pairs"], *self._pair_arrays))
         elif full == status.TERM_TEXT_FULL:
             used = self.arrays.term_ends[self.state["terms"]]
             self.replace(**self._extended(at_least, used, "term_text"))
@@ -184,28 +160,40 @@ class Storage(Workspace[Tables]):
         """Make room for about this many terms, and have the system hand the memory over now."""
         if 2 * terms > len(self.arrays.term_slots):
             self.make_room(status.TERMS_FULL, terms)
-            self.make_room(status.TERM_TEXT_FULL, 8 * terms)
-            self.make_room(status.PAIRS_FULL, 4 * terms)
-            self.claim(**{name: each * terms for name, each in _TERM_ARRAYS.items()})
+            self.make_room(status.TERM_TEXT_FULL, _BYTES_PER_TERM * terms)
+            self.make_room(status.PAIRS_FULL, _PAIRS_PER_TERM * terms)
+            self.claim(**{name: each * terms for name, each in self._items_per_term.items()})
             self._claimed = {"terms": terms}
 
     def _used(self) -> dict[str, int]:
-        """The items in use of each array that is filled from its start."""
+        """Return the items in use of each array that is filled from its start."""
         terms, pairs = int(self.state["terms"]), int(self.state["pairs"])
         return {
-            **dict.fromkeys(("terms", "term_fields", "documents"), terms),
-            **dict.fromkeys(("labels", "counts", "extras"), pairs),
+            **dict.fromkeys(_TERM_ARRAYS, terms),
+            **dict.fromkeys(self._pair_arrays, pairs),
             **{"term_ends": terms + 1, "term_text": self.arrays.term_ends[: terms + 1][-1]},
         }
 
+    def _in_use(self) -> dict[str, NDArray[Any]]:
+        """Return every array, without the end that holds nothing."""
+        used = self._used() | {
+            name: len(array.export(self.arrays))
+            for name, array in self.variant.saved.items()
+            if array.export and len(array.shape) == 1
+        }
+        return {name: array[: used.get(name)] for name, array in self.arrays._asdict().items()}
+
     @property
     def nbytes(self) -> int:
-        """Without the room in large arrays, which the system has not handed over."""
-        used = self._used() | {"held": len(self._held)}
-        return sum(
-            (array if array.flags.owndata else array[: used.get(name)]).nbytes
-            for name, array in self.arrays._asdict().items()
-        )
+        """Return the size, without the unused pages of large arrays, which cost nothing."""
+        pairs = zip(self.arrays, self._in_use().values(), strict=True)
+        return sum((whole if whole.flags.owndata else used).nbytes for whole, used in pairs)
+
+    @property
+    def scratch(self) -> dict[str, NDArray[Any]]:
+        """Return the arrays that a prediction writes in."""
+        arrays = self.variant.arrays
+        return {name: getattr(self.arrays, name) for name in arrays if arrays[name].scratch}
 
     def claim_ahead(self) -> None:
         """For a thread with time to spare, while another learns: get the next terms' memory."""
@@ -213,40 +201,36 @@ class Storage(Workspace[Tables]):
             return
         for name, used in self._used().items():
             start = max(used, self._claimed.get(name, 0))
-            end = self._claimed[name] = used + _CLAIMED_AHEAD * _TERM_ARRAYS[name]
+            end = self._claimed[name] = used + _CLAIMED_AHEAD * self._items_per_term[name]
             claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
 
     def for_thread(self) -> Self:
-        """The same tables, with copies of the few that a prediction writes in."""
-        twin, arrays = copy.copy(self), self.arrays
-        own = {name: getattr(arrays, name).copy() for name in ("state", "derived", "memo")}
-        Workspace.__init__(twin, arrays._replace(**own, **_scratch(len(arrays.classes))))
+        """Return the same tables, with copies of the scratch."""
+        twin, own = copy.copy(self), {name: copied(array) for name, array in self.scratch.items()}
+        Workspace.__init__(twin, self.arrays._replace(**own))
         twin.state = twin.arrays.state[0]
         return twin
 
     def _copy_from(self, other: "Storage", spare: "Storage | None") -> None:
-        used, copies = other._used() | {"held": len(other._held)}, {}
-        for name, array in other.arrays._asdict().items():
+        copies = {}
+        for whole, (name, used) in zip(other.arrays, other._in_use().items(), strict=True):
             target = getattr(spare.arrays, name) if spare else None
-            if target is None or target.shape != array.shape:
-                target = zeros(array.shape, array.dtype)
-            as_bytes(target[: used.get(name)])[:] = as_bytes(array[: used.get(name)])
+            if target is None or target.shape != whole.shape:
+                target = zeros(whole.shape, whole.dtype)
+            as_bytes(target)[: used.nbytes] = as_bytes(used)
             copies[name] = target
         self.replace(**copies)
         self.state = self.arrays.state[0]
 
     def _copy_names_from(self, other: "Storage") -> None:
-        """Its fields and classes, with none of their counts."""
-        arrays = other.arrays._asdict()
-        self.replace(
-            **{name: arrays[name].copy() for name in _NAMING_ARRAYS},
-            **{name: zeros(arrays[name].shape, arrays[name].dtype) for name in _FIELD_SUMS},
-            **_scratch(len(other.arrays.classes)),
-        )
+        """Take another's fields and classes, with none of their counts."""
+        arrays, shapes = other.arrays._asdict(), self._shapes(0, 0)
+        blank = {name: zeros(arrays[name].shape, arrays[name].dtype) for name in shapes}
+        self.replace(**blank | {name: arrays[name].copy() for name in _NAMING_ARRAYS})
         self.arrays.fields["terms"] = self.arrays.fields["mass"] = 0
         for name in _NAMING_STATE:
             self.state[name] = other.state[name]
 
     def _take_memory_from(self, other: "Storage") -> None:
         other.arrays.term_slots[:] = 0
-        self.replace(**{name: getattr(other.arrays, name) for name in _TERM_ARRAYS})
+        self.replace(**{name: getattr(other.arrays, name) for name in self._items_per_term})

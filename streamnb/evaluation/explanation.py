@@ -9,7 +9,9 @@ from streamnb.engine.engine import Engine
 from streamnb.engine.snapshot import Snapshot
 from streamnb.inputs.extractor import Extractor
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, PRIOR, TEXT
-from streamnb.kernels.tables.layout import LEARNED_PRIOR, MASS
+from streamnb.kernels.scoring.attribution import attribute
+from streamnb.kernels.scoring.variant import Variant
+from streamnb.kernels.tables.layout import MASS
 
 SHOWN = 10
 
@@ -71,16 +73,10 @@ def explain(engine: Engine, features: Extractor, row: int) -> Explanation:
     parts = message.parts[: message.state["parts"][0]]
     tokens = message.tokens[: message.state["tokens"][0]]
     by_part, by_token = np.zeros(len(parts)), np.zeros(len(tokens))
-    engine.variant.attribute(
-        engine.statistics.box, engine.message.box, best, rival, by_part, by_token
+    attribute(engine.statistics.box, engine.message.box, best, rival, by_part, by_token)
+    engine.variant.finish_shares(
+        engine.statistics.arrays, by_part, by_token, top["probability"][:2]
     )
-
-    state = engine.statistics.state
-    if state["blends"]:
-        by_part, by_token = by_part * state["sharpness"], by_token * state["sharpness"]
-        if state["prior"] != LEARNED_PRIOR:  # It is applied after the blend.
-            odds = np.log(top["probability"][:2].clip(1e-300)) @ [1, -1]
-            by_part[0] += odds - by_part.sum() - by_token.sum()
 
     shares: dict[str, float] = {}
     for part, share in zip(parts, by_part.tolist(), strict=True):
@@ -101,14 +97,16 @@ def explain(engine: Engine, features: Extractor, row: int) -> Explanation:
     return Explanation(labels[best], labels[rival], sum(shares.values()), ranked)
 
 
-def strongest_terms(snapshot: Snapshot, count: int) -> dict[Hashable, list[tuple[str, float]]]:
+def strongest_terms(
+    snapshot: Snapshot, variant: Variant, count: int
+) -> dict[Hashable, list[tuple[str, float]]]:
     """For each class, terms with their log-odds against the other classes.
 
     They rank by log-odds times log count, so that a term seen once does not lead.
     """
     terms, fields, names = snapshot.terms, snapshot.fields, snapshot.field_names()
     term_of = snapshot.term_of_pair()
-    if fields.blend.size:  # AdaptiveNB counts a term by a fraction; this restores about 1 each.
+    if variant.scales_counts:  # This restores about 1 for each token.
         per_message = fields.totals[:, MASS].sum(axis=1) / fields.pooled["weight"][:, 0].clip(
             1e-300
         )

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 
-from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
 from streamnb.inputs.parser import Routing
-from streamnb.kernels.adaptive import blend, tuning
-from streamnb.kernels.adaptive import views as adaptive
+from streamnb.kernels.adaptive.variant import ADAPTIVE
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
-from streamnb.kernels.scoring.stream import Hooks
 from streamnb.models.base import NaiveBayes
 from streamnb.models.settings import CountSmoothing
 from streamnb.text.settings import TextSettings
@@ -32,11 +29,7 @@ class AdaptiveNB(CountSmoothing, NaiveBayes, TextSettings):
     weighting: str = "binary"
 
     name = "adaptive"
-    _variant = Variant.of(
-        Hooks(
-            adaptive.score_part, adaptive.learn_part, blend.conclude, adaptive.prepare, tuning.tune
-        )
-    )
+    _variant = ADAPTIVE
     _routing = Routing(TEXT, NUMBER, CATEGORY, short_string_kind=CATEGORY)
     _learning = PREDICT | JUDGE | LEARN
 
@@ -45,10 +38,10 @@ class AdaptiveNB(CountSmoothing, NaiveBayes, TextSettings):
         return False
 
     def table_state(self) -> dict[str, float]:
-        state = super().table_state() | {"blends": True, "may_restart": True}
+        state = super().table_state()
         if not 1e-6 <= state["alpha"] <= 1e6:
             raise SettingsError("the adaptive model needs an alpha from 1e-6 to 1e6")
         return state
 
     def _feature_state(self) -> dict[str, float]:
-        return {"blends": True}
+        return {"keeps_punctuation": True, "buckets_numbers": True}

@@ -1,10 +1,8 @@
 """Bernoulli Naive Bayes."""
 
-from streamnb.engine.engine import Variant
 from streamnb.errors import SettingsError
 from streamnb.kernels.parsing.features import BINARY
-from streamnb.kernels.scoring.stream import Hooks
-from streamnb.kernels.textbook import bernoulli
+from streamnb.kernels.textbook.bernoulli import BERNOULLI
 from streamnb.models.counts import CountModel
 
 
@@ -19,7 +17,7 @@ class BernoulliNB(CountModel):
     """
 
     name = "bernoulli"
-    _variant = Variant.of(Hooks(bernoulli.score_part, bernoulli.learn_part), bernoulli.WIDTH)
+    _variant = BERNOULLI
 
     def _feature_state(self) -> dict[str, float]:
         if self.weighting == "tfidf":

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from streamnb.errors import ModelFileError, SettingsError
+from streamnb.kernels.scoring.variant import Variant
 from streamnb.models import MODEL_CLASSES
 from streamnb.models.base import NaiveBayes
 from streamnb.models.store import OWN_TOKENIZER
@@ -18,6 +19,10 @@ MODELS: dict[str, type[NaiveBayes]] = {
 }
 
 
+def _variant_of(name: str) -> Variant | None:
+    return MODELS[name]._variant if name in MODELS else None
+
+
 def load(path: str | os.PathLike[str], *, tokenizer: Tokenizer | None = None) -> NaiveBayes:
     """Open a model file. One saved with a tokenizer of your own needs that `tokenizer` again."""
     return loads(Path(path).read_bytes(), tokenizer=tokenizer, source=str(path))
@@ -27,9 +32,7 @@ def loads(
     data: bytes, *, tokenizer: Tokenizer | None = None, source: str = "the model"
 ) -> NaiveBayes:
     """Open a model from the bytes of its file. `source` names them in errors."""
-    name, settings, stream_header, snapshot = model_file.decode(data, source)
-    if name not in MODELS:
-        raise ModelFileError(f"{source} holds a {name!r} model: upgrade streamnb")
+    name, settings, stream_header, snapshot = model_file.decode(data, source, _variant_of)
     saved_tokenizer = str(settings.get("tokenizer"))
     if saved_tokenizer.startswith(OWN_TOKENIZER):
         if tokenizer is None:

@@ -1,8 +1,6 @@
 """Complement Naive Bayes."""
 
-from streamnb.engine.engine import Variant
-from streamnb.kernels.scoring.stream import Hooks
-from streamnb.kernels.textbook import complement
+from streamnb.kernels.textbook.complement import COMPLEMENT
 from streamnb.models.counts import CountModel
 
 
@@ -19,4 +17,4 @@ class ComplementNB(CountModel):
     """
 
     name = "complement"
-    _variant = Variant.of(Hooks(complement.score_part))
+    _variant = COMPLEMENT

@@ -12,6 +12,7 @@ from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.limits import class_limit
 from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
+from streamnb.kernels.tables.arrays import PER_FIELD
 from streamnb.models.base import NaiveBayes
 from streamnb.persistence import model_file
 from streamnb.support.packing import pack, unpack
@@ -60,13 +61,14 @@ class DeltaRecorder:
         return pack(parts) if parts else None
 
     def _snapshot(self, engine: Engine) -> Snapshot:
-        """With the worker's own blend weights, which the others average into theirs."""
+        """Return what was recorded, with the worker's own parameters for each field."""
         snapshot, live = engine.snapshot(), self._model.engine.statistics
-        if snapshot.fields.blend.size:
-            numbers = live.field_numbers()
-            for index, key in enumerate(engine.statistics.field_numbers()):
-                if key in numbers:
-                    snapshot.fields.blend[index] = live.arrays.blend[numbers[key]]
+        for name, array in live.variant.saved.items():
+            if array.shape[0] == PER_FIELD:
+                numbers, values = live.field_numbers(), live.export(name)
+                for index, key in enumerate(engine.statistics.field_numbers()):
+                    if key in numbers:
+                        snapshot.own[array.key][index] = values[numbers[key]]
         return snapshot
 
 
@@ -75,7 +77,10 @@ def apply_delta(model: NaiveBayes, data: bytes) -> None:
 
     Fields and classes that do not fit are left out, for the group could never get past an error.
     """
-    parts = [(sign, model_file.decode(part, "a delta").snapshot) for sign, part in unpack(data)]
+    parts = [
+        (sign, model_file.decode(part, "a delta", lambda _: model.engine.variant).snapshot)
+        for sign, part in unpack(data)
+    ]
     with model.lock:
         for sign, snapshot in parts:
             labels = model.spell_labels(snapshot.labels)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import IGNORED, NUMBER
+from streamnb.kernels.textbook.mixed import MIXED
 from streamnb.models.base import NaiveBayes
-from streamnb.models.mixed import MIXED
 from streamnb.models.settings import VarianceSmoothing
 
 

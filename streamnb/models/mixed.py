@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass
 
-from streamnb.engine.engine import Variant
 from streamnb.inputs.parser import Routing
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, TEXT
-from streamnb.kernels.scoring.stream import Hooks
-from streamnb.kernels.textbook import mixed
+from streamnb.kernels.textbook.mixed import MIXED
 from streamnb.models.base import NaiveBayes
 from streamnb.models.settings import CountSmoothing, VarianceSmoothing
 from streamnb.text.settings import TextSettings
-
-MIXED = Variant.of(Hooks(mixed.score_part))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 from weakref import WeakSet
 
-from streamnb.engine.engine import Engine, Variant
-from streamnb.engine.snapshot import KINDS, Snapshot
+from streamnb.engine.engine import Engine
+from streamnb.engine.snapshot import Snapshot
 from streamnb.engine.statistics import Statistics
 from streamnb.engine.storage import TableSpec
 from streamnb.errors import LimitError, SettingsError
 from streamnb.evaluation.explanation import strongest_terms
 from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.parser import MessageParser, Routing
-from streamnb.kernels.parsing.cells import CATEGORY, COUNT, IGNORED, NUMBER, PRIOR, TEXT
+from streamnb.kernels.parsing.cells import CATEGORY, COUNT, IGNORED, KINDS, NUMBER, PRIOR, TEXT
+from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables import layout as tables
 from streamnb.models.settings import DECLARATIONS, Settings
 from streamnb.persistence import model_file
@@ -124,10 +125,8 @@ class StoredModel(Settings):
     def new_engine(self) -> Engine:
         """Return an engine with these settings and nothing learned."""
         fixed = {} if isinstance(self.prior, str) else self.prior
-        tfidf = self._text.weighting == "tfidf"
-        layout = TableSpec(self.table_state(), fixed, self._variant.derived_width, tfidf)
         weighting = self._feature_state().get("weighting", WEIGHTINGS[self._text.weighting])
-        return Engine(self._variant, layout, int(weighting))
+        return Engine(TableSpec(self._variant, self.table_state(), fixed, int(weighting)))
 
     def stream_parser(self, picks: Sequence[str], ignore: Sequence[str]) -> MessageParser:
         """Return a parser for a stream, where a number is a field and never a term's count."""
@@ -202,7 +201,7 @@ class StoredModel(Settings):
 
     def strongest_terms(self, count: int = 10) -> dict[Hashable, list[tuple[str, float]]]:
         """Return each class's most telling terms, with their log-odds against the other classes."""
-        return strongest_terms(self.snapshot(), count)
+        return strongest_terms(self.snapshot(), self._variant, count)
 
     def snapshot(self) -> Snapshot:
         with self.lock:

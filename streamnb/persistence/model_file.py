@@ -1,50 +1,48 @@
 """Model files: data only, versioned and checksummed. docs/model-files.md gives the format."""
 
-import math
 import struct
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import zstandard
-from numpy.typing import NDArray
 
 from streamnb.engine.snapshot import Snapshot
 from streamnb.errors import ModelFileError
-from streamnb.kernels.adaptive.tuning import MAX_HELD_FLOATS
-from streamnb.kernels.tables.layout import BLEND, MAX_CLASSES, MAX_FIELDS, MOMENTS, VIEWS
-from streamnb.kernels.tables.moments import MEMORIES
-from streamnb.kernels.tables.transfer import FieldColumns, TermColumns
+from streamnb.kernels.adaptive.state import STORED_TUNING
+from streamnb.kernels.scoring.variant import Variant
+from streamnb.kernels.tables.arrays import require
+from streamnb.kernels.tables.layout import MAX_CLASSES
 from streamnb.persistence import model_checks
-from streamnb.persistence.model_checks import require
+from streamnb.persistence.columns import StoredColumns, compressed, flattened
 from streamnb.support.packing import pack
 
 VERSION = 1
 _MAGIC = b"STREAMNB"
 _PREAMBLE = struct.Struct("<8sIQ")
 _CHECKSUM = struct.Struct("<I")
-_STORED_TYPES = ("|u1", "<u2", "<u4", "<f8")
-_COLUMN_TYPES: dict[str, Any] = {
-    "messages": np.int64,
-    "fields.kinds": np.int64,
-    "fields.name_sizes": np.int64,
-    "fields.names": np.uint8,
-    "terms.fields": np.uint16,
-    "terms.text_sizes": np.uint16,
-    "terms.text": np.uint8,
-    "terms.row_sizes": np.uint16,
-    "terms.labels": np.uint16,
-}
-_RECORDS = "fields.pooled", "fields.blend"
+
+# Format 1 has places for the state of one variant. Every file fills them, if only with blanks.
+_BLANK_COLUMNS = (
+    "terms.missed",
+    "terms.extras",
+    "held",
+    "fields.blend.weight",
+    "fields.blend.squares",
+)
+_BLANK_PROGRESS = {"tuning": dict.fromkeys(STORED_TUNING, 0.0)}
+_FILLED_FLAG = "blends"
+
 _HEADER_BYTES, _HEADER_RATIO = 2**24, 100
 """A header may expand to this size, and this many times its compressed size beyond that."""
-_TEXTS_PER_BYTE = 64
-"""Far more different texts than a compressed byte can tell apart."""
 
 
 class Contents(NamedTuple):
+    """Holds all that is in a model file. A delta has no settings."""
+
     model: str
     settings: dict[str, Any]
     stream_header: Mapping[str, Any]
@@ -52,46 +50,36 @@ class Contents(NamedTuple):
 
 
 class _Header(msgspec.Struct):
+    """Gives the types that a header must have."""
+
     model: str
     settings: dict[str, Any]
     notes: dict[Any, Any]
     labels: list[Any]
     progress: dict[str, Any]
-    blends: bool
     columns: list[tuple[str, str, int]]
     standby: bytes | None
 
 
 def encode(contents: Contents) -> list[bytes]:
-    """The file, in pieces."""
+    """Return the file, in pieces."""
     snapshot = contents.snapshot
-    columns: dict[str, Any] = {"messages": snapshot.messages}
-    columns |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
-    columns |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
-    columns |= {"held": snapshot.held, "fields.totals": snapshot.fields.totals.ravel()}
-    for name in _RECORDS:
-        records: Any = columns.pop(name)
-        columns |= {f"{name}.{part}": records[part].ravel() for part in records.dtype.names}
-    compress = zstandard.ZstdCompressor(level=1).compress
-    layout, blocks = [], []
-    for name, column in columns.items():
-        narrow = _narrowed(column)
-        blocks.append(compress(narrow.data))
-        layout.append((name, narrow.dtype.str, len(blocks[-1])))
+    columns, progress = flattened(snapshot)
+    layout, frames = compressed(dict.fromkeys(_BLANK_COLUMNS, np.zeros(0)) | columns)
     header = {
         "model": contents.model,
         "settings": contents.settings,
         "notes": contents.stream_header,
         "labels": [_storable(label) for label in snapshot.labels],
-        "progress": snapshot.progress,
-        "blends": bool(snapshot.fields.blend.shape[1]),
+        "progress": _BLANK_PROGRESS | progress,
+        _FILLED_FLAG: bool(snapshot.own),
         "columns": layout,
         "standby": snapshot.standby and b"".join(encode(Contents("", {}, {}, snapshot.standby))),
     }
-    packed = compress(pack([header]))
+    packed = zstandard.compress(pack([header]), level=1)
     if _expands_too_far(packed):
         raise ModelFileError("the model cannot be saved: its notes or labels are too large")
-    pieces = [_PREAMBLE.pack(_MAGIC, VERSION, len(packed)), packed, *blocks]
+    pieces = [_PREAMBLE.pack(_MAGIC, VERSION, len(packed)), packed, *frames]
     checksum = 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
@@ -101,15 +89,6 @@ def encode(contents: Contents) -> list[bytes]:
 def _expands_too_far(header: bytes | memoryview) -> bool:
     limit = _HEADER_BYTES + _HEADER_RATIO * len(header)
     return not 0 <= zstandard.frame_content_size(header) <= limit
-
-
-def _narrowed(column: NDArray[Any]) -> NDArray[Any]:
-    """The column in the smallest type that holds it exactly."""
-    if len(column) and column.min() >= 0 and (largest := column.max()) < 2**32:
-        narrow = column.astype(np.min_scalar_type(int(largest)), copy=False)
-        if column.dtype.kind != "f" or np.array_equal(narrow, column):
-            return np.ascontiguousarray(narrow)
-    return np.ascontiguousarray(column, "<f8")
 
 
 def _storable(label: Any) -> Any:
@@ -127,20 +106,34 @@ def _hashable(label: Any) -> Hashable:
     return tuple(map(_hashable, label)) if isinstance(label, list) else label
 
 
-def decode(data: bytes, source: str) -> Contents:
-    """Read a model file or a delta, which `source` names in any ModelFileError."""
+def decode(data: bytes, source: str, variant_of: Callable[[str], Variant | None]) -> Contents:
+    """Read a model file or a delta, which `source` names in any ModelFileError.
+
+    `variant_of` takes the name of a model, and returns None if there is no such model.
+    """
     body = _body(data, source)
-    try:
-        header, snapshot = _read(body)
+    with _damage_to(source):
+        header, columns = _open(body)
+    if not (variant := variant_of(header.model)):
+        raise ModelFileError(f"{source} holds a {header.model!r} model: upgrade streamnb")
+    with _damage_to(source):
+        snapshot = _read(header, columns, variant)
         if header.standby:
-            inner, snapshot.standby = _read(_body(header.standby, "its standby"))
-            require(not inner.standby, "the standby")
+            inner, columns = _open(_body(header.standby, "its standby"))
+            require(variant.restarts and not inner.standby, "the standby")
+            snapshot.standby = _read(inner, columns, variant)
         model_checks.check_engine(snapshot)
         if not header.settings:
             model_checks.check_delta(snapshot)
+    return Contents(header.model, header.settings, header.notes, snapshot)
+
+
+@contextmanager
+def _damage_to(source: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, TypeError, OverflowError, RecursionError, zstandard.ZstdError) as error:
         raise ModelFileError(f"{source} is damaged: {error}") from error
-    return Contents(header.model, header.settings, header.notes, snapshot)
 
 
 def _body(data: bytes, source: str) -> memoryview:
@@ -159,101 +152,21 @@ def _body(data: bytes, source: str) -> memoryview:
     return body
 
 
-def _read(body: memoryview) -> tuple[_Header, Snapshot]:
-    """Return a file's header and its checked statistics, without the standby's."""
+def _open(body: memoryview) -> tuple[_Header, StoredColumns]:
     end = _PREAMBLE.size + _PREAMBLE.unpack_from(body)[2]
     packed = body[_PREAMBLE.size : end]
     if _expands_too_far(packed):
         raise ValueError("its header is too large")
     (header,) = msgspec.msgpack.decode(zstandard.decompress(packed), type=tuple[_Header])
-    columns, classes = _Columns(header.columns, body[end:]), len(header.labels)
-    require(classes <= MAX_CLASSES, "the classes")
+    return header, StoredColumns(header.columns, body[end:], header.progress, _BLANK_COLUMNS)
+
+
+def _read(header: _Header, columns: StoredColumns, variant: Variant) -> Snapshot:
+    """Return a file's checked statistics, without the standby's."""
+    require(len(header.labels) <= MAX_CLASSES, "the classes")
     labels = [_hashable(label) for label in header.labels]
     _storable(tuple(labels))  # Raises for any that could not be saved again.
-    snapshot = Snapshot(
-        labels=labels,
-        messages=columns.read("messages", classes),
-        progress=header.progress,
-        fields=_read_fields(columns, classes, header.blends),
-        terms=_read_terms(columns, classes, header.blends),
-        held=columns.read("held", columns.length("held", at_most=MAX_HELD_FLOATS)),
-    )
+    snapshot = columns.snapshot(labels, variant)
     model_checks.check_statistics(snapshot)
-    model_checks.clear_overflow(snapshot)
-    return header, snapshot
-
-
-class _Columns:
-    """A file's compressed columns. None is expanded unless it has the length that is expected."""
-
-    def __init__(self, layout: list[tuple[str, str, int]], frames: memoryview) -> None:
-        self._columns, at = {}, 0
-        for name, stored_type, size in layout:
-            if stored_type not in _STORED_TYPES:
-                raise ValueError(f"{name} has an unknown type")
-            self._columns[name], at = (frames[at : at + size], np.dtype(stored_type)), at + size
-        self._decompress = zstandard.ZstdDecompressor().decompress
-
-    def _find(self, name: str) -> tuple[memoryview, np.dtype[Any]]:
-        if name not in self._columns:
-            raise ValueError(f"{name} is missing")
-        return self._columns[name]
-
-    def compressed_size(self, name: str) -> int:
-        return len(self._find(name)[0])
-
-    def length(self, name: str, at_most: int) -> int:
-        frame, stored_type = self._find(name)
-        length = zstandard.frame_content_size(frame) // stored_type.itemsize
-        require(0 <= length <= at_most, f"the length of {name}")
-        return length
-
-    def read(self, name: str, *shape: int) -> NDArray[Any]:
-        length = math.prod(shape)
-        require(self.length(name, at_most=length) == length, f"the length of {name}")
-        frame, stored_type = self._find(name)
-        stored = np.frombuffer(self._decompress(frame), stored_type)
-        model_checks.check_column(name, stored)
-        return stored.astype(_COLUMN_TYPES.get(name, np.float64)).reshape(shape)
-
-    def read_records(self, name: str, dtype: np.dtype[Any], *shape: int) -> NDArray[Any]:
-        records = np.zeros(shape, dtype)
-        for part in dtype.names or ():
-            records[part] = self.read(f"{name}.{part}", *shape)
-        return records
-
-
-def _read_fields(columns: _Columns, classes: int, blends: bool) -> FieldColumns:
-    count, memories = columns.length("fields.kinds", at_most=MAX_FIELDS), MEMORIES if blends else 1
-    name_sizes = columns.read("fields.name_sizes", count)
-    return FieldColumns(
-        kinds=columns.read("fields.kinds", count),
-        name_sizes=name_sizes,
-        names=columns.read("fields.names", int(name_sizes.sum())),
-        stamps=columns.read("fields.stamps", count),
-        recent_stamps=columns.read("fields.recent_stamps", count),
-        totals=columns.read("fields.totals", count, 1 + 3 * memories, classes),
-        pooled=columns.read_records("fields.pooled", MOMENTS, count, memories),
-        blend=columns.read_records("fields.blend", BLEND, count, VIEWS * blends),
-    )
-
-
-def _read_terms(columns: _Columns, classes: int, blends: bool) -> TermColumns:
-    # The terms of one field all differ, which limits how many a small file can hold.
-    texts = _TEXTS_PER_BYTE * sum(map(columns.compressed_size, ("terms.text", "terms.text_sizes")))
-    count = columns.length("terms.fields", texts * columns.length("fields.kinds", MAX_FIELDS))
-    text_sizes, row_sizes = (columns.read(f"terms.{of}_sizes", count) for of in ("text", "row"))
-    require(row_sizes.max(initial=0) <= classes, "the classes of terms")
-    pairs, has_documents = int(row_sizes.sum()), columns.length("terms.documents", count) > 0
-    return TermColumns(
-        fields=columns.read("terms.fields", count),
-        text_sizes=text_sizes,
-        text=columns.read("terms.text", int(text_sizes.sum())),
-        documents=columns.read("terms.documents", count * has_documents),
-        missed=columns.read("terms.missed", count * blends),
-        stamps=columns.read("terms.stamps", count),
-        row_sizes=row_sizes,
-        labels=columns.read("terms.labels", pairs),
-        counts=columns.read("terms.counts", pairs),
-        extras=columns.read("terms.extras", pairs * blends),
-    )
+    variant.check_saved(snapshot.own, len(labels))
+    return snapshot

@@ -83,7 +83,8 @@ def test_a_corrected_outlier_leaves_its_first_class_in_a_whole_group(tmp_path):
     "entry", [[9, 0, 1, 0, 0], [1, 0, 1, 0, -1], [1, 0, 1, float("nan"), 0], [1]]
 )
 def test_damaged_inliers_are_refused(entry):
-    contents = model_file.decode(trained(MixedNB(), two_bells()).to_bytes(), "")
+    model = trained(MixedNB(), two_bells())
+    contents = model_file.Contents(model.name, model.settings, {}, model.snapshot())
     contents.snapshot.progress["inliers"] = [entry]
     with pytest.raises(ModelFileError, match="damaged"):
         loads(b"".join(model_file.encode(contents)))

@@ -117,7 +117,7 @@ def drifting():
     learner = Learner(AdaptiveNB(max_terms=200), delay=Span(30, False))
     learner.process(batch_of(_rows(600, 0) + _rows(125, 1, shift=1)))
     snapshot = learner.model.snapshot()
-    assert snapshot.standby and len(snapshot.held)
+    assert snapshot.standby and len(snapshot.own["", "held"])
     return learner.model.to_bytes()
 
 

@@ -7,8 +7,16 @@ held for a whole cycle and then shuffled; and any other run too long to be chanc
 
 import numpy as np
 
-from streamnb.kernels.adaptive.blend import CHANCES, LOGITS, NOT_A_VIEW, SQUASH, temper, weight_of
-from streamnb.kernels.parsing.cells import CATEGORY, TEXT
+from streamnb.kernels.adaptive import blend
+from streamnb.kernels.adaptive.blend import (
+    FIRST_VIEW,
+    TEMPERATURE,
+    read_tag,
+    weight_in_slot,
+    weight_of,
+)
+from streamnb.kernels.adaptive.state import MAX_HELD, AdaptiveTables
+from streamnb.kernels.parsing.cells import MAX_COUNT
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Record, mix
 from streamnb.kernels.runtime.vectors import (
@@ -18,38 +26,27 @@ from streamnb.kernels.runtime.vectors import (
     spread,
     total,
     vectors,
-    vectors_from,
 )
-from streamnb.kernels.scoring.memo import (
-    BELIEFS,
-    CLASSES,
-    FIRST_VIEW,
-    ROWS,
-    copy_floats,
-    memo_size,
-    row_at,
-)
+from streamnb.kernels.scoring.memo import CLASSES, ROWS, copy_floats, memo_size, row_at
 from streamnb.kernels.scoring.steps import JUDGE, PREDICT, REPEAT
-from streamnb.kernels.tables.layout import CLASS_FIELD, VIEWS, WEIGHT, Floats, Tables
+from streamnb.kernels.tables.arrays import require
+from streamnb.kernels.tables.layout import CLASS_FIELD, LEAP, MAX_CLASSES, RISE, WEIGHT, Floats
 from streamnb.kernels.tables.message import Message
 
-MAX_HELD = 4096
-MAX_HELD_FLOATS = 2**21
 POSITION, LABEL, SAMPLE_WEIGHT, MEMO = range(4)
 """The layout of a held label."""
 
-_RATE, _MEMORY, _MAX_SQUASH = 0.2, 0.999, 0.5
+_RATE, _MEMORY, _MAX_TEMPERATURE = 0.2, 0.999, 0.5
 _IMPLAUSIBLE_RUN, _UNLIKELY_RUN, _LONG_RUN = 1e-12, 1e-3, 150
 _STALE_ROUND = 50
 _FAST, _SLOW = 40, 2000
-RISE, LEAP = 1, 2
-"""Alarms. The error has gone up by this much, and by this many times its usual wobble:"""
-_RISE, _RISE_IN_WOBBLES = 0.15, 3.5
-_LEAP, _LEAP_IN_WOBBLES = 0.3, 5.0
+# An alarm needs the error to go up by this much, and by this many standard deviations.
+_RISE, _RISE_DEVIATIONS = 0.15, 3.5
+_LEAP, _LEAP_DEVIATIONS = 0.3, 5.0
 
 
 @inline
-def _follow_runs(tables: Tables, label: int) -> None:
+def _follow_runs(tables: AdaptiveTables, label: int) -> None:
     """Note whether this run of one label, or one just before, is too long to be chance."""
     tuning = tables.tuning[0]
     if label + 1 != tuning.run_label:
@@ -69,80 +66,82 @@ def _follow_runs(tables: Tables, label: int) -> None:
 
 
 @inline
-def _descend(tables: Tables, field: int, view: int, gradient: float, memory: float) -> None:
-    entry, weight = tables.blend[field, view], weight_of(tables, field, view)
+def _descend(
+    tables: AdaptiveTables, field: int, weight: int, gradient: float, memory: float
+) -> None:
+    entry, value = tables.weights[field, weight], weight_of(tables, field, weight)
     entry.squares = memory * max(entry.squares, 1.0) + (1 - memory) + gradient * gradient
-    entry.weight = weight + _RATE * gradient / np.sqrt(entry.squares)
+    value += _RATE * gradient / np.sqrt(entry.squares)
+    entry.weight = max(value, tables.variant.least_weights[weight])
 
 
 @inline
-def _watch_errors(tables: Tables, wrong: bool) -> None:
+def _watch_errors(tables: AdaptiveTables, wrong: bool) -> None:
     """Raise the alarm when the last few dozen predictions are far worse than the last thousands."""
     tuning = tables.tuning[0]
     tuning.steps, tuning.all_steps = tuning.steps + 1, tuning.all_steps + 1
     tuning.fast_error += (wrong - tuning.fast_error) / min(tuning.steps, _FAST)
     tuning.slow_error += (wrong - tuning.slow_error) / min(tuning.steps, _SLOW)
     gap = tuning.fast_error - tuning.slow_error
-    tuning.wobble += (gap * gap - tuning.wobble) / min(tuning.all_steps, 5 * _SLOW)
-    state = tables.state[0]
-    if gap > _LEAP and gap * gap > _LEAP_IN_WOBBLES**2 * tuning.wobble:
+    tuning.gap_variance += (gap * gap - tuning.gap_variance) / min(tuning.all_steps, 5 * _SLOW)
+    state, variance = tables.state[0], tuning.gap_variance
+    if gap > _LEAP and gap * gap > _LEAP_DEVIATIONS**2 * variance:
         state.alarm = LEAP * state.may_restart
-    elif (
-        gap > _RISE and gap * gap > _RISE_IN_WOBBLES**2 * tuning.wobble and state.pause_at == np.inf
-    ):
+    elif gap > _RISE and gap * gap > _RISE_DEVIATIONS**2 * variance and state.pause_at == np.inf:
         state.alarm = RISE * state.may_restart
 
 
 @inline
-def _excess(tables: Tables, values: Floats, start: int, label: int, classes: int) -> float:
-    """How far the true class's value is above the expected one."""
+def _excess(tables: AdaptiveTables, values: Floats, label: int, classes: int) -> float:
+    """Return how far the true class's value is above the expected one."""
     expected = spread(0.0)
     for block in range(blocks(classes)):
-        expected += vectors(tables.work[CHANCES])[block] * vectors_from(values, start)[block]
-    return float(values[start + label] - total(expected))
+        expected += vectors(tables.beliefs)[block] * vectors(values)[block]
+    return float(values[label] - total(expected))
 
 
 @inline
-def _take_step(tables: Tables, memo: Floats, label: int, weight: float, is_fresh: bool) -> bool:
-    """One step, on a memo whose views are tagged by field. False if the label was not used."""
-    state, classes, rows = tables.state[0], int(memo[CLASSES]), int(memo[ROWS]) + 1
-    if not max(label, 1) < classes <= state.classes:
+def _view_in(tables: AdaptiveTables, memo: Floats, row: int) -> tuple[int, int, int]:
+    """Return a row's field, which of its weights the row has (or -1), and where its values are."""
+    at = row_at(memo, row)
+    field, slot = read_tag(memo[at])
+    return field, weight_in_slot(tables, field, slot), at + 1
+
+
+@inline
+def _train(tables: AdaptiveTables, memo: Floats, label: int, weight: float, is_fresh: bool) -> bool:
+    """Train the weights on a memo whose views are tagged by field. Return whether it was used."""
+    tempering, classes, rows = tables.tempering[0], int(memo[CLASSES]), int(memo[ROWS]) + 1
+    if not max(label, 1) < classes <= tables.state[0].classes:
         return False
     if not is_fresh:
         fill(tables.scores, classes, 0.0)
         for row in range(FIRST_VIEW, rows):
-            at = row_at(memo, row)
-            if memo[at] >= 0:
-                share = weight_of(tables, int(memo[at]) // VIEWS, int(memo[at]) % VIEWS)
-                for block in range(blocks(classes)):
-                    vectors(tables.scores)[block] += share * vectors_from(memo, at + 1)[block]
+            field, view, at = _view_in(tables, memo, row)
+            if view >= 0:
+                blend.add_view(tables, weight_of(tables, field, view), memo[at:], classes)
         tables.scores[classes : blocks(classes) * WIDTH] = -np.inf  # Classes that came later.
-        temper(tables, classes)
+        blend.temper(tables, classes)
 
     for row in range(FIRST_VIEW, rows):
-        at = row_at(memo, row)
-        if memo[at] < 0:
-            continue
-        field, view = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS
-        gradient = _excess(tables, memo, at + 1, label, classes)
-        _descend(tables, field, view, gradient * weight * state.sharpness, _MEMORY)
-        if view == VIEWS - 1 or tables.fields[field].kind in (TEXT, CATEGORY):
-            # Terms never count against the class that they were seen with.
-            tables.blend[field, view].weight = max(tables.blend[field, view].weight, 0.0)
+        field, view, at = _view_in(tables, memo, row)
+        if view >= 0:
+            gradient = _excess(tables, memo[at:], label, classes)
+            _descend(tables, field, view, gradient * weight * tempering.factor, _MEMORY)
 
-    beliefs, wrong = memo[row_at(memo, BELIEFS) + 1 :], False
+    beliefs, wrong = memo[blend.beliefs_at(memo) :], False
     for other in range(classes):
         wrong |= beliefs[other] > beliefs[label]
-    gradient = _excess(tables, tables.work[LOGITS], 0, label, classes)
-    _descend(tables, CLASS_FIELD, SQUASH, -gradient * weight * state.log_margin, 1.0)
-    squash = tables.blend[CLASS_FIELD, SQUASH]
-    squash.weight = min(max(squash.weight, 0.0), _MAX_SQUASH)
+    gradient = _excess(tables, tables.logits, label, classes)
+    _descend(tables, CLASS_FIELD, TEMPERATURE, -gradient * weight * tempering.log_margin, 1.0)
+    temperature = tables.weights[CLASS_FIELD, TEMPERATURE]
+    temperature.weight = min(temperature.weight, _MAX_TEMPERATURE)
     _watch_errors(tables, wrong)
     return True
 
 
 @inline
-def _close_round(tables: Tables) -> None:
+def _close_round(tables: AdaptiveTables) -> None:
     tuning, held, order = tables.tuning[0], tables.held, tables.held_order
     at = 0
     for count in range(int(tuning.held)):
@@ -158,7 +157,7 @@ def _close_round(tables: Tables) -> None:
         if not is_shuffled:
             _follow_runs(tables, label)
         if tables.state[0].alarm != LEAP and (is_shuffled or not tuning.suspect_runs):
-            _take_step(tables, held[at + MEMO :], label, held[at + SAMPLE_WEIGHT], False)
+            _train(tables, held[at + MEMO :], label, held[at + SAMPLE_WEIGHT], False)
     tuning.last_round = tuning.round
     tuning.round = tuning.held = tuning.held_floats = tuning.halvings = 0
 
@@ -169,8 +168,8 @@ def _is_sampled(position: float, halvings: float) -> bool:
 
 
 @inline
-def _hold(tables: Tables, step: Record, position: float) -> None:
-    """When there is no more room, half go, chosen by their position alone."""
+def _hold(tables: AdaptiveTables, step: Record, position: float) -> None:
+    """Hold a label and its memo. When `held` is full, half go, chosen by their position alone."""
     tuning, held, size = tables.tuning[0], tables.held, MEMO + memo_size(tables.memo)
     while tuning.held == MAX_HELD or tuning.held_floats + size + WIDTH > len(held):
         if not tuning.held or tuning.halvings > 60:
@@ -185,28 +184,25 @@ def _hold(tables: Tables, step: Record, position: float) -> None:
             at += length
     if _is_sampled(position, tuning.halvings):
         at = int(tuning.held_floats)
-        held[at + POSITION], held[at + LABEL], held[at + SAMPLE_WEIGHT] = (
-            position,
-            step.label,
-            step.weight,
-        )
+        held[at + POSITION], held[at + LABEL] = position, step.label
+        held[at + SAMPLE_WEIGHT] = step.weight
         copy_floats(held, at + MEMO, tables.memo, 0, size - MEMO)
         tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + size
 
 
 @inline
-def _tag_by_field(tables: Tables, message: Message) -> None:
+def _tag_by_field(tables: AdaptiveTables, message: Message) -> None:
     memo = tables.memo
     for row in range(FIRST_VIEW, int(memo[ROWS]) + 1):
         at = row_at(memo, row)
-        part, view = int(memo[at]) // VIEWS, int(memo[at]) % VIEWS
+        part, slot = read_tag(memo[at])
         field = message.parts[part].field if 0 <= part < message.state[0].parts else -1
-        memo[at] = field * VIEWS + view if field >= 0 else NOT_A_VIEW
+        memo[at] = blend.tag_for(field, slot) if field >= 0 else blend.NOT_A_VIEW
 
 
 @inline
-def tune(tables: Tables, message: Message, step: Record) -> None:
-    """Also set the step's `error_weight`: how far its error may be counted as surprise."""
+def tune(tables: AdaptiveTables, message: Message, step: Record) -> None:
+    """Train on a label or hold it. Set the step's `error_weight`: how far views learn its error."""
     state, tuning, memo = tables.state[0], tables.tuning[0], tables.memo
     if step.action & REPEAT or step.weight < 0:
         return
@@ -244,4 +240,24 @@ def tune(tables: Tables, message: Message, step: Record) -> None:
         step.error_weight = can_be_wrong and tuning.cycles > 0
     elif not (tuning.suspect_runs or tuning.sorted_runs):
         is_fresh = step.action & PREDICT != 0 and not closes_round
-        step.error_weight = _take_step(tables, memo, step.label, step.weight, is_fresh)
+        step.error_weight = _train(tables, memo, step.label, step.weight, is_fresh)
+
+
+def check_held(held: Floats, tuning: Record, fields: int, labels: int) -> None:
+    """Walk a file's late labels and their memos as the kernels will, and raise if unsafe."""
+    at = 0
+    for _ in range(int(tuning["held"])):
+        start = at + MEMO + 1
+        require(start < len(held), "late labels")
+        position, label, weight, classes, rows = held[at : start + 1].tolist()
+        require(abs(position) <= 2**63 and 0 <= weight <= MAX_COUNT, "late labels")
+        require(0 <= label < labels, "late labels")
+        require(0 <= classes <= MAX_CLASSES and 1 <= rows <= len(held), "late labels")
+        width = int(classes) + 1
+        at = start + (int(rows) + 1) * width
+        tags = held[start + width : at : width].clip(0)
+        require(
+            tags.max(initial=0) < 2**52 and (tags % 2**32 < blend.SLOTS * fields).all(),
+            "late labels",
+        )
+    require(at == len(held) == tuning["held_floats"], "late labels")

@@ -46,6 +46,7 @@ from streamnb.kernels.runtime.machine import bytes_between, copy_bytes, trailing
 from streamnb.support.packing import MAX_DEPTH
 
 # The kinds of field, as saved in model files; then the other things a name can be.
+KINDS = ("prior", "text", "category", "number")
 PRIOR, TEXT, CATEGORY, NUMBER = range(4)
 COUNT, IGNORED, BY_VALUE = range(4, 7)
 

@@ -18,7 +18,8 @@ AHEAD = 32
 STATE = np.dtype(
     [
         ("weighting", "i8"),
-        ("blends", "i8"),  # AdaptiveNB also takes punctuation, and terms from numbers
+        ("keeps_punctuation", "i8"),
+        ("buckets_numbers", "i8"),  # a number also gives terms
         ("ngrams", "i8"),
         ("combines", "i8"),
         ("has_bags", "i8"),  # a message with nothing in it is an empty bag of terms

@@ -60,13 +60,15 @@ def add_plain_part(features: Features) -> None:
 
 @inline
 def set_number(features: Features, number: float) -> None:
-    """For AdaptiveNB, its leading bits also name a bucket, an eighth of an octave; and a whole one
-    is a code. They show shapes that no mean and variance describe.
+    """Give the last part its number and, if they are wanted, the number's terms.
+
+    Its leading bits name a bucket, an eighth of an octave wide, and a whole number is also a code.
+    They show shapes that no mean and variance describe.
     """
     state = features.state[0]
     part, at = features.parts[unsigned(state.parts - 1)], state.spelling
     part.number = number
-    if state.blends:
+    if state.buckets_numbers:
         add_word(features, at, int(np.float64(number + 0.0).view(np.int64)) >> 49, 2)
         if number == np.floor(number) and abs(number) < _LARGEST_CODE:
             add_word(features, at + 8, int(number), 3)

@@ -100,7 +100,7 @@ def _most_tokens(features: Features) -> int:
 def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
     """Take words a window at a time, while they are plain ASCII. Returns where it got to."""
     state = features.state[0]
-    count, used, keeps_signs = state.tokens, state.spelling, -signed(state.blends != 0)
+    count, used, keeps_signs = state.tokens, state.spelling, -signed(state.keeps_punctuation != 0)
     while at < end and count < _most_tokens(features):
         unusual = bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, QUOTE, QUOTE)
         size = min(trailing_zeros(unusual), end - at)
@@ -182,7 +182,7 @@ def _split_any(
             used = encode(code, spelling, used)
         else:
             used = _end_word(features, used)
-            if role == HAN or (role == PUNCTUATION and state.blends):
+            if role == HAN or (role == PUNCTUATION and state.keeps_punctuation):
                 for _ in range(1 + (entry >> REPEATS_SHIFT)):
                     used = _end_word(features, encode(code, spelling, used))
     _end_word(features, used)

@@ -2,9 +2,13 @@
 
 numba would unpack every array at every call from Python, and hand all of them on to every helper,
 which makes both calls and compiling several times slower. In a kernel a box reads as its tuple.
+
+A kernel may also read two kinds of attribute from the tuple's class. A dataclass reads as a set of
+constants, which may be `inline` functions. A tuple of members' names reads as those arrays.
 """
 
 import array
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -30,10 +34,29 @@ _WORDS_PER_ARRAY = 4
 """Its address, and up to three dimensions."""
 
 
+_constants: dict[str, dict[str, Any]] = {}
+"""The class attributes of each type of box. They are kept apart because numba pickles types."""
+
+
 class _BoxType(types.Type):
-    def __init__(self, layout: type, members: tuple[tuple[str, Any], ...]) -> None:
-        self.members = members
-        super().__init__(f"{layout.__module__}.{layout.__name__}")
+    """Tells numba the members of a box. A process has one type for each name."""
+
+    def __init__(self, arrays: Any) -> None:
+        kind = type(arrays)
+        self.members = tuple(zip(arrays._fields, map(numba.typeof, arrays), strict=True))
+        super().__init__(f"{kind.__module__}.{kind.__name__}")
+        _constants[self.name] = {
+            name: value
+            for name, value in vars(kind).items()
+            if name[0] != "_" and (isinstance(value, tuple) or dataclasses.is_dataclass(value))
+        }
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        return _constants[self.name]
+
+
+_types: dict[type, _BoxType] = {}
 
 
 class Box(int):
@@ -52,7 +75,8 @@ class Box(int):
 
     def __init__(self, arrays: Any) -> None:
         self._arrays = arrays
-        self._numba_type_ = _types.get(type(arrays)) or _new_type(arrays)
+        kind = type(arrays)
+        self._numba_type_ = _types.get(kind) or _types.setdefault(kind, _BoxType(arrays))
         for span, words in _words_for(arrays, arrays._fields):
             self._words[span] = words
 
@@ -71,14 +95,6 @@ def _words_for(arrays: Any, names: Iterable[str]) -> Iterator[tuple[slice, "arra
         yield slice(at, at + len(words)), words
 
 
-_types: dict[type, _BoxType] = {}
-
-
-def _new_type(arrays: Any) -> _BoxType:
-    members = tuple(zip(arrays._fields, map(numba.typeof, arrays), strict=True))
-    return _types.setdefault(type(arrays), _BoxType(type(arrays), members))
-
-
 typeof_impl.register(Box)(lambda box, _: box._numba_type_)
 register_model(_BoxType)(functools.partial(models.PrimitiveModel, be_type=_WORD.as_pointer()))
 
@@ -90,15 +106,26 @@ def _unbox(_: _BoxType, box: Any, c: Any) -> Any:
 
 @infer_getattr
 class _Members(AttributeTemplate):  # type: ignore[misc]
+    """Gives the type of each attribute of a box."""
+
     key = _BoxType
 
     def generic_resolve(self, box: _BoxType, name: str) -> Any:
-        return dict(box.members).get(name)
+        members, constant = dict(box.members), box.constants.get(name)
+        if isinstance(constant, tuple):
+            return numba.types.UniTuple(members[constant[0]], len(constant))
+        return numba.types.Module(constant) if constant else members.get(name)
 
 
 @lower_getattr_generic(_BoxType)  # type: ignore[untyped-decorator]
 def _member(context: Any, builder: Any, box: _BoxType, words: Any, name: str) -> Any:
-    members = dict(box.members)
+    members, constant = dict(box.members), box.constants.get(name)
+    if isinstance(constant, tuple):
+        return cgutils.pack_array(
+            builder, [_member(context, builder, box, words, of) for of in constant]
+        )
+    if constant:
+        return context.get_dummy_value()
     kind, first = members[name], _WORDS_PER_ARRAY * list(members).index(name)
     address, *shape = (
         builder.load(cgutils.gep_inbounds(builder, words, first + k)) for k in range(1 + kind.ndim)

@@ -21,7 +21,7 @@ from streamnb.support.files import replacing
 
 log = logging.getLogger("streamnb")
 
-MAX_FILES = 128
+MAX_FILES = 256
 """A folder keeps this many files, the most recently used. That is all the kernels several times."""
 
 _SUFFIX = ".kernel"

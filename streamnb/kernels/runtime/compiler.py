@@ -63,11 +63,12 @@ def kernel(function: Function) -> Function:
 
 
 def bind(function: Function, *examples: object) -> Function:
-    """A kernel's machine code for arguments typed like `examples`, without numba's dispatch.
+    """Return a kernel's machine code for arguments typed like `examples`, without the dispatch.
 
     Dispatch takes longer than a short message does. The result checks no types, which must be the
-    same whenever a kernel is bound.
+    same whenever a kernel is bound to one type of box.
     """
-    if function not in _bound:
-        _bound[function] = cast(Any, function).compile(tuple(map(numba.typeof, examples)))
-    return cast(Function, _bound[function])
+    key = function, getattr(examples[0], "_numba_type_", None)
+    if key not in _bound:
+        _bound[key] = cast(Any, function).compile(tuple(map(numba.typeof, examples)))
+    return cast(Function, _bound[key])

@@ -5,6 +5,7 @@ from the kernel through its helpers, in whatever modules they are. They are read
 a file may have been edited after it was imported.
 """
 
+import dataclasses
 import functools
 import hashlib
 import sys
@@ -73,10 +74,12 @@ class Fingerprint:
             return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, numba.types.Type):
             # The name of a box or of a named tuple does not say what its members are.
-            members = [getattr(value, name, None) for name in ("members", "types")]
+            members = [getattr(value, name, None) for name in ("members", "constants", "types")]
             return value.name, tuple(getattr(value, "fields", ())), self._describe(members)
         if isinstance(value, type):
             return repr(value), getattr(value, "_fields", None), getattr(value, "__members__", None)
+        if dataclasses.is_dataclass(value):
+            return self._describe([getattr(value, of.name) for of in dataclasses.fields(value)])
         if hasattr(value, "__wrapped__"):  # A compiled function or an intrinsic.
             return getattr(value, "targetoptions", None), self._describe(value.__wrapped__)
         return _describe_constant(value)

@@ -5,12 +5,12 @@ NEEDS_REVIEW = 1
 """Some rows are bad, or some cells need rewriting in Python."""
 OVER_CAP = 2
 STALE = 3
-"""Bernoulli's running sums must be worked out afresh."""
+"""What the variant derives from the counts must be worked out afresh."""
 BLOCKS_ENDED = 4
 """The drift detector is due its next mean errors."""
 FIELDS_REFUSED = 5
 PAUSED = 6
-"""AdaptiveNB's errors have leapt, or it is time to compare it with its standby."""
+"""The variant has raised an alarm, or it is time to compare the model with its standby."""
 NOT_EXTRACTED = 7
 """A step's row is not among the features."""
 MOMENTS_LOST = 8

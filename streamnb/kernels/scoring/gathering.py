@@ -1,4 +1,4 @@
-"""Walks the rows of a part's known terms, a stretch of tokens at a time.
+"""Walks the rows of a part's known terms, a chunk of tokens at a time.
 
 Dense rows are read a vector at a time. The pairs of the others are first listed end to end.
 """
@@ -19,16 +19,16 @@ from streamnb.kernels.runtime.vectors import (
     vectors_from,
 )
 from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
-from streamnb.kernels.tables.layout import STRETCH, Floats, Tables
+from streamnb.kernels.tables.layout import CHUNK, Floats, Tables
 from streamnb.kernels.tables.message import Message, between
 from streamnb.kernels.tables.rows import dense_block, least_dense
 
-_ROOM = 800
+_MOST_DOUBLINGS = 800
 """Doublings, or halvings, that a product can take before it must be renormalised."""
 
 _LISTED_AT_ONCE = 4
 
-Stretch = tuple[int, int, int, int]
+TokenChunk = tuple[int, int, int, int]
 """Where some tokens start, stop being dense and end; and how many pairs of the rest are listed."""
 Factor = Callable[[Any, float, Any, float], Any]
 """From a count, its term's total, a value for its class and 1 / α: for one class or a vector of
@@ -36,10 +36,10 @@ them. A count of zero must give exactly 1."""
 
 
 @inline
-def stretch_for(largest: float) -> int:
+def chunk_size(largest: float) -> int:
     """How many factors, none beyond `largest` or its inverse, a product is sure to hold."""
     doublings = (int(np.float64(largest).view(np.int64)) >> 52) - 1022
-    return min(max(_ROOM // doublings, 1), STRETCH)
+    return min(max(_MOST_DOUBLINGS // doublings, 1), CHUNK)
 
 
 @inline
@@ -62,10 +62,10 @@ def list_pairs(tables: Tables, message: Message, first: int, last: int) -> int:
 def compile_sums(of: Callable[[Any], Any]) -> Callable[..., None]:
     @inline
     def sum_rows(
-        tables: Tables, message: Message, pool: Floats, stretch: Stretch, out: Floats
+        tables: Tables, message: Message, pool: Floats, chunk: TokenChunk, out: Floats
     ) -> None:
-        """For each token of a stretch, the sum `of` its pairs in one of the pool's columns."""
-        start, middle, end, pairs = stretch
+        """For each token of a chunk, the sum `of` its pairs in one of the pool's columns."""
+        start, middle, end, pairs = chunk
         for index in between(start, middle):
             sums = of(dense_block(pool, message.tokens[index], 0))
             for block in range(1, blocks(signed(message.tokens[index].size))):
@@ -83,7 +83,7 @@ sum_rows = compile_sums(inline(lambda value: value))
 
 
 @inline
-def open_stretch(tables: Tables, message: Message, part: Record, start: int, size: int) -> Stretch:
+def open_chunk(tables: Tables, message: Message, part: Record, start: int, size: int) -> TokenChunk:
     end = min(start + size, part.last)
     middle = min(max(part.middle, start), end)
     # Where every term is dense, the other tokens are all unknown.
@@ -101,16 +101,16 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
     def gather_dense(
         tables: Tables,
         message: Message,
-        stretch: Stretch,
+        chunk: TokenChunk,
         by_class: Floats,
         per_alpha: float,
         known: float,
     ) -> float:
         logs, products, given = tables.scores, vectors(tables.products), vectors(by_class)
         first = products[0]  # Kept out of memory, for there is often no other block.
-        for index in between(stretch[0], stretch[1]):
+        for index in between(chunk[0], chunk[1]):
             token, share = message.tokens[index], message.shares[index]
-            value, whole = token.value, message.notes[0, index - unsigned(stretch[0])] * share
+            value, whole = token.value, tables.term_totals[index - unsigned(chunk[0])] * share
             gain = factor(dense_block(tables.counts, token, 0) * share, whole, given[0], per_alpha)
             first, known = multiply_block(first, logs, 0, gain, value), known + value
             counts = vectors_from(tables.counts, token.row)
@@ -131,20 +131,20 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
     ) -> float:
         """Add value × log(factor) over a part's known terms. Returns the sum of their values."""
         classes, logs, products = tables.state[0].classes, tables.scores, tables.products
-        size, end, known = stretch_for(largest), part.first, 0.0
+        size, end, known = chunk_size(largest), part.first, 0.0
         while end < part.last:
             if end > part.first:
                 renormalise(products, tables.exponents, classes)
-            start, middle, end, pairs = stretch = open_stretch(tables, message, part, end, size)
+            start, middle, end, pairs = chunk = open_chunk(tables, message, part, end, size)
             if needs_totals:
-                sum_rows(tables, message, tables.counts, stretch, message.notes[0])
-            known = gather_dense(tables, message, stretch, by_class, per_alpha, known)
+                sum_rows(tables, message, tables.counts, chunk, tables.term_totals)
+            known = gather_dense(tables, message, chunk, by_class, per_alpha, known)
             for index in between(middle, end if pairs else 0):
                 known += known_value(message.tokens[index])
             for at in between(0, pairs):
                 pair, place = tables.listed[at].pair, tables.listed[at].token
                 label, share = tables.labels[pair], message.shares[place]
-                whole = message.notes[0, unsigned(place - start)] * share
+                whole = tables.term_totals[unsigned(place - start)] * share
                 gain = factor(tables.counts[pair] * share, whole, by_class[label], per_alpha)
                 multiply(products, logs, label, gain, message.tokens[place].value)
         return known

@@ -2,34 +2,21 @@
 
 It is the number of classes C, then rows of a tag and C values. The first row's tag counts the
 rows after it, and its values are the probabilities, with -1 for a class that the model lacked.
-AdaptiveNB adds a row for its probabilities before any fixed prior, and then one for each view.
+A variant may add rows. The first of those is kept even when only the memo's head is.
 """
 
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.tables.layout import FIELD_BUDGET, VIEWS, Floats, Tables
+from streamnb.kernels.tables.layout import Floats, Tables
 
 CLASSES, ROWS, PROBABILITIES = range(3)
-BELIEFS, FIRST_VIEW = 1, 2
-
-
-@inline
-def has_room_for_views(tables: Tables, rows: float) -> bool:
-    """Whether a memo of this many rows may take another part's views.
-
-    Every field may have two parts. Only a huge array of values makes enough parts to be cut off.
-    """
-    state = tables.state[0]
-    return bool(rows <= 2 * VIEWS * state.fields or rows * state.classes <= VIEWS * FIELD_BUDGET)
+HEAD_ROWS = 2
 
 
 @inline
 def largest_memo(tables: Tables, parts: int) -> int:
-    """The most floats that the memo of a message with this many parts can take."""
-    state = tables.state[0]
-    rows = VIEWS * parts * state.blends
-    if not has_room_for_views(tables, rows):
-        rows = VIEWS + max(2 * VIEWS * state.fields, VIEWS * FIELD_BUDGET // state.classes)
-    return int(1 + (2 + rows) * (state.classes + 1))
+    """Return the most floats that the memo of a message with this many parts can take."""
+    rows = 1 + tables.variant.most_memo_rows(tables, parts)
+    return int(1 + rows * (tables.state[0].classes + 1))
 
 
 @inline
@@ -44,12 +31,10 @@ def memo_size(memo: Floats) -> int:
 
 
 @inline
-def add_row(memo: Floats, tag: int) -> int:
-    """Returns where its values go."""
-    at = memo_size(memo)
+def add_row(memo: Floats, tag: int) -> None:
+    """Add a row, whose values may have been written already."""
+    memo[memo_size(memo)] = tag
     memo[ROWS] += 1
-    memo[at] = tag
-    return at + 1
 
 
 @inline

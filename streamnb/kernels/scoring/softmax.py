@@ -22,15 +22,6 @@ NEARLY_ZERO = 1e-30
 
 
 @inline
-def rule_out_impossible(tables: Tables) -> None:
-    """With α = 0: a score that falls further as α nears 0 is on its way to minus infinity."""
-    first = tables.work[len(tables.work) - 1]
-    for label in range(tables.state[0].classes):
-        falls = tables.scores[label] < first[label] - 1e-6
-        tables.scores[label] = -np.inf if falls else first[label]
-
-
-@inline
 def best_score(tables: Tables, classes: int) -> float:
     """Also gives minus infinity to each class that the model lacks."""
     scores, weights = vectors(tables.scores), vectors(tables.totals[CLASS_FIELD, WEIGHT])
@@ -73,3 +64,15 @@ def normalise(tables: Tables) -> None:
         best = best_score(tables, classes)
     softmax(tables.scores, classes, best, tables.scores)
     mark_absent(tables, tables.scores)
+
+
+@inline
+def conclude(tables: Tables) -> None:
+    """Turn the scores into probabilities, as a textbook model does."""
+    state, first = tables.state[0], tables.first_scores
+    take_logs(tables)
+    # With α = 0, a score that falls further as α nears 0 is on its way to minus infinity.
+    for label in range(0 if state.alpha else state.classes):
+        falls = tables.scores[label] < first[label] - 1e-6
+        tables.scores[label] = -np.inf if falls else first[label]
+    normalise(tables)

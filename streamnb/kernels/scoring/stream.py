@@ -1,8 +1,5 @@
 """The kernel behind every interface: predict each message of a batch, then learn it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from streamnb.kernels.parsing.features import TFIDF, Features
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline, kernel
@@ -10,8 +7,8 @@ from streamnb.kernels.runtime.hashing import Record
 from streamnb.kernels.runtime.machine import signed, unsigned
 from streamnb.kernels.runtime.vectors import WIDTH
 from streamnb.kernels.scoring.memo import (
-    BELIEFS,
     CLASSES,
+    HEAD_ROWS,
     PROBABILITIES,
     ROWS,
     copy_floats,
@@ -19,7 +16,7 @@ from streamnb.kernels.scoring.memo import (
     memo_size,
 )
 from streamnb.kernels.scoring.products import clear_scores, take_logs
-from streamnb.kernels.scoring.softmax import NEARLY_ZERO, normalise, rule_out_impossible
+from streamnb.kernels.scoring.softmax import NEARLY_ZERO
 from streamnb.kernels.scoring.steps import (
     JUDGE,
     LEARN,
@@ -33,7 +30,6 @@ from streamnb.kernels.scoring.steps import (
 )
 from streamnb.kernels.tables.clock import advance
 from streamnb.kernels.tables.counting import (
-    count_part,
     drop_empty_pairs,
     lacks_room_for,
     open_field,
@@ -41,39 +37,9 @@ from streamnb.kernels.tables.counting import (
     reconcile_class,
     recount_text_fields,
 )
-from streamnb.kernels.tables.layout import Tables, remaining
+from streamnb.kernels.tables.layout import DRIFT_BLOCK, Tables, remaining
 from streamnb.kernels.tables.matching import lacks_space, look_up, weigh_by_rarity
 from streamnb.kernels.tables.message import Message, between
-
-DRIFT_BLOCK = 50
-
-ScorePart = Callable[[Tables, Message, Record, float], None]
-Run = Callable[[Tables, Message, Features, JobArrays, int, int], int]
-
-
-@inline
-def _as_it_is(tables: Tables, message: Message) -> None:
-    pass
-
-
-@inline
-def _no_tuning(tables: Tables, message: Message, step: Record) -> None:
-    pass
-
-
-class Hooks(NamedTuple):
-    """What makes one kind of Naive Bayes differ from another."""
-
-    score_part: ScorePart
-    """Add a part's log likelihoods to `scores`, given α."""
-    learn_part: Callable[[Tables, Message, Record, Record, float], None] = count_part
-    """Add an opened part to a step's class, with this weight."""
-    conclude: Callable[[Tables], None] = normalise
-    """Turn `scores` into probabilities."""
-    prepare: Callable[[Tables, Message], None] = _as_it_is
-    """Adjust the message's values in the light of what has been learned."""
-    tune: Callable[[Tables, Message, Record], None] = _no_tuning
-    """Learn from the memo, before the statistics change."""
 
 
 @inline
@@ -112,7 +78,7 @@ def _lacks_room(
 def _exchange_receipt(tables: Tables, message: Message, job: JobArrays, step: Record) -> None:
     """Write down the numbers and values about to be learned or, to repeat that, read them back."""
     size, progress, repeats = message.state[0], job.state[0], step.action & REPEAT
-    parts = size.own_parts * tables.state[0].blends
+    parts = size.own_parts * tables.variant.adjusts_numbers
     tokens = size.own_tokens * (size.weighting == TFIDF)
     if not repeats:
         step.receipt_start, step.receipt_end = progress.traces, progress.traces + parts + tokens
@@ -134,7 +100,7 @@ def _keep_memo(tables: Tables, job: JobArrays, step: Record) -> None:
     memo, progress = tables.memo, job.state[0]
     rows = memo[ROWS]
     if progress.keeps_memos == MEMO_HEADS:
-        memo[ROWS] = min(rows, BELIEFS)
+        memo[ROWS] = min(rows, HEAD_ROWS - 1)
     step.memo_start, step.memo_end = progress.traces, progress.traces + memo_size(memo)
     copy_floats(job.traces, step.memo_start, memo, 0, step.memo_end - step.memo_start)
     progress.traces, memo[ROWS] = step.memo_end, rows
@@ -154,111 +120,98 @@ def _tally(tables: Tables, step: Record) -> None:
     state.learned += change
 
 
-def compile_run(hooks: Hooks) -> Run:
-    score_part, learn_part, conclude, prepare, tune = hooks
+@inline
+def _predict(tables: Tables, message: Message) -> None:
+    state, scores, memo = tables.state[0], tables.scores, tables.memo
+    memo[CLASSES] = state.classes
+    for attempt in range(1 if state.alpha else 2):
+        if attempt:
+            take_logs(tables)
+            copy_floats(tables.first_scores, 0, scores, 0, state.classes)
+        clear_scores(tables)
+        alpha = state.alpha if state.alpha else NEARLY_ZERO * (NEARLY_ZERO if attempt else 1)
+        for index in between(0, message.state[0].parts):
+            if message.parts[index].field >= 0:
+                tables.variant.score_part(tables, message, message.parts[index], alpha)
+    tables.variant.conclude(tables)
+    copy_floats(memo, PROBABILITIES, scores, 0, state.classes)
 
-    @inline
-    def predict(tables: Tables, message: Message) -> None:
-        state, scores, memo = tables.state[0], tables.scores, tables.memo
-        memo[CLASSES] = state.classes
-        for attempt in range(1 if state.alpha else 2):
-            if attempt:
-                copy_floats(tables.work[len(tables.work) - 1], 0, scores, 0, state.classes)
-            clear_scores(tables)
-            alpha = state.alpha if state.alpha else NEARLY_ZERO * (NEARLY_ZERO if attempt else 1)
-            for index in between(0, message.state[0].parts):
-                if message.parts[index].field >= 0:
-                    score_part(tables, message, message.parts[index], alpha)
-            if not state.blends:  # A blend's views each take their own.
-                take_logs(tables)
-        if not state.alpha:
-            rule_out_impossible(tables)
-        conclude(tables)
-        copy_floats(memo, PROBABILITIES, scores, 0, state.classes)
 
-    @inline
-    def learn(tables: Tables, message: Message, features: Features, step: Record) -> None:
-        state, adding = tables.state[0], step.weight > 0
-        _tally(tables, step)
-        for index in between(0, message.state[0].own_parts):
-            part = message.parts[index]
-            if part.field < 0 and adding:
-                open_field(tables, features, part)
-            if part.field < 0:
-                continue
-            field = tables.fields[unsigned(part.field)]
-            stamp = step.time if field.in_seconds else step.age + 1
-            weight = step.weight * remaining(tables, field, stamp)
-            if weight:
-                open_part(tables, message, features, part, step.label, adding)
-                learn_part(tables, message, part, step, weight)
-                if not adding:
-                    drop_empty_pairs(tables, message, part, step.label)
-        if not (adding or state.rate or state.restarted):
-            reconcile_class(tables, step.label, step.weight)
-        if state.unused_text_fields or not adding:
-            recount_text_fields(tables, message)
+@inline
+def _learn(tables: Tables, message: Message, features: Features, step: Record) -> None:
+    state, adding = tables.state[0], step.weight > 0
+    _tally(tables, step)
+    for index in between(0, message.state[0].own_parts):
+        part = message.parts[index]
+        if part.field < 0 and adding:
+            open_field(tables, features, part)
+        if part.field < 0:
+            continue
+        field = tables.fields[unsigned(part.field)]
+        stamp = step.time if field.in_seconds else step.age + 1
+        weight = step.weight * remaining(tables, field, stamp)
+        if weight:
+            open_part(tables, message, features, part, step.label, adding)
+            tables.variant.learn_part(tables, message, part, step, weight)
+            if not adding:
+                drop_empty_pairs(tables, message, part, step.label)
+    if not (adding or state.rate or state.restarted):
+        reconcile_class(tables, step.label, step.weight)
+    if state.unused_text_fields or not adding:
+        recount_text_fields(tables, message)
 
-    def run(
-        tables: Tables,
-        message: Message,
-        features: Features,
-        job: JobArrays,
-        first: int,
-        last: int,
-    ) -> int:
-        """Take the steps from `first` to `last`. Short of DONE, go on from the job's `step`."""
-        state, progress, memo = tables.state[0], job.state[0], tables.memo
-        for index in range(first, last + 1):
-            progress.step = index
-            outcome = _needs_python(tables)
-            if outcome or index == last:
-                return outcome
-            step = job.steps[unsigned(index)]
-            if not step.action:
-                continue
-            if state.stale and step.action & PREDICT:
-                return status.STALE
-            if step.source >= 0:
-                inherit(step, job.steps[step.source])
-            elif not step.action & RECALL:
-                step.age, step.error_weight = state.age, 0.0
-                step.memo_start = step.memo_end = step.receipt_start = step.receipt_end = 0
-            outcome = lacks_space(message, features, step.row)
-            if outcome:
-                return outcome
-            step.evidence, step.learned = (
-                look_up(tables, message, features, step.row),
-                state.learned,
-            )
-            outcome = _lacks_room(tables, message, features, job, step)
-            if outcome:
-                return outcome
 
-            if message.state[0].weighting == TFIDF:
-                weigh_by_rarity(tables, message)
-            prepare(tables, message)
-            if step.action & REPEAT or (progress.keeps_receipts and step.action & LEARN):
-                _exchange_receipt(tables, message, job, step)
+@kernel
+def run(
+    tables: Tables, message: Message, features: Features, job: JobArrays, first: int, last: int
+) -> int:
+    """Take the steps from `first` to `last`. Short of DONE, go on from the job's `step`."""
+    state, progress, memo = tables.state[0], job.state[0], tables.memo
+    for index in range(first, last + 1):
+        progress.step = index
+        outcome = _needs_python(tables)
+        if outcome or index == last:
+            return outcome
+        step = job.steps[unsigned(index)]
+        if not step.action:
+            continue
+        if state.stale and step.action & PREDICT:
+            return status.STALE
+        if step.source >= 0:
+            inherit(step, job.steps[step.source])
+        elif not step.action & RECALL:
+            step.age, step.error_weight = state.age, 0.0
+            step.memo_start = step.memo_end = step.receipt_start = step.receipt_end = 0
+        outcome = lacks_space(message, features, step.row)
+        if outcome:
+            return outcome
+        step.evidence, step.learned = look_up(tables, message, features, step.row), state.learned
+        outcome = _lacks_room(tables, message, features, job, step)
+        if outcome:
+            return outcome
 
-            memo[CLASSES] = memo[ROWS] = 0
-            if step.action & PREDICT:
-                predict(tables, message)
-                if progress.keeps_memos:
-                    _keep_memo(tables, job, step)
-            else:
-                copy_floats(memo, 0, job.traces, step.memo_start, step.memo_end - step.memo_start)
-            if step.action & (PREDICT | RECALL):
-                report(job, index, memo, tables.work[len(tables.work) - 1])
-            if step.label < 0:
-                continue
-            if step.action & JUDGE:
-                wrong = job.top[index, 0].label != step.label
-                tables.mistakes[state.judged // DRIFT_BLOCK] += wrong
-                state.judged, state.errors = state.judged + 1, state.errors + wrong
-            if step.action & LEARN:
-                tune(tables, message, step)
-                learn(tables, message, features, step)
-        return status.DONE
+        if message.state[0].weighting == TFIDF:
+            weigh_by_rarity(tables, message)
+        tables.variant.prepare(tables, message)
+        if step.action & REPEAT or (progress.keeps_receipts and step.action & LEARN):
+            _exchange_receipt(tables, message, job, step)
 
-    return kernel(run)
+        memo[CLASSES] = memo[ROWS] = 0
+        if step.action & PREDICT:
+            _predict(tables, message)
+            if progress.keeps_memos:
+                _keep_memo(tables, job, step)
+        else:
+            copy_floats(memo, 0, job.traces, step.memo_start, step.memo_end - step.memo_start)
+        if step.action & (PREDICT | RECALL):
+            report(job, index, memo, tables.unranked)
+        if step.label < 0:
+            continue
+        if step.action & JUDGE:
+            wrong = job.top[index, 0].label != step.label
+            tables.mistakes[state.judged // DRIFT_BLOCK] += wrong
+            state.judged, state.errors = state.judged + 1, state.errors + wrong
+        if step.action & LEARN:
+            tables.variant.tune(tables, message, step)
+            _learn(tables, message, features, step)
+    return status.DONE

@@ -4,7 +4,8 @@ Each field and term is stamped with the time up to which it has been aged, so fo
 visits the rest of the model. `rows.py` has the counts of a term.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Bytes, Record, RecordArray, Slots, find, insert, mix
 from streamnb.kernels.runtime.machine import copy_bytes, unsigned
+from streamnb.kernels.runtime.vectors import WIDTH
+from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM, array
 
 Floats = NDArray[np.float64]
 
@@ -25,10 +28,15 @@ LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
 CLASS_FIELD = 0
 """The field whose totals are the class weights."""
 
-VIEWS = 4
-"""The most that AdaptiveNB takes of one field."""
+RISE, LEAP = 1, 2
+"""The alarms that a variant may raise, when its errors have risen or leapt."""
+DRIFT_BLOCK, DRIFT_BLOCKS = 50, 64
+"""Mistakes are counted in blocks of this many predictions, and this many blocks are kept."""
 
-STRETCH = 128
+FIRST_TERMS = 1024
+"""New tables have room for this many terms."""
+PER_MEMORY, PER_TOTAL, PER_LISTED = "memories", "totals", "listed"
+CHUNK = 128
 """The most tokens that are scored together."""
 
 _SPARE_PAIRS = 32
@@ -48,7 +56,6 @@ STATE = np.dtype(
         ("in_seconds", "i8"),
         ("max_terms", "i8"),
         ("max_fields", "i8"),  # the class field included
-        ("blends", "i8"),
         ("may_restart", "i8"),
         ("salt", "i8"),
         ("age", "f8"),  # messages ever learned
@@ -61,11 +68,8 @@ STATE = np.dtype(
         ("alarm", "i8"),
         ("pause_at", "f8"),
         ("restarted", "f8"),  # the age at which the statistics last began afresh
-        ("sharpness", "f8"),
-        ("log_margin", "f8"),
         ("reported_fields", "i8"),
         ("stale", "i8"),
-        ("largest_variance", "f8"),
         ("classes", "i8"),
         ("fields", "i8"),
         ("field_names", "i8"),
@@ -96,7 +100,7 @@ FIELD = np.dtype(
     ]
 )
 MASS, WEIGHT, MEAN, M2 = range(4)
-"""The rows of a field's totals. The last three repeat for each of AdaptiveNB's short memories."""
+"""The rows of a field's totals. The last three repeat for each short memory."""
 MOMENTS = np.dtype([("weight", "f8"), ("mean", "f8"), ("m2", "f8")])
 INLIERS = np.dtype([("field", "i4"), ("label", "i4"), *MOMENTS.descr])
 INLIER_SLOTS = 512
@@ -104,75 +108,71 @@ TERM = np.dtype(
     [
         ("hash", "i8"),
         ("stamp", "f8"),
-        ("missed", "f8"),
         ("row", "u4"),
         ("size", "u2"),
         ("classes", "u2"),  # that have it
     ]
 )
 LISTED = np.dtype([("pair", "u4"), ("token", "u4")])
-BLEND = np.dtype([("weight", "f8"), ("squares", "f8")])
-TUNING = np.dtype(
-    [
-        (name, "f8")
-        for name in (
-            *("steps", "all_steps", "fast_error", "slow_error", "wobble"),
-            *("run_label", "run_share", "run_chance", "run_length", "last_run_length"),
-            *("suspect_runs", "sorted_runs", "cycle_label", "cycles"),
-            *("round", "last_round", "round_opened", "halvings", "held", "held_floats"),
-        )
-    ]
-)
 CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
 
 
-class Tables(NamedTuple):
-    state: RecordArray
-    classes: RecordArray
-    fields: RecordArray
-    field_slots: Slots
-    field_names: Bytes
-    totals: Floats
-    """(fields, rows, classes)"""
-    pooled: RecordArray
-    """(fields, memories): the moments over all classes."""
-    inliers: RecordArray
-    """Some classes' moments without their outliers. See `inliers.py`."""
-    derived: Floats
-    """(fields, classes, width): what a variant works out from the counts. Never saved."""
-    terms: RecordArray
-    term_fields: NDArray[np.uint16]
-    documents: Floats
-    """For TF-IDF: the weight of the messages that hold each term. Otherwise empty."""
-    term_slots: Slots
-    term_ends: NDArray[np.int64]
-    """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
-    term_text: Bytes
-    labels: NDArray[np.uint16]
-    """This and the next two are the pool of pairs."""
-    counts: Floats
-    extras: Floats
-    """AdaptiveNB's surprise, or Bernoulli's links. Otherwise empty."""
-    free_blocks: NDArray[np.int64]
-    """For each power of two, the first free block of pairs; its first count leads to the next."""
-    mistakes: Floats
-    """Per block of predictions, until the drift detector takes them."""
-    scores: Floats
-    products: Floats
-    exponents: Floats
-    work: Floats
-    """(rows, classes) of scratch space."""
-    listed: RecordArray
-    """Room for the pairs of a STRETCH of tokens."""
-    memo: Floats
+class Tables(tuple[Any, ...]):
+    """Declares the arrays that every model has. A variant declares its own in subclasses.
 
-    # The rest is AdaptiveNB's.
-    blend: RecordArray
-    """(fields, VIEWS). A view's `squares` of 0 means that it still has its starting weight."""
-    tuning: RecordArray
-    held: Floats
-    """Late labels with their memos, until their round closes."""
-    held_order: NDArray[np.int64]
+    Their first axis says what they belong to: a field, a class, a term, a pair or else the model.
+    Shared code grows, copies, evicts and saves them, and the hooks of `Variant` do the rest.
+    A variant's value for a term is kept in the term's entry, and read as `term.NAME`.
+    Saved values for a field are taken to be parameters, which a delta carries whole.
+    """
+
+    _asdict: Callable[[], dict[str, NDArray[Any]]]
+    _replace: Callable[..., "Tables"]
+    """At run time, tables are a named tuple of all that is declared for their variant."""
+
+    variant: Any
+    """The `Variant`. Kernels read its fields as constants."""
+    pair_values: tuple[Floats, ...]
+    """In kernels, this is `counts` and then each of the variant's arrays for pairs."""
+
+    state: RecordArray = array(1, dtype=STATE, scratch=True)
+    classes: RecordArray = array(PER_CLASS, dtype=CLASS)
+    fields: RecordArray = array(PER_FIELD, dtype=FIELD)
+    field_slots: Slots = array(16, dtype=np.uint32)
+    field_names: Bytes = array(4096, dtype=np.uint8)
+    totals: Floats = array(PER_FIELD, PER_TOTAL, PER_CLASS)
+    pooled: RecordArray = array(PER_FIELD, PER_MEMORY, dtype=MOMENTS)
+    """The moments over all classes."""
+    inliers: RecordArray = array(INLIER_SLOTS, dtype=INLIERS)
+    """Some classes' moments without their outliers. See `inliers.py`."""
+    mistakes: Floats = array(DRIFT_BLOCKS)
+    """A count for each block of predictions, until the drift detector takes them."""
+
+    terms: RecordArray = array(PER_TERM, dtype=TERM)
+    term_fields: NDArray[np.uint16] = array(PER_TERM, dtype=np.uint16)
+    documents: Floats = array(PER_TERM)
+    """For TF-IDF, the weight of the messages that hold each term. Otherwise it is empty."""
+    term_slots: Slots = array(2 * FIRST_TERMS, dtype=np.uint32)
+    term_ends: NDArray[np.int64] = array(FIRST_TERMS + 1, dtype=np.int64)
+    """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
+    term_text: Bytes = array(16 * FIRST_TERMS, dtype=np.uint8)
+    labels: NDArray[np.uint16] = array(PER_PAIR, dtype=np.uint16)
+    counts: Floats = array(PER_PAIR)
+    free_blocks: NDArray[np.int64] = array(16, dtype=np.int64)
+    """For each power of two, the first free block of pairs; its first count leads to the next."""
+
+    scores: Floats = array(PER_CLASS, scratch=True)
+    products: Floats = array(PER_CLASS, scratch=True)
+    exponents: Floats = array(PER_CLASS, scratch=True)
+    first_scores: Floats = array(PER_CLASS, scratch=True)
+    """With an α of 0, a message is scored twice."""
+    unranked: Floats = array(PER_CLASS, scratch=True)
+    """The probabilities that are left as the likeliest classes are picked out."""
+    listed: RecordArray = array(PER_LISTED, dtype=LISTED, scratch=True)
+    """The pairs of a chunk of tokens."""
+    term_totals: Floats = array(CHUNK + WIDTH, scratch=True)
+    """For each token of a chunk, its term's count in all classes."""
+    memo: Floats = array(256, scratch=True)
 
 
 @inline
@@ -268,7 +268,7 @@ def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end:
     state = tables.state[0]
     index: int = state.terms
     term, used = tables.terms[unsigned(index)], tables.term_ends[unsigned(index)]
-    term.hash, term.classes, term.size, term.row, term.missed = key, 0, 0, 0, 0.0
+    term.hash, term.classes, term.size, term.row = key, 0, 0, 0
     term.stamp = now(tables, tables.fields[unsigned(field)])
     tables.term_fields[unsigned(index)] = field
     if len(tables.documents):

@@ -66,15 +66,13 @@ def fetch_ahead(tables: Tables, hints: NDArray[np.int32], at: int, near: int, fa
     earlier, hints[unsigned(at % AHEAD)] = hints[unsigned(at % AHEAD)], index
     term = tables.terms[unsigned(min(max(earlier, 0), len(tables.terms) - 1))]
     row, size = signed(term.row), signed(term.size)
-    prefetch(tables.counts, row)
-    if tables.state[0].blends:
-        prefetch(tables.extras, row)
+    for values in tables.pair_values:
+        prefetch(values, row)
     if tables.state[0].classes > WIDTH:
         prefetch(tables.labels, row)
-        for offset in 8, 16:
-            prefetch(tables.counts, row + min(offset, size))
-            if tables.state[0].blends:
-                prefetch(tables.extras, row + min(offset, size))
+        for values in tables.pair_values:
+            prefetch(values, row + min(8, size))
+            prefetch(values, row + min(16, size))
 
 
 @inline
@@ -144,7 +142,7 @@ def look_up(tables: Tables, message: Message, features: Features, row: int) -> i
     size.own_parts, size.own_tokens = own, entry.tokens
     size.first_source = features.parts[unsigned(first)].first
     # A one-word message in a text field is a category, but its word may be known as text.
-    rereads = tables.state[0].blends and tables.state[0].text_fields
+    rereads = tables.variant.rereads_words and tables.state[0].text_fields
     parts = tokens = evidence = 0
     for turn in range(2 * own if rereads else own):
         at = first + (turn if turn < own else turn - own)
@@ -152,7 +150,8 @@ def look_up(tables: Tables, message: Message, features: Features, row: int) -> i
         if turn >= own and not source.is_word:
             continue
         kind = signed(source.kind) if turn < own else TEXT
-        part.source, part.index, part.kind, part.number = at, parts, kind, source.number
+        part.source, part.index, part.kind = at, parts, kind
+        part.number = part.given_number = source.number
         part.field = _find_field(tables, source, kind, part.field)
         part.first = part.middle = tokens
         parts, tokens = parts + 1, tokens + signed(source.last - source.first)

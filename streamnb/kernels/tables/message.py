@@ -28,7 +28,7 @@ PART = np.dtype(
         ("middle", "i8"),  # the tokens before this are those whose terms have dense rows
         ("last", "i8"),
         ("number", "f8"),
-        ("unclamped", "f8"),  # AdaptiveNB's number before it is pulled in
+        ("given_number", "f8"),  # before the variant adjusted it
         ("index", "i8"),
         ("field", "i8"),  # in the model, or -1
         ("known", "i8"),  # tokens that the model has learned
@@ -56,8 +56,6 @@ class Message(NamedTuple):
     """Scratch, as long as `tokens`."""
     hints: NDArray[np.int32]
     """The likely terms of the tokens ahead."""
-    notes: NDArray[np.float64]
-    """(2, a stretch of tokens) of scratch."""
 
 
 @inline

@@ -1,6 +1,6 @@
 """A field's weight, mean and M2 for each class: Welford's and Chan's updates, and their ageing.
 
-Memory 0 forgets only by the model's half-life. AdaptiveNB keeps two short memories beside it.
+Memory 0 forgets only by the model's half-life. A variant may keep short memories beside it.
 """
 
 import numpy as np
@@ -19,10 +19,17 @@ from streamnb.kernels.tables.inliers import (
 from streamnb.kernels.tables.layout import M2, MASS, MEAN, WEIGHT, Tables, now, remaining
 from streamnb.kernels.tables.message import between
 
-MEMORIES = 3
-_HALF_LIVES = (np.inf, 200.0, 10.0)
-_KEPT = tuple(0.5 ** (1 / half_life) for half_life in _HALF_LIVES)
 _FORGOTTEN = 1e-100
+ROUNDING = 1e-29
+"""A variance this small beside the squared mean is rounding error, not spread."""
+
+
+@inline
+def pooled(tables: Tables, field: int) -> tuple[float, float, float]:
+    """Return a field's weight, mean and variance over all classes. If constant, it has none."""
+    whole = tables.pooled[unsigned(field), 0]
+    spread = whole.m2 > ROUNDING * whole.weight * whole.mean**2
+    return whole.weight, whole.mean, whole.m2 / whole.weight if spread else 0.0
 
 
 @inline
@@ -75,16 +82,6 @@ def add_sample(
 
 
 @inline
-def follow_long_memory(tables: Tables, field: int, memory: int, label: int) -> None:
-    """Give a short memory the mean and variance of the long one, from which an outlier has gone."""
-    long, short = tables.totals[field], tables.totals[field, 3 * memory :]
-    if long[WEIGHT, label] and short[WEIGHT, label]:
-        short[MEAN, label] = long[MEAN, label]
-        short[M2, label] = long[M2, label] / long[WEIGHT, label] * short[WEIGHT, label]
-        sum_pool(tables, field, memory)
-
-
-@inline
 def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
     rows, whole = (
         tables.totals[unsigned(field), 3 * memory :],
@@ -113,17 +110,17 @@ def age_field(tables: Tables, index: int) -> None:
 
 
 @inline
-def recalled(memory: int, messages: float) -> float:
+def recalled(tables: Tables, memory: int, messages: float) -> float:
     """The share of a weight that a short memory still has, this many messages later."""
     if messages <= 1:
-        return _KEPT[memory] if messages == 1 else 1.0
-    share = float(np.exp2(-messages / _HALF_LIVES[memory]))
+        return float(tables.variant.kept_shares[memory]) if messages == 1 else 1.0
+    share = float(np.exp2(-messages / tables.variant.half_lives[memory]))
     return share if share > _FORGOTTEN else 0.0
 
 
 @inline
 def age_short_memories(tables: Tables, index: int) -> None:
     field, age = tables.fields[unsigned(index)], tables.state[0].age
-    for memory in range(1, tables.pooled.shape[1]):
-        _fade(tables, index, memory, recalled(memory, age - field.recent_stamp))
+    for memory in range(1, len(tables.variant.half_lives)):
+        _fade(tables, index, memory, recalled(tables, memory, age - field.recent_stamp))
     field.recent_stamp = age

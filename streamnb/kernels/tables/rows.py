@@ -97,17 +97,17 @@ def most_new_pairs(tables: Tables, index: int, added: int, classes: int) -> int:
 
 
 @inline
-def _put_pair(tables: Tables, at: int, label: int, count: float, extra: float) -> None:
+def _blank_pair(tables: Tables, at: int, label: int, count: float) -> None:
+    for values in tables.pair_values:
+        values[unsigned(at)] = 0.0
     tables.labels[unsigned(at)], tables.counts[unsigned(at)] = label, count
-    if len(tables.extras):
-        tables.extras[unsigned(at)] = extra
 
 
 @inline
 def _move_pair(tables: Tables, to: int, source: int) -> None:
-    at = unsigned(source)
-    extra = tables.extras[at] if len(tables.extras) else 0.0
-    _put_pair(tables, to, tables.labels[at], tables.counts[at], extra)
+    tables.labels[unsigned(to)] = tables.labels[unsigned(source)]
+    for values in tables.pair_values:
+        values[unsigned(to)] = values[unsigned(source)]
 
 
 @inline
@@ -137,7 +137,7 @@ def _fill_out(tables: Tables, term: Record) -> None:
     classes = tables.state[0].classes
     block = _new_block(tables, classes)
     for label in range(classes if classes < WIDTH else WIDTH * blocks(classes)):
-        _put_pair(tables, block + label, label, ABSENT, 0.0)
+        _blank_pair(tables, block + label, label, ABSENT)
     for at in row_of(term):
         _move_pair(tables, block + signed(tables.labels[at]), signed(at))
     _move_row(tables, term, block, classes)
@@ -160,25 +160,15 @@ def _make_gap(tables: Tables, term: Record, at: int) -> int:
 
 
 @inline
-def _absent_surprise(tables: Tables, term: Record) -> float:
-    """A term's surprise sums to zero over all classes; those that lack it share the balance."""
-    balance = 0.0
-    for at in row_of(term):
-        balance -= tables.extras[at]
-    return balance / int(max(tables.state[0].classes - term.classes, 1))
-
-
-@inline
 def open_pair(tables: Tables, field: Record, term: Record, label: int) -> int:
     """The pair for `label` in a term's row, added with a count of zero if it is new."""
-    state, at, has_place, extra = tables.state[0], signed(term.row), False, 0.0
+    state, at, has_place = tables.state[0], signed(term.row), False
     if term.classes:
         has_place = term.size == state.classes
         at = at + label if has_place else _place_in_row(tables, term, label)
         has_place = has_place or _is_place_of(tables, term, at, label)
         if has_place and is_present(tables.counts[unsigned(at)]):
             return at
-        extra = _absent_surprise(tables, term) if state.blends else 0.0
     else:
         field.terms, state.live_terms = field.terms + 1, state.live_terms + 1
     term.classes += 1
@@ -188,17 +178,15 @@ def open_pair(tables: Tables, field: Record, term: Record, label: int) -> int:
         at = signed(term.row) + label
     elif not has_place:
         at = _make_gap(tables, term, at)
-        tables.labels[unsigned(at)] = label
-    tables.counts[unsigned(at)] = 0.0
-    if len(tables.extras):
-        tables.extras[unsigned(at)] = extra
+    _blank_pair(tables, at, label, 0.0)
+    tables.variant.start_pair(tables, term, at)
     return at
 
 
 @inline
 def drop_row(tables: Tables, field: Record, term: Record) -> None:
     _move_row(tables, term, 0, 0)
-    term.missed, term.classes = 0.0, 0
+    term.classes = 0
     field.terms -= 1
     tables.state[0].live_terms -= 1
 
@@ -210,7 +198,7 @@ def drop_if_empty(tables: Tables, field: Record, index: int, label: int) -> None
     at = find_pair(tables, term, label)
     if at < 0 or tables.counts[at] > 0:
         return
-    _put_pair(tables, at, label, ABSENT, 0.0)
+    _blank_pair(tables, at, label, ABSENT)
     term.classes -= 1
     if not term.classes:
         drop_row(tables, field, term)
@@ -224,10 +212,8 @@ def age_term(tables: Tables, field: Record, index: int) -> None:
     share = remaining(tables, field, term.stamp)
     term.stamp = now(tables, field)
     if share != 1:
-        term.missed *= share
         if len(tables.documents):
             tables.documents[index] *= share
         for at in row_of(term):
             tables.counts[at] *= share
-            if tables.state[0].blends:
-                tables.extras[at] *= share
+        tables.variant.age_term(tables, term, share)

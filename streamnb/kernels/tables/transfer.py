@@ -1,6 +1,6 @@
 """Moves statistics between a model's tables and flat columns: saving, loading and merging."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamnb.kernels.parsing.characters import copy_text
 from streamnb.kernels.parsing.features import AHEAD
 from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes, RecordArray, hash_bytes
+from streamnb.kernels.runtime.hashing import Bytes, Record, RecordArray, hash_bytes
 from streamnb.kernels.runtime.machine import signed, unsigned
 from streamnb.kernels.tables.counting import count_text_fields
 from streamnb.kernels.tables.layout import (
@@ -53,6 +53,8 @@ Shorts = NDArray[np.uint16]
 
 
 class FieldColumns(NamedTuple):
+    """Holds a snapshot's fields, with an item in each column for each, and names end to end."""
+
     kinds: Integers
     name_sizes: Integers
     names: Bytes
@@ -61,29 +63,38 @@ class FieldColumns(NamedTuple):
     totals: Floats
     """(fields, rows, classes)"""
     pooled: RecordArray
-    blend: RecordArray
 
 
 class TermColumns(NamedTuple):
+    """Holds a snapshot's terms, with their text and their rows end to end."""
+
     fields: Shorts
     text_sizes: Shorts
     text: Bytes
     documents: Floats
-    """Empty without TF-IDF, as `missed` and `extras` are except in AdaptiveNB."""
-    missed: Floats
+    """Without TF-IDF, it is empty."""
     stamps: Floats
     row_sizes: Shorts
     labels: Shorts
-    """This and the rest hold each term's row, one after another."""
+    """This and the next hold each term's row, one after another."""
     counts: Floats
-    extras: Floats
 
 
 class Merge(NamedTuple):
-    """What places another model's fields, classes and terms in this one."""
+    """Holds another model's statistics, and what places its fields, classes and terms in ours."""
 
-    fields: Integers
-    """The number here of each, or -1 if it is left out."""
+    fields: FieldColumns
+    terms: TermColumns
+    own: Any
+    """The variant's saved arrays, by name."""
+    sign: float
+    """With -1, they are taken away."""
+    shift: float
+    """It turns the other model's age into this one's."""
+    our_messages: float
+    their_messages: float
+    field_numbers: Integers
+    """The number here of each field, or -1 if it is left out."""
     labels: Integers
     field_keys: Integers
     keys: Integers
@@ -92,8 +103,11 @@ class Merge(NamedTuple):
 
 
 @kernel
-def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
-    """Write out the terms that have counts. Returns how much text and how many pairs they have."""
+def export_terms(tables: Tables, out: TermColumns, places: Integers) -> tuple[int, int]:
+    """Write out the terms that have counts. Return how much text and how many pairs they have.
+
+    Unless `places` is empty, it gets the place in the tables of each pair.
+    """
     count = pairs = text = 0
     for index in between(0, tables.state[0].terms):
         if not tables.terms[index].classes:
@@ -105,13 +119,11 @@ def export_terms(tables: Tables, out: TermColumns) -> tuple[int, int]:
         out.row_sizes[place], out.stamps[place] = term.classes, term.stamp
         if len(out.documents):
             out.documents[place] = tables.documents[index]
-        if len(out.missed):
-            out.missed[place] = term.missed
         for at in row_of(term):  # A pair that is absent is written over by the next.
             place = unsigned(pairs)
             out.labels[place], out.counts[place] = tables.labels[at], tables.counts[at]
-            if len(out.extras):
-                out.extras[place] = tables.extras[at]
+            if len(places):
+                places[place] = at
             pairs += is_present(tables.counts[at])
         count, text = count + 1, text + size
     return text, pairs
@@ -124,13 +136,12 @@ def _fetch_for(tables: Tables, merge: Merge, source: int) -> None:
 
 
 @kernel
-def survey(
-    tables: Tables, fields: FieldColumns, terms: TermColumns, merge: Merge, classes: int
-) -> tuple[int, int, int, int]:
+def survey(tables: Tables, merge: Merge, classes: int) -> tuple[int, int, int, int]:
     """Find the keys of another model's fields and terms, to merge into a model with `classes`.
 
     Returns the most fields, terms, bytes of terms and pairs that this can add.
     """
+    fields, terms = merge.fields, merge.terms
     new_fields = new_terms = text = pairs = longest = end = 0
     for source in range(len(fields.kinds)):
         start, end = end, end + fields.name_sizes[source]
@@ -159,15 +170,12 @@ def check_room(tables: Tables, fields: int, names: int, terms: int, text: int, p
 
 
 @kernel
-def absorb_fields(
-    tables: Tables, other: FieldColumns, merge: Merge, shift: float, sign: float, say: float
-) -> None:
-    """Add (or with a sign of -1 take away) totals, and fill in the `merge`'s fields.
+def absorb_fields(tables: Tables, merge: Merge) -> None:
+    """Add or take away the other model's totals, and fill in `field_numbers`.
 
-    `shift` turns the other model's age into this one's. Blend weights are averaged, and `say` is
-    the other model's share. A new entry keeps its own stamp, so that a loaded model is the saved
-    one bit for bit.
+    A new entry keeps its own stamp, so that a loaded model is the saved one bit for bit.
     """
+    other, sign, shift = merge.fields, merge.sign, merge.shift
     end, known_fields, labels = 0, tables.state[0].fields, merge.labels
     for source in range(len(other.kinds)):
         start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
@@ -175,7 +183,7 @@ def absorb_fields(
         index = find_field(tables, key)
         if index < 0 and sign > 0:
             index = add_field(tables, key, kind, other.names, start, end)
-        merge.fields[source] = index
+        merge.field_numbers[source] = index
         if index < 0:
             continue
         field = tables.fields[index]
@@ -191,59 +199,32 @@ def absorb_fields(
         for label in range(len(labels)):
             masses[labels[label]] = shifted(masses[labels[label]], scale * theirs[MASS, label])
         for memory in range(tables.pooled.shape[1]):
-            share = sign * recalled(memory, field.recent_stamp - recent_stamp) if memory else scale
+            since = field.recent_stamp - recent_stamp
+            share = sign * recalled(tables, memory, since) if memory else scale
             whole, rows = other.pooled[source, memory], theirs[3 * memory :]
             add_to_pool(tables, index, memory, share * whole.weight, whole.mean, share * whole.m2)
             for label in range(len(labels)):
-                weight, mean, m2 = (
-                    share * rows[WEIGHT, label],
-                    rows[MEAN, label],
-                    share * rows[M2, label],
-                )
-                add_to_class(tables, index, memory, labels[label], weight, mean, m2)
+                weight, m2 = share * rows[WEIGHT, label], share * rows[M2, label]
+                add_to_class(tables, index, memory, labels[label], weight, rows[MEAN, label], m2)
             if sign < 0:
                 sum_pool(tables, index, memory)
-        for view in range(tables.blend.shape[1]):
-            their_view, our_view = other.blend[source, view], tables.blend[index, view]
-            if their_view.squares and sign > 0:
-                share = say if our_view.squares else 1.0
-                our_view.weight += share * (their_view.weight - our_view.weight)
-                our_view.squares += share * (their_view.squares - our_view.squares)
+        tables.variant.merge_field(tables, merge, index, source)
     count_text_fields(tables)
 
 
 @inline
-def _absorb_row(
-    tables: Tables, other: TermColumns, labels: Integers, index: int, pairs: range, scale: float
-) -> None:
-    term, blends = tables.terms[unsigned(index)], tables.state[0].blends
-    field, their_absent = tables.fields[tables.term_fields[unsigned(index)]], 0.0
-    if blends and term.size and len(pairs) < len(labels):
-        for at in pairs:
-            their_absent -= scale * other.extras[at] / (len(labels) - signed(len(pairs)))
-    # All are opened first, while the row's balance is ours alone.
-    for at in pairs:
-        open_pair(tables, field, term, labels[other.labels[at]])
-    if their_absent:
-        for at in row_of(term):
-            tables.extras[at] += their_absent * is_present(tables.counts[at])
-    for at in pairs:
-        pair = unsigned(find_pair(tables, term, labels[other.labels[at]]))
-        tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
-        field.mass = max(field.mass, tables.counts[pair])
-        if blends:
-            tables.extras[pair] += scale * other.extras[at] - their_absent
+def merged_pair(tables: Tables, merge: Merge, term: Record, theirs: int) -> int:
+    """Return the place in a term's row that one of the other model's pairs is added to."""
+    return unsigned(find_pair(tables, term, merge.labels[merge.terms.labels[theirs]]))
 
 
 @kernel
-def absorb_terms(
-    tables: Tables, other: TermColumns, merge: Merge, shift: float, sign: float
-) -> None:
-    """Do the same for terms."""
-    keys, last, end = merge.keys, 0, 0
+def absorb_terms(tables: Tables, merge: Merge) -> None:
+    """Add or take away the other model's terms, once its fields are in place."""
+    other, sign, shift, keys, last, end = merge.terms, merge.sign, merge.shift, merge.keys, 0, 0
     for source in between(0, len(other.fields)):
         _fetch_for(tables, merge, source)
-        first, start, number = last, end, merge.fields[other.fields[source]]
+        first, start, number = last, end, merge.field_numbers[other.fields[source]]
         last, end = first + other.row_sizes[source], start + other.text_sizes[source]
         if lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes):
             return  # Only a damaged file, by listing terms twice, needs more than `survey` said.
@@ -261,12 +242,15 @@ def absorb_terms(
         else:
             age_term(tables, field, index)
             scale *= remaining(tables, field, stamp)
-        if len(other.missed):
-            term.missed = shifted(term.missed, scale * other.missed[source])
         if len(tables.documents):
             tables.documents[index] = shifted(
                 tables.documents[index], scale * other.documents[source]
             )
-        _absorb_row(tables, other, merge.labels, index, between(first, last), scale)
+        pairs, was_known = between(first, last), term.size > 0
+        for at in pairs:
+            pair = unsigned(open_pair(tables, field, term, merge.labels[other.labels[at]]))
+            tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
+            field.mass = max(field.mass, tables.counts[pair])
+        tables.variant.merge_term(tables, merge, term, source, pairs, scale, was_known)
         for at in range(first, last if sign < 0 else first):
             drop_if_empty(tables, field, index, merge.labels[other.labels[at]])

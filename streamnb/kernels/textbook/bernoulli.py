@@ -11,11 +11,13 @@ import numpy as np
 
 from streamnb.kernels.parsing.cells import PRIOR
 from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.hashing import Record, RecordArray
 from streamnb.kernels.runtime.vectors import blocks, higher, log, vectors
 from streamnb.kernels.scoring.gathering import compile_gather
 from streamnb.kernels.scoring.priors import add_prior
 from streamnb.kernels.scoring.products import scale_scores
+from streamnb.kernels.scoring.variant import Variant
+from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, array
 from streamnb.kernels.tables.counting import count_part
 from streamnb.kernels.tables.layout import WEIGHT, Floats, Tables, remaining
 from streamnb.kernels.tables.message import Message, tokens_of
@@ -26,31 +28,46 @@ _RARE = 0.25
 _MAX_SHRINKAGE = 4 / 3
 """Unlearning raises every n / N. Up to here the series is still good to 1e-13."""
 
-# What follows the power sums in `derived`. The list runs through `extras`: term `t` is
-# written -2 - t, so that 0 means unlisted and -1 ends it.
-_LIST, _SHRINKAGE, _CACHED_SUM, _CACHED_ALPHA, _CACHED_COUNT = range(_POWERS, _POWERS + 5)
-WIDTH = _POWERS + 5
-_END = -1.0
+_UNLISTED, _END = 0.0, -1.0
+"""These links lead to no term. Term `t` is written -2 - t."""
+
+_SUMS = [
+    ("powers", "f8", _POWERS),  # of n / N, over the rare terms
+    ("first_link", "f8"),  # of the list of common terms
+    ("shrinkage", "f8"),  # of N, since the terms were last sorted into rare and common
+    *((name, "f8") for name in ("cached_sum", "cached_alpha", "cached_count")),
+]
+
+
+class BernoulliTables(Tables):
+    """Declares what is derived from the counts. None of it is saved."""
+
+    absence: RecordArray = array(PER_FIELD, PER_CLASS, dtype=_SUMS, scratch=True)
+    """What each class needs to score all the terms of a field as absent."""
+    links: Floats = array(PER_PAIR)
+    """For a common term, this leads to the next of its class."""
+    class_messages: Floats = array(PER_CLASS, scratch=True)
+    """Each class's N for the field being scored."""
 
 
 @inline
-def _add_powers(sums: Floats, share: float, sign: float) -> None:
+def _add_powers(sums: Record, share: float, sign: float) -> None:
     power = sign
     for k in range(_POWERS):
         power *= share
-        sums[k] += power
+        sums.powers[k] += power
         if abs(power) < 1e-20:
             break
 
 
 @inline
-def _enlist(tables: Tables, sums: Floats, pair: int, term: int) -> None:
-    tables.extras[pair] = sums[_LIST] if sums[_LIST] else _END
-    sums[_LIST] = -2 - term
+def _enlist(tables: BernoulliTables, sums: Record, pair: int, term: int) -> None:
+    tables.links[pair] = sums.first_link if sums.first_link else _END
+    sums.first_link = -2 - term
 
 
 @inline
-def _follow(tables: Tables, field: Record, link: float, label: int) -> tuple[int, float]:
+def _follow(tables: BernoulliTables, field: Record, link: float, label: int) -> tuple[int, float]:
     """The pair that `link` names, and its count as of now."""
     term = tables.terms[int(-2 - link)]
     at = find_pair(tables, term, label)
@@ -58,20 +75,22 @@ def _follow(tables: Tables, field: Record, link: float, label: int) -> tuple[int
 
 
 @inline
-def _all_absent(tables: Tables, index: int, label: int, count: float, alpha: float) -> float:
+def _all_absent(
+    tables: BernoulliTables, index: int, label: int, count: float, alpha: float
+) -> float:
     """Σ log(1 - n / (N + α)) for a class with N = `count`."""
-    sums = tables.derived[index, label]
-    if sums[_CACHED_ALPHA] != alpha or sums[_CACHED_COUNT] != count:
+    sums = tables.absence[index, label]
+    if sums.cached_alpha != alpha or sums.cached_count != count:
         result, ratio = 0.0, count / (count + alpha)
         for k in range(_POWERS, 0, -1):
-            result = (result - sums[k - 1] / k) * ratio
-        link = sums[_LIST]
+            result = (result - sums.powers[k - 1] / k) * ratio
+        link = sums.first_link
         while link < _END:
             at, holding = _follow(tables, tables.fields[index], link, label)
             result += np.log((max(count - holding, 0.0) + alpha) / (count + alpha))
-            link = tables.extras[at]
-        sums[_CACHED_SUM], sums[_CACHED_ALPHA], sums[_CACHED_COUNT] = result, alpha, count
-    return float(sums[_CACHED_SUM])
+            link = tables.links[at]
+        sums.cached_sum, sums.cached_alpha, sums.cached_count = result, alpha, count
+    return float(sums.cached_sum)
 
 
 @inline
@@ -84,13 +103,13 @@ _gather = compile_gather(_factor)
 
 
 @inline
-def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> None:
+def _score_part(tables: BernoulliTables, message: Message, part: Record, alpha: float) -> None:
     if part.kind == PRIOR:
         add_prior(tables)
         return
     classes, field = tables.state[0].classes, tables.fields[part.field]
     weights, aged = tables.totals[part.field, WEIGHT], remaining(tables, field, field.stamp)
-    messages, scores = tables.work[0], vectors(tables.scores)
+    messages, scores = tables.class_messages, vectors(tables.scores)
     for label in range(classes):
         tables.scores[label] += _all_absent(tables, part.field, label, weights[label] * aged, alpha)
     for block in range(blocks(classes)):
@@ -105,37 +124,41 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
 
 
 @inline
-def learn_part(tables: Tables, message: Message, part: Record, step: Record, weight: float) -> None:
+def _learn_part(
+    tables: BernoulliTables, message: Message, part: Record, step: Record, weight: float
+) -> None:
     label = step.label
-    sums, before = tables.derived[part.field, label], tables.totals[part.field, WEIGHT, label]
+    sums, before = tables.absence[part.field, label], tables.totals[part.field, WEIGHT, label]
     for index in tokens_of(part):
         token = message.tokens[index]
-        if token.pair >= 0 and tables.extras[token.pair] == 0:
+        if token.pair >= 0 and tables.links[token.pair] == _UNLISTED:
             _add_powers(sums, tables.counts[token.pair] / before if before else 0.0, -1.0)
             _enlist(tables, sums, token.pair, token.term)
     count_part(tables, message, part, step, weight)
 
     after = tables.totals[part.field, WEIGHT, label]
     ratio = before / after if after else np.inf
-    sums[_SHRINKAGE] = max(sums[_SHRINKAGE], 1.0) * ratio
-    if sums[_SHRINKAGE] > _MAX_SHRINKAGE and part.kind != PRIOR:
+    sums.shrinkage = max(sums.shrinkage, 1.0) * ratio
+    if sums.shrinkage > _MAX_SHRINKAGE and part.kind != PRIOR:
         tables.state[0].stale = True
     power = 1.0
     for k in range(_POWERS):
         power *= ratio
-        sums[k] *= power
+        sums.powers[k] *= power
 
-    link, sums[_LIST], sums[_CACHED_ALPHA] = sums[_LIST], 0.0, 0.0
+    link, sums.first_link, sums.cached_alpha = sums.first_link, 0.0, 0.0
     while link < _END:
         at, holding = _follow(tables, tables.fields[part.field], link, label)
-        term, link = int(-2 - link), tables.extras[at]
+        term, link = int(-2 - link), tables.links[at]
         _file(tables, sums, at, term, holding, after)
 
 
 @inline
-def _file(tables: Tables, sums: Floats, pair: int, term: int, holding: float, count: float) -> None:
+def _file(
+    tables: BernoulliTables, sums: Record, pair: int, term: int, holding: float, count: float
+) -> None:
     """Put a pair on the list if it is common, and otherwise into the power sums."""
-    tables.extras[pair] = 0.0
+    tables.links[pair] = _UNLISTED
     if holding > _RARE * count:
         _enlist(tables, sums, pair, term)
     elif holding:
@@ -143,16 +166,25 @@ def _file(tables: Tables, sums: Floats, pair: int, term: int, holding: float, co
 
 
 @kernel
-def refresh(tables: Tables) -> None:
-    """Work the sums out from the counts, into a `derived` that is all zeros."""
+def _refresh(tables: BernoulliTables) -> None:
+    """Work the sums out from the counts afresh."""
+    for number in range(tables.state[0].fields):
+        for sums in tables.absence[number]:
+            sums.powers[:] = sums.first_link = sums.shrinkage = sums.cached_alpha = 0.0
     for index in range(tables.state[0].terms):
         term, number = tables.terms[index], tables.term_fields[index]
         field = tables.fields[number]
         share, aged = remaining(tables, field, term.stamp), remaining(tables, field, field.stamp)
         for at in range(term.row, term.row + term.size):
             label = tables.labels[at]
-            count, sums = (
-                tables.totals[number, WEIGHT, label] * aged,
-                tables.derived[number, label],
-            )
+            count, sums = tables.totals[number, WEIGHT, label] * aged, tables.absence[number, label]
             _file(tables, sums, at, index, tables.counts[at] * share, count)
+
+
+BERNOULLI = Variant(
+    name="bernoulli",
+    tables=(BernoulliTables,),
+    score_part=_score_part,
+    learn_part=_learn_part,
+    refresh=_refresh,
+)

@@ -9,6 +9,7 @@ from streamnb.kernels.runtime.vectors import blocks, log, sum_of, vectors
 from streamnb.kernels.scoring.gathering import compile_gather
 from streamnb.kernels.scoring.priors import add_prior
 from streamnb.kernels.scoring.products import scale_scores
+from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables.layout import LEARNED_PRIOR, MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message
 
@@ -22,7 +23,7 @@ _gather = compile_gather(_factor, needs_totals=True)
 
 
 @inline
-def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> None:
+def _score_part(tables: Tables, message: Message, part: Record, alpha: float) -> None:
     if part.kind == PRIOR:
         if tables.state[0].prior != LEARNED_PRIOR:
             add_prior(tables)
@@ -36,3 +37,6 @@ def score_part(tables: Tables, message: Message, part: Record, alpha: float) -> 
         others = (mass - vectors(masses)[block]) * scale + field.terms
         scale_scores(tables, block, 1.0)
         scores[block] += known * log(others)
+
+
+COMPLEMENT = Variant(name="complement", score_part=_score_part)

@@ -6,18 +6,15 @@ from streamnb.kernels.runtime.hashing import Record
 from streamnb.kernels.runtime.machine import unsigned
 from streamnb.kernels.runtime.vectors import blocks, higher, root, vectors, where
 from streamnb.kernels.scoring.products import scale_scores
-from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT, Tables
+from streamnb.kernels.tables.arrays import array
+from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT, Floats, Tables
+from streamnb.kernels.tables.moments import ROUNDING, pooled
 
-_ROUNDING = 1e-29
-"""A variance this small beside the squared mean is rounding error, not spread."""
 
+class GaussianTables(Tables):
+    """Declares the largest variance of any field, which is found once for each message."""
 
-@inline
-def pooled(tables: Tables, field: int, memory: int) -> tuple[float, float, float]:
-    """A field's weight, mean and variance over all classes; the variance is 0 if it is constant."""
-    whole = tables.pooled[unsigned(field), memory]
-    spread = whole.m2 > _ROUNDING * whole.weight * whole.mean**2
-    return whole.weight, whole.mean, whole.m2 / whole.weight if spread else 0.0
+    largest_variance: Floats = array(1, scratch=True)
 
 
 @inline
@@ -25,19 +22,19 @@ def largest_variance(tables: Tables) -> float:
     largest = 0.0
     for field in range(tables.state[0].fields):
         if tables.fields[field].kind == NUMBER:
-            largest = max(largest, pooled(tables, field, 0)[2])
+            largest = max(largest, pooled(tables, field)[2])
     return largest
 
 
 @inline
-def score_number(tables: Tables, part: Record) -> None:
+def score_number(tables: GaussianTables, part: Record) -> None:
     """A constant field says nothing. A class that never had the field is given the field's own."""
     state, totals = tables.state[0], tables.totals[unsigned(part.field)]
-    _, field_mean, field_variance = pooled(tables, part.field, 0)
+    _, field_mean, field_variance = pooled(tables, part.field)
     if field_variance == 0:
         return
-    scale = state.largest_variance if state.shared_floor else field_variance
-    floor = max(state.var_smoothing * scale, _ROUNDING * field_variance, 1e-300)
+    scale = tables.largest_variance[0] if state.shared_floor else field_variance
+    floor = max(state.var_smoothing * scale, ROUNDING * field_variance, 1e-300)
     weights, means, m2s = vectors(totals[WEIGHT]), vectors(totals[MEAN]), vectors(totals[M2])
     scores = vectors(tables.scores)
     for block in range(blocks(state.classes)):

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numba
 import pytest
 
 from streamnb import MultinomialNB
@@ -13,6 +14,7 @@ from streamnb.consumers.monitor.exchange import MAX_BODY_BYTES
 from streamnb.consumers.monitor.predictor import compile_explaining
 from streamnb.consumers.options.model import DEFAULT_MODEL
 from streamnb.errors import Interrupted
+from streamnb.kernels.scoring.attribution import attribute
 from streamnb.models.catalog import MODELS
 from tests.support.kafka import eventually, tickets
 
@@ -71,7 +73,8 @@ def test_explanations_come_on_request_and_add_up(serve):
 @pytest.mark.parametrize("name", MODELS)
 def test_explaining_compiles_away_from_the_streams_model(name):
     compile_explaining(MODELS[name])
-    assert MODELS[name]().engine.variant.attribute.signatures
+    tables = numba.typeof(MODELS[name]().engine.statistics.box)
+    assert tables in [signature[0] for signature in attribute.signatures]
 
 
 def test_bad_requests_are_refused_by_name(serve):

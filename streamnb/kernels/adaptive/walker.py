@@ -1,0 +1,139 @@
+"""Walks a field's terms once, taking the sums of all the views that have a `TermSum`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from streamnb.kernels.adaptive.state import AdaptiveTables
+from streamnb.kernels.adaptive.view import TermSum, each
+from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.machine import signed, unsigned
+from streamnb.kernels.runtime.vectors import Vector, blocks, fill, log, vectors
+from streamnb.kernels.scoring.gathering import TokenChunk, chunk_size, open_chunk
+from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
+from streamnb.kernels.scoring.variant import Hook
+from streamnb.kernels.tables.layout import Floats
+from streamnb.kernels.tables.message import Message, between
+from streamnb.kernels.tables.rows import dense_block
+
+LEAST_ALPHA = 0.05
+"""No factor, or its inverse, may pass (1 + the field's mass) / (this × the lesser of α and 1)."""
+
+_RUNNING, _LOGS, _EXPONENTS = range(3)
+"""The rows of a view's `term_sums`. The first holds its sum, or its product."""
+
+Reading = tuple[float, tuple[float, ...]]
+"""A token's value, and its weight in each view."""
+
+
+def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -> tuple[Hook, ...]:
+    """Return one view's share of each step of the walk. It works in this `row` of the scratch."""
+    _, weigh_tokens, evidence, is_product, weigh_classes = terms
+    values = names.index(terms.values)
+
+    @inline
+    def begin(tables: AdaptiveTables, part: Record, alpha: float) -> None:
+        sums = tables.term_sums[row]
+        if kinds >> part.kind & 1:
+            weigh_classes(tables, part, alpha, tables.class_weights[row])
+        for block in range(blocks(tables.state[0].classes)):
+            vectors(sums[_RUNNING])[block] = 1.0 if is_product else 0.0
+            vectors(sums[_LOGS])[block] = vectors(sums[_EXPONENTS])[block] = 0.0
+
+    @inline
+    def weigh(
+        tables: AdaptiveTables, message: Message, part: Record, chunk: TokenChunk, alpha: float
+    ) -> None:
+        sums = tables.term_sums[row]
+        if is_product and chunk[0] > part.first:
+            renormalise(sums[_RUNNING], sums[_EXPONENTS], tables.state[0].classes)
+        if kinds >> part.kind & 1:
+            weigh_tokens(tables, message, chunk, alpha, tables.token_weights[row])
+        else:  # A sum that is not wanted costs less than a test for each pair.
+            fill(tables.token_weights[row], chunk[2] - chunk[0], 0.0)
+
+    @inline
+    def weight(tables: AdaptiveTables, value: float, at: int) -> Any:
+        return tables.token_weights[row, unsigned(at)] * (1.0 if is_product else value)
+
+    @inline
+    def load(tables: AdaptiveTables, block: int) -> Vector:
+        return vectors(tables.term_sums[row, _RUNNING])[block]
+
+    @inline
+    def store(tables: AdaptiveTables, block: int, sums: Any) -> None:
+        vectors(tables.term_sums[row, _RUNNING])[block] = sums[row]
+
+    @inline
+    def add_block(
+        tables: AdaptiveTables, token: Record, reading: Reading, block: int, sums: Any
+    ) -> Vector:
+        value, weights = reading
+        by_class = vectors(tables.class_weights[row])[block]
+        gain = evidence(
+            dense_block(tables.pair_values[values], token, block), weights[row], by_class
+        )
+        if is_product:
+            return multiply_block(sums[row], tables.term_sums[row, _LOGS], block, gain, value)
+        return sums[row] + gain
+
+    @inline
+    def add_pair(tables: AdaptiveTables, reading: Reading, pair: int, label: int) -> None:
+        (value, weights), sums = reading, tables.term_sums[row]
+        gain = evidence(
+            tables.pair_values[values][pair], weights[row], tables.class_weights[row, label]
+        )
+        if is_product:
+            multiply(sums[_RUNNING], sums[_LOGS], label, gain, value)
+        else:
+            sums[_RUNNING, label] += gain
+
+    return begin, weigh, weight, load, store, add_block, add_pair
+
+
+def compile_walk(sums: Sequence[tuple[int, TermSum]], names: Sequence[str]) -> Hook:
+    """Return a hook that takes some sums, each for the kinds of field whose bits come with it.
+
+    `names` are those of the arrays in `Tables.pair_values`.
+    """
+    steps = zip(
+        *(_compile_steps(row, *given, names) for row, given in enumerate(sums)), strict=True
+    )
+    begin, weigh, weights_of, load, store, add_block, add_pair = map(each, steps)
+
+    @inline
+    def walk(tables: AdaptiveTables, message: Message, part: Record, alpha: float) -> None:
+        begin(tables, part, alpha)
+        size = chunk_size((1 + tables.fields[part.field].mass) / (LEAST_ALPHA * min(alpha, 1.0)))
+        end = part.first
+        while end < part.last:
+            start, middle, end, pairs = chunk = open_chunk(tables, message, part, end, size)
+            weigh(tables, message, part, chunk, alpha)
+            first = load(tables, 0)  # Kept out of memory, for there is often no other block.
+            for index in range(start, middle):
+                token = message.tokens[unsigned(index)]
+                reading = token.value, weights_of(tables, token.value, index - start)
+                first = add_block(tables, token, reading, 0, first)
+                for block in range(1, blocks(signed(token.size))):
+                    store(
+                        tables, block, add_block(tables, token, reading, block, load(tables, block))
+                    )
+            store(tables, 0, first)
+            for at in between(0, pairs):
+                pair, place = tables.listed[at].pair, tables.listed[at].token
+                value = message.tokens[place].value
+                reading = value, weights_of(tables, value, signed(place) - start)
+                add_pair(tables, reading, pair, tables.labels[pair])
+
+    return walk
+
+
+@inline
+def read_sum(tables: AdaptiveTables, row: int, is_product: bool, out: Floats) -> None:
+    """Write out the sum that the walk left in a row of the scratch."""
+    sums = tables.term_sums[row]
+    for block in range(blocks(tables.state[0].classes)):
+        value = vectors(sums[_RUNNING])[block]
+        if is_product:
+            value = log(value, vectors(sums[_EXPONENTS])[block]) + vectors(sums[_LOGS])[block]
+        vectors(out)[block] = value
