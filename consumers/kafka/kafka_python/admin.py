@@ -1,23 +1,20 @@
-"""Questions about the cluster, as the protocol's own requests.
+"""Questions about the cluster, most of them as the protocol's own requests.
 
-kafka-python's admin client and consumer drop some of the error codes in their answers, so that a
-failure reads as "no settings", "no members" or "no offset". Its admin client also keeps going to
-a controller or a coordinator that has died.
+kafka-python's admin client drops some error codes, cannot wait for offsets that are being
+committed, and keeps going to a controller or a coordinator that has died.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from kafka import errors
+from kafka import TopicPartition, errors
 from kafka.protocol.admin import (
     CreateTopicsRequest,
-    DeleteRecordsRequest,
     DescribeConfigsRequest,
     DescribeGroupsRequest,
     ListGroupsRequest,
 )
-from kafka.protocol.consumer import ListOffsetsRequest, OffsetFetchRequest
+from kafka.protocol.consumer import OffsetFetchRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
@@ -76,47 +73,32 @@ class KafkaPythonAdmin(Admin):
         return {setting.name: setting.value for setting in answer.configs}
 
     def list_offsets(self, partitions: Collection[Partition], time: int, stable: bool) -> Offsets:
-        topic_part = ListOffsetsRequest.ListOffsetsTopic
-        partition_part = topic_part.ListOffsetsPartition
-        found: Offsets = {}
-        for leader, led in self._by_leader(partitions).items():
-            topics = [
-                topic_part(
-                    name=name,
-                    partitions=[
-                        partition_part(partition_index=n, current_leader_epoch=-1, timestamp=time)
-                        for n in numbers
-                    ],
-                )
-                for name, numbers in _by_topic(led)
-            ]
-            request = ListOffsetsRequest(
-                replica_id=-1, isolation_level=int(stable), topics=topics, max_version=7
-            )
-            found |= {p: at.offset for p, at in _partitions(self._send(request, leader))}
-        return found
+        asked = dict.fromkeys(self._with_leaders(partitions), time)
+        found = self._admin.list_partition_offsets(asked, int(stable), _BROKER_WAIT_MS)
+        return {Partition(*partition): at.offset for partition, at in found.items()}
 
     def delete_before(self, offsets: Offsets) -> list[Partition]:
-        done = []
-        for leader, led in self._by_leader(offsets).items():
-            topics = [
-                (name, [(number, offsets[Partition(name, number)]) for number in numbers])
-                for name, numbers in _by_topic(led)
-            ]
-            request = DeleteRecordsRequest(topics=topics, timeout_ms=_BROKER_WAIT_MS)
-            done += [partition for partition, _ in _partitions(self._send(request, leader))]
-        return done
+        # One at a time, since the library's error for several has no code.
+        asked = ({p: offsets[p]} for p in self._with_leaders(offsets))
+        return [
+            Partition(*p) for one in asked for p in self._admin.delete_records(one, _BROKER_WAIT_MS)
+        ]
 
     def committed(
         self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
+        names = {partition.topic for partition in partitions}
+        topics = [(name, [p.number for p in partitions if p.topic == name]) for name in names]
         request = OffsetFetchRequest(
-            group_id=group, topics=_by_topic(partitions), require_stable=stable, max_version=7
+            group_id=group, topics=topics, require_stable=stable, max_version=7
         )
-        return {
-            partition: Committed(at.committed_offset, (at.metadata or "").rstrip("\0"))
-            for partition, at in _partitions(_check(self._send(request, self._coordinator(group))))
-        }
+        found = {}
+        for topic in _check(self._send(request, self._coordinator(group))).topics:
+            for at in topic.partitions:
+                partition = Partition(topic.name, at.partition_index)
+                mark = _check(at, str(partition)).metadata or ""
+                found[partition] = Committed(at.committed_offset, mark.rstrip("\0"))
+        return found
 
     def has_members(self, group: str) -> bool:
         coordinator = self._coordinator(group)
@@ -138,33 +120,19 @@ class KafkaPythonAdmin(Admin):
         topics = [MetadataRequest.MetadataRequestTopic(name=name) for name in names]
         return self._send(MetadataRequest(topics=topics, allow_auto_topic_creation=False))
 
-    def _by_leader(self, partitions: Collection[Partition]) -> dict[int, list[Partition]]:
-        """Group the partitions that have a leader by it."""
-        led, asked = defaultdict(list), set(partitions)
-        for topic in self._metadata({partition.topic for partition in asked}).topics:
-            for each in _check(topic).partitions:
-                partition = Partition(topic.name, each.partition_index)
-                if partition in asked and each.leader_id >= 0:
-                    led[each.leader_id].append(partition)
-        return led
+    def _with_leaders(self, partitions: Collection[Partition]) -> list[Any]:
+        """Return those of the partitions that have a leader, as the library's own type."""
+        led = {
+            TopicPartition(topic.name, each.partition_index)
+            for topic in self._metadata({partition.topic for partition in partitions}).topics
+            for each in _check(topic).partitions
+            if each.leader_id >= 0
+        }
+        return [TopicPartition(*partition) for partition in partitions if partition in led]
 
     def _coordinator(self, group: str) -> int:
         request = FindCoordinatorRequest(key=group, key_type=0, max_version=3)
         return int(_check(self._send(request)).node_id)
-
-
-def _by_topic(partitions: Iterable[Partition]) -> list[tuple[str, list[int]]]:
-    numbers = defaultdict(list)
-    for topic, number in partitions:
-        numbers[topic].append(number)
-    return list(numbers.items())
-
-
-def _partitions(answer: Any) -> Iterator[tuple[Partition, Any]]:
-    for topic in answer.topics:
-        for each in topic.partitions:
-            partition = Partition(topic.name, each.partition_index)
-            yield partition, _check(each, str(partition))
 
 
 def _only(items: list[Any]) -> Any:

@@ -105,8 +105,7 @@ class KafkaPythonWriter(RemoteWriter):
             # The second error comes when a batch that it waits for is split, being too large.
             with suppress(errors.KafkaTimeoutError, errors.UnknownError):
                 self._producer.flush(0.25)
-                if not self._producer._accumulator.has_incomplete:
-                    return True
+                return True
         return False
 
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:

@@ -48,7 +48,24 @@ def test_a_silent_broker_first_in_the_list_does_not_prevent_connecting(cluster, 
         assert client.topic(topic) is None
 
 
-def test_workers_run_and_start_through_the_death_of_a_broker(cluster, tmp_path):
+def test_workers_run_and_start_through_the_death_of_a_broker(cluster, tmp_path, topic):
     """The first broker in the list dies. Each lone worker restarts, and each group gains one."""
     with Trial(cluster, tmp_path, group_size=1, batch_bytes=50_000) as trial:
+        # These clients learn of a controller and of coordinators, some of which then die.
+        connection = ConnectionOptions(cluster.bootstrap, "kafka-python")
+        clients = [trial.enter_context(closing(connection.connect())) for _ in range(6)]
+
+        def ask_about(name):
+            for number, client in enumerate(clients):
+                assert not client.has_members(f"{topic}-{number}")
+                client.create_topic(f"{topic}-{number}-{name}", 1, {}, 2)
+
+        ask_about("before")
         trial.run(Stream(4000, parts=2), [START])
+        ask_about("after")
+
+        # This client has not heard of the broker that comes back, and leads a new partition.
+        late = trial.enter_context(closing(connection.connect()))
+        cluster.nodes[0].start()
+        clients[0].create_topic(topic, 3, {}, 3)
+        assert len(late.offsets(find_topic(late, topic).partitions, "latest")) == 3

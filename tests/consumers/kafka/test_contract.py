@@ -1,13 +1,17 @@
 """One contract for the in-process topic and both clients on a real broker."""
 
+import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import pytest
+from kafka import KafkaAdminClient
 
 from streamnb.consumers.kafka.client import Committed, Rebalanced
+from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.topics import ensure_topic
@@ -15,6 +19,8 @@ from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import Interrupted, StreamnbError
 from streamnb.support.packing import unpack
 from tests.support.kafka import CLIENTS, eventually, on, put, records_of, values_of
+
+FRESH = "metadata.max.age.ms=100"
 
 
 @pytest.fixture
@@ -205,6 +211,51 @@ def test_a_member_waits_to_hear_of_all_its_topics(client, topic, first, opened):
     member = opened(client.reader(topic, [topic, later.topic]))
     threading.Timer(0.5, client.create_topic, [later.topic, 1, {}]).start()
     assert eventually(lambda: member.join(5)) == [first, later]
+
+
+@on("kafka-python")
+def test_a_member_fetches_nothing_until_it_is_told_where_from(client, topic, opened):
+    """The group's offsets have been deleted, so a fetch from there would fail."""
+    put(client, topic, [b"a"] * 4, partitions=2)
+    ends = dict.fromkeys(client.topic(topic).partitions, 2)
+    opened(client.writer()).stage(opened(client.reader(topic)), dict.fromkeys(ends, 1))
+    client.delete_before(ends)
+    member = opened(client.reader(topic, [topic]))
+    assert eventually(lambda: member.join(1)) == list(ends)
+    with closing(client.reader(topic, [topic])) as other, ThreadPoolExecutor(1) as thread:
+        joining = thread.submit(eventually, lambda: other.join(5))
+        share = eventually(lambda: len(share := member.join(5) or []) == 1 and share)
+        joining.result()
+        member.assign(dict.fromkeys(share, 2))
+    time.sleep(1)  # A heartbeat brings the news that the other has left.
+    with pytest.raises(Rebalanced):
+        member.poll(5)
+
+
+def test_a_slow_join_ends_after_a_topic_has_grown(broker, topic, opened):
+    client = opened(ConnectionOptions(broker.bootstrap, client_setting=[FRESH]).connect())
+    first = ensure_topic(client, topic, 1).partitions[0]
+    member = opened(client.reader(topic, [topic]))
+    eventually(lambda: member.join(1))
+    member.assign({first: 0})
+    opened(KafkaAdminClient(bootstrap_servers=broker.bootstrap)).create_partitions({topic: 2})
+    with pytest.raises(Rebalanced):
+        eventually(lambda: member.poll(0))
+    member.join(0)
+    time.sleep(0.5)  # The join ends while nothing waits for it.
+    assert len(eventually(lambda: member.join(1), 20)) == 2
+
+
+@on("kafka-python")
+def test_no_thread_outlives_a_writer_or_a_failed_connection(client, topic, first):
+    before = set(threading.enumerate())
+    with closing(client.writer()) as writer:
+        writer.send(topic, [b"not flushed"])
+    with socket.socket() as deaf, pytest.raises(Interrupted):
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        ConnectionOptions(address, client_setting=["bootstrap.timeout.ms=100"]).connect()
+    eventually(lambda: set(threading.enumerate()) <= before, 10)
 
 
 @on(*CLIENTS)
