@@ -15,6 +15,7 @@ import yaml
 from streamnb import load
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from tests.support.broker import KAFKA_VERSION, free_port
+from tests.support.fresh_python import kernels_after
 from tests.support.kafka import eventually, objects_of
 from tests.support.web import ask
 
@@ -44,18 +45,9 @@ def test_compose_accepts_the_file():
 
 
 def test_warming_up_reaches_every_kernel():
-    uncompiled = python(
-        "import gc, pkgutil, numba, streamnb, warm_up\n"
-        "from streamnb.kernels.runtime.cache import DiskCache\n"
-        "warm_up.warm_up()\n"
-        "for module in pkgutil.walk_packages(streamnb.kernels.__path__, 'streamnb.kernels.'):\n"
-        "    __import__(module.name)\n"
-        "for each in gc.get_objects():\n"
-        "    if type(each) is numba.core.registry.CPUDispatcher and not each.signatures:\n"
-        "        print(each.py_func if isinstance(each._cache, DiskCache) else '', end='')",
-        cwd=DOCKER,
-    )
-    assert not uncompiled
+    used, unused = kernels_after("import warm_up; warm_up.warm_up()", DOCKER)
+    assert unused == []
+    assert {module.split(".")[1] for module, _ in used} == {"kernels", "consumers"}
 
 
 def test_kernels_load_from_a_folder_that_cannot_be_written(tmp_path):

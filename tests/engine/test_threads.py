@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import streamnb
+from streamnb.engine import bulk
 from tests.support.generated import ALL_MODELS, suited, trained
 
 
@@ -28,7 +30,9 @@ def test_answers_are_those_of_single_messages(model_class, settings):
     # Loading leaves a model with sums to work out at its first prediction.
     model = streamnb.loads(trained(model_class(**settings), pairs[:500]).to_bytes())
     before, rows = model.to_bytes(), [x for x, _ in pairs]
-    table, best = model.predict_proba_many(rows), model.predict_many(rows)
+    with mock.patch.object(bulk, "start_new_thread", wraps=bulk.start_new_thread) as spy:
+        table, best = model.predict_proba_many(rows), model.predict_many(rows)
+    assert spy.call_count > 2
     classes = model.classes_
     assert table.tolist() == [list(map(model.predict_proba_one(x).get, classes)) for x in rows]
     assert best.tolist() == list(map(model.predict_one, rows))

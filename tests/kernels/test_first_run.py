@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fresh_python import python
+from tests.support.fresh_python import kernels_after, python
 
 SMALL = "from streamnb.kernels.runtime.compiler import kernel\n@kernel\ndef same(x): return x"
 
@@ -30,17 +30,21 @@ def test_it_runs_with_nowhere_to_write(run_read_only, tmp_path):
 
 def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"text": "a b", "label": "x"}')
-    used = python(
-        "import contextlib, gc, sys, numba\n"
+    used, unused = kernels_after(
+        "import contextlib\n"
         "from streamnb.consumers.cli.app import main\n"
-        "with contextlib.suppress(SystemExit), contextlib.redirect_stdout(sys.stderr):\n"
-        "    main(['replay', 'log.jsonl', '--model', 'multinomial'])\n"
-        "for each in gc.get_objects():\n"
-        "    if type(each) is numba.core.registry.CPUDispatcher and each.signatures:\n"
-        "        if each.targetoptions.get('nogil'):\n"
-        "            print(each.py_func.__module__, each.py_func.__name__)",
+        "with contextlib.suppress(SystemExit):\n"
+        "    main(['replay', 'log.jsonl', '--model', 'multinomial'])",
         tmp_path,
-    ).stdout
-    assert used.count(" run\n") == 1
-    others = "bernoulli", "attribution", "logs.rows", "logs.packing"
-    assert [name for name in others if name in used] == []
+    )
+    assert [name for _, name in used].count("run") == 1
+    assert [name for _, name in unused].count("run") > 1
+    # Each must still hold kernels, or a renamed module would pass unchecked.
+    others = {
+        "streamnb.kernels.textbook.bernoulli",
+        "streamnb.kernels.scoring.attribution",
+        "streamnb.consumers.files.rows",
+        "streamnb.consumers.files.packing",
+    }
+    assert others <= {module for module, _ in unused}
+    assert not others & {module for module, _ in used}

@@ -5,6 +5,7 @@ import hashlib
 import json
 import logging
 import time
+from unittest import mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from streamnb import load
 from streamnb.consumers import Daemon
 from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.kafka.topics import ensure_topic, format_time
+from streamnb.consumers.outputs.publish import Publisher
 from streamnb.errors import SettingsError, StreamnbError
 from tests.support.kafka import (
     LateLabels,
@@ -92,7 +94,11 @@ def test_predictions_encoded_while_the_kernel_runs_are_the_same(
     whole, parts = f"{topic}-whole", f"{topic}-parts"
     daemon(connection, topic, tmp_path / "whole", output=whole, **settings).run()
     monkeypatch.setattr("streamnb.consumers.pipeline.running._FOLLOWED_STEPS", 7)
-    daemon(connection, topic, tmp_path / "parts", output=parts, **settings).run()
+    with mock.patch.object(
+        Publisher, "prepare", autospec=True, side_effect=Publisher.prepare
+    ) as spy:
+        daemon(connection, topic, tmp_path / "parts", output=parts, **settings).run()
+    assert spy.call_count > 10 or job == "explain"  # Explanations keep a batch whole.
     assert records_of(client, parts) == records_of(client, whole)
     assert len(records_of(client, parts)) == (270 if job == "publish from" else 300)
 

@@ -1,5 +1,6 @@
 """A labels topic, with a lone worker and through rollbacks."""
 
+import itertools
 import json
 import time
 
@@ -9,6 +10,7 @@ from streamnb import load
 from streamnb.consumers.cli.app import main
 from streamnb.consumers.daemon.lone.journal import Journal
 from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
+from streamnb.consumers.stream.clock import Clock
 from tests.support.kafka import (
     Crash,
     LateLabels,
@@ -102,6 +104,13 @@ def test_full_messages_on_the_labels_topic_alone_are_learned(connection, client,
     assert ids_of(client, f"{topic}-out") == []
 
 
+class TickingClock(Clock):
+    """Moves on at each reading, by more than the millisecond to which checkpoints are timed."""
+
+    def __init__(self):
+        self.time = itertools.count(time.time(), 0.002).__next__
+
+
 @on("memory")
 @pytest.mark.parametrize("shared", [False, True])
 def test_corrections_allow_for_what_was_rolled_back(
@@ -109,20 +118,19 @@ def test_corrections_allow_for_what_was_rolled_back(
 ):
     """The stream's clock stands still, as it does for labels that are backdated."""
     monkeypatch.setattr("streamnb.consumers.daemon.worker._IN_FLIGHT_SECONDS", 3600)
-    messages, now = tickets(6), int(time.time() * 1000)
+    clock = client.clock = TickingClock()
+    messages, now = tickets(6), int(clock.time() * 1000)
     put(client, topic, [m | {"label": None} for m in messages], times=[now] * 6)
     where = {"group": topic, "model_topic": "model"} if shared else {"state": state}
 
     def run_with(labels):
         events = [{"id": n, "label": label, "retract": not label} for n, label in labels.items()]
         put(client, "labels", events, times=[now] * len(events))
-        daemon(connection, topic, labels_topic="labels", **where).run()
-        stopped = time.time()
-        time.sleep(0.002)  # Checkpoints are timed to the millisecond.
-        return stopped
+        daemon(connection, topic, labels_topic="labels", clock=clock, **where).run()
+        return clock.time()
 
     def roll_back(to):
-        roll_back_group(client, "model", to) if shared else roll_back_state(state, to)
+        roll_back_group(client, "model", to) if shared else roll_back_state(state, to, clock)
 
     def assert_learned(labels):
         model = export_model(client, "model") if shared else load(state / "model.snb")

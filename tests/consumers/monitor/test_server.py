@@ -67,6 +67,7 @@ def test_closing_frees_the_port_the_connections_and_the_threads():
     served = start()
     with connect(served) as idle, connect(served, PROBE[:20]) as halfway:
         assert ask(served.url, "/healthz").status == 200
+        assert server_threads()
         served.close()
         assert not server_threads()
         assert is_closed(idle) and is_closed(halfway)

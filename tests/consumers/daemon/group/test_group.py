@@ -46,11 +46,12 @@ def run_together(*workers):
         return list(threads.map(lambda worker: worker.run(), workers))
 
 
-def feed_until_all_have_work(client, topic, workers, messages):
-    """Returns how many of `messages` that took."""
+def feed_until_all_have_work(client, topic, workers, messages, keys=None):
+    """Send a few of `messages` at a time until each worker has read one. Return how many."""
     sent = 0
     while not all(worker.status().messages for worker in workers):
-        put(client, topic, messages[sent : sent + 12])
+        assert sent < len(messages), "some worker was given no partition"
+        put(client, topic, messages[sent : sent + 12], keys=keys and keys[sent : sent + 12])
         sent += 12
         eventually(lambda: sum(w.status().messages for w in workers) >= sent)  # noqa: B023
         time.sleep(0.1)
@@ -101,12 +102,14 @@ def test_workers_share_partitions_and_one_exact_model(connection, client, topic)
 )
 def test_every_model_works_in_a_group(connection, client, topic, state, settings, exact):
     messages = [m | {"size": len(m["text"]) + len(m["label"]) * 9} for m in tickets(900)]
-    put(client, topic, messages, partitions=6)
+    ensure_topic(client, topic, 6)
+    workers = [member(connection, topic, until_end=False, **settings) for _ in range(3)]
+    with running(workers[0]), running(workers[1]), running(workers[2]):
+        sent = feed_until_all_have_work(client, topic, workers, messages)
+        put(client, topic, messages[sent:])
+        eventually(lambda: sum(worker.status().messages for worker in workers) == 900)
+    assert min(worker.status().learned for worker in workers) > 100
     daemon(connection, topic, state, output=None, **settings).run()
-    workers = [member(connection, topic, **settings) for _ in range(3)]
-    for worker in workers:
-        worker.observers.append(lambda *_: time.sleep(0.01))
-    run_together(*workers)
     shared, alone = export_model(client, f"{topic}-model"), load(state / "model.snb")
     assert shared.class_counts == alone.class_counts
     if exact:
@@ -345,8 +348,12 @@ def test_waiting_messages_survive_a_rebalance(connection, client, topic):
         keys=keys[:50],
     )
     member(connection, topic, labels_topic=labels).run()
-    put(client, labels, [{"id": m["id"], "label": m["label"]} for m in messages], keys=keys)
-    run_together(*(member(connection, topic, labels_topic=labels) for _ in range(2)))
+    events = [{"id": m["id"], "label": m["label"]} for m in messages]
+    one, two = (member(connection, topic, labels_topic=labels, until_end=False) for _ in range(2))
+    with running(one), running(two):
+        sent = feed_until_all_have_work(client, labels, [one, two], events, keys)
+        put(client, labels, events[sent:], keys=keys[sent:])
+        eventually(lambda: one.status().messages + two.status().messages == 200)
     assert_same_model(export_model(client, f"{topic}-model"), learned_from(messages))
 
 
