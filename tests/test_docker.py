@@ -45,9 +45,9 @@ def test_compose_accepts_the_file():
 
 
 def test_warming_up_reaches_every_kernel():
-    used, unused = kernels_after("import warm_up; warm_up.warm_up()", DOCKER)
-    assert unused == []
-    assert {module.split(".")[1] for module, _ in used} == {"kernels", "consumers"}
+    used = kernels_after("import warm_up; warm_up.warm_up()", DOCKER)
+    assert [name for name, count in used.items() if not count] == []
+    assert {name.split(".")[1] for name in used} == {"kernels", "consumers"}
 
 
 def test_kernels_load_from_a_folder_that_cannot_be_written(tmp_path):

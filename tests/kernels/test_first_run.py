@@ -30,21 +30,19 @@ def test_it_runs_with_nowhere_to_write(run_read_only, tmp_path):
 
 def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"text": "a b", "label": "x"}')
-    used, unused = kernels_after(
+    used = kernels_after(
         "import contextlib\n"
         "from streamnb.consumers.cli.app import main\n"
         "with contextlib.suppress(SystemExit):\n"
         "    main(['replay', 'log.jsonl', '--model', 'multinomial'])",
         tmp_path,
     )
-    assert [name for _, name in used].count("run") == 1
-    assert [name for _, name in unused].count("run") > 1
-    # Each must still hold kernels, or a renamed module would pass unchecked.
-    others = {
+    assert used["streamnb.kernels.scoring.stream.run"] == 1
+    for module in (
         "streamnb.kernels.textbook.bernoulli",
         "streamnb.kernels.scoring.attribution",
         "streamnb.consumers.files.rows",
         "streamnb.consumers.files.packing",
-    }
-    assert others <= {module for module, _ in unused}
-    assert not others & {module for module, _ in used}
+    ):
+        # A module that has been renamed gives an empty set, and fails too.
+        assert {count for name, count in used.items() if name.startswith(f"{module}.")} == {0}

@@ -17,10 +17,10 @@ def python(code, folder, **variables):
 
 
 def kernels_after(code, folder):
-    """Run `code`, and return the (module, name) of the kernels that it used, and of the rest."""
+    """Run `code`, and return how many signatures of each kernel it used, by the full name."""
     report = (
         f"import json, sys; sys.path.append({str(ROOT)!r})\n"
-        "from tests.support.kernels import compiled_and_not\n"
-        "print(json.dumps(compiled_and_not()))"
+        "from tests.support.kernels import compilations\n"
+        "print(json.dumps(compilations()))"
     )
     return json.loads(python(f"{code}\n{report}", folder).stdout.splitlines()[-1])

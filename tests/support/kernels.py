@@ -2,6 +2,7 @@
 
 import gc
 import pkgutil
+from collections import Counter
 from importlib import import_module
 
 from numba.core.dispatcher import Dispatcher
@@ -10,14 +11,13 @@ import streamnb
 from streamnb.kernels.runtime.cache import DiskCache
 
 
-def compiled_and_not():
-    """Return the (module, name) of the kernels that this process has used, and of the others."""
+def compilations():
+    """Return how many signatures of each kernel this process has used, by its full name."""
     for module in pkgutil.walk_packages(streamnb.__path__, "streamnb."):
         if module.name != "streamnb.__main__":
             import_module(module.name)
-    compiled, others = [], []
+    counts = Counter()
     for each in gc.get_objects():
         if issubclass(type(each), Dispatcher) and isinstance(each._cache, DiskCache):
-            name = each.py_func.__module__, each.py_func.__name__
-            (compiled if each.signatures else others).append(name)
-    return compiled, others
+            counts[f"{each.py_func.__module__}.{each.py_func.__name__}"] += len(each.signatures)
+    return counts
