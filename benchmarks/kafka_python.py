@@ -17,10 +17,7 @@ def write(client, topic, public):
     """Commit records the size of a prediction, in one transaction."""
     with closing(client.writer(topic)) as writer:
         if public:
-            writer._send_run = lambda to, run: [
-                writer._sent.append(writer._send_one(to.topic, value, key, to.partition, at))
-                for at, key, value in run
-            ]
+            writer._send_run = lambda to, run: [writer._send_one(*to, record) for record in run]
         numbers = [row % PARTITIONS for row in range(RECORDS)]
         writer.send(topic, [bytes(200)] * RECORDS, [b"key"] * RECORDS, numbers)
         writer.commit()

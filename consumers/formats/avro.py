@@ -9,7 +9,6 @@ from fastavro import schemaless_reader
 
 from streamnb.consumers.formats import Decode
 from streamnb.consumers.formats.avro_schema import reading_schema
-from streamnb.support.packing import MAX_DEPTH
 
 
 def avro_decoder(number: int, schemas: Iterable[str]) -> Decode:
@@ -21,8 +20,6 @@ def _read(number: int, schema: Any, payload: bytes) -> Any:
     stream = BytesIO(payload)
     try:
         wrapped: Any = schemaless_reader(stream, schema)
-    except RecursionError:
-        raise ValueError(f"nested more than {MAX_DEPTH} levels deep") from None
     except (EOFError, LookupError, ArithmeticError, ValueError) as error:
         cause = "it ends too soon" if isinstance(error, EOFError) else error
         raise ValueError(f"does not fit Avro schema {number}: {cause}") from None

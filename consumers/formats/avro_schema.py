@@ -84,9 +84,9 @@ LOGICAL_READERS.update(
 
 
 def reading_schema(texts: list[str]) -> Any:
-    """The last schema, given those before it, as the field `message` of a record.
+    """Return the last schema, given those before it, as the field `message` of a record.
 
-    Raises ValueError if it is unsound or unsafe.
+    Raise ValueError if it is unsound or unsafe.
     """
     named: dict[str, Any] = {}
     try:
@@ -100,26 +100,27 @@ def reading_schema(texts: list[str]) -> Any:
 
 
 def _without_default(node: Schema) -> Schema:
-    """Reading needs no defaults, and registries hold many that fastavro would refuse."""
+    """Drop a default: reading needs none, and registries hold many that fastavro would refuse."""
     return {key: value for key, value in node.items() if key != "default"}
 
 
 class _Type(NamedTuple):
+    """A rewritten type, the fewest bytes that it reads, and how many values it makes of them."""
+
     schema: Any
     least_bytes: int = 1
     values: int = 1
-    """How many are made from those bytes."""
 
 
 class _Rewriter:
-    """A named type is defined anew for each depth at which it occurs, which ends recursion."""
+    """Rewrites types. It defines a named one anew for each depth, which ends recursion."""
 
     def __init__(self, named: dict[str, Any]) -> None:
         self._named = named
         self._defined: dict[tuple[str, int], _Type] = {}
 
     def item(self, schema: Any, depth: int, *, repeats: bool = False) -> Any:
-        """A type that a value can ask for: the message, a branch or an item."""
+        """Rewrite a type that a value can ask for: the message, a branch or an item."""
         rewritten, least_bytes, values = self._rewrite(schema, depth)
         if values > MAX_VALUES_PER_BYTE * (least_bytes + (not repeats)):
             raise ValueError("it makes many values out of no bytes")

@@ -1,4 +1,4 @@
-"""A spec of a stream: which records make one batch, and all else that the batch depends on."""
+"""Batch specs, which say which Kafka records make a batch, and the making of that batch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -39,7 +39,10 @@ class OffsetRange(NamedTuple):
 
 
 class BatchSpec(msgspec.Struct, frozen=True):
-    """The same spec over the same topics gives the same batch, whenever it is read."""
+    """Names the records of one batch, and all else that the batch depends on.
+
+    It gives the same batch whenever it is read. The journal stores it as JSON, by these names.
+    """
 
     ranges: list[OffsetRange]
     now: float
@@ -56,6 +59,8 @@ class BatchSpec(msgspec.Struct, frozen=True):
 
 @dataclass
 class KafkaOrigin:
+    """Tells which record each row of a batch came from."""
+
     spec: BatchSpec
     records: Records
     sources: NDArray[np.intp]
@@ -71,7 +76,7 @@ class KafkaOrigin:
     def column(
         self, value: Callable[[Partition], Any], dtype: Any, rows: Any = slice(None)
     ) -> NDArray[Any]:
-        """Something of each row's partition."""
+        """Return `value` of the partition of each of `rows`."""
         values = np.array([value(span.partition) for span in self.spec.ranges], dtype)
         return np.asarray(values[self.sources[rows]])
 
@@ -114,7 +119,7 @@ def merge_order(judged: Sequence[JudgedTimes]) -> NDArray[np.intp]:
 def make_batch(
     spec: BatchSpec, runs: list[Records], decode: Decode, labels_topic: str | None = None
 ) -> Batch:
-    """The records of each of the spec's ranges, merged in timestamp order."""
+    """Return the batch of a spec, given a run of records for each range, in timestamp order."""
     records = Records.join(runs)
     sources = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
     watermarks: Seconds | None = None

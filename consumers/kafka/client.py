@@ -10,11 +10,11 @@ from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, StreamnbError
 
 TIMEOUT = 10.0
-"""Seconds that any one call may wait for the cluster."""
+"""Any one call may wait this many seconds for the cluster."""
 MAX_RECORD_BYTES = 1_000_000
-"""Key and value together: what a request and a topic take by default, less the framing."""
+"""Requests and topics take a key and value of this size together by default, with framing."""
 MAX_REQUEST_BYTES = 1_024_000
-"""Room for the largest record, within the 1,046,528 bytes that Azure Event Hubs takes."""
+"""A request holds the largest record, within the 1,046,528 bytes that Azure Event Hubs takes."""
 MIN_IN_SYNC = "min.insync.replicas"
 
 Moment = Literal["earliest", "latest", "written"] | float
@@ -35,9 +35,11 @@ class Rebalanced(Exception):
 
 
 class Topic(NamedTuple):
+    """A topic as the cluster describes it, with `size` partitions."""
+
     name: str
     id: str
-    """Differs if the topic is deleted and made again. Empty on brokers that have no ids."""
+    """The id changes if the topic is deleted and made again. Some brokers leave it empty."""
     size: int
     replicas: int = 1
     """The replication factor of its least replicated partition."""
@@ -48,16 +50,18 @@ class Topic(NamedTuple):
 
 
 class Committed(NamedTuple):
+    """A group's offset in one partition, and the metadata that was committed with it as a mark."""
+
     offset: int
     mark: str
 
 
 class Reader(ABC):
-    """Reads committed records, and never moves or commits by itself."""
+    """A Kafka consumer. It reads committed records, and never seeks or commits by itself."""
 
     @abstractmethod
     def join(self, timeout: float) -> list[Partition] | None:
-        """This member's partitions, or None while the group is unstable: then only call again."""
+        """Return this member's partitions. After None, the group is unstable: only call again."""
 
     @abstractmethod
     def assign(self, offsets: Offsets) -> None:
@@ -65,11 +69,11 @@ class Reader(ABC):
 
     @abstractmethod
     def poll(self, timeout: float) -> dict[Partition, Records]:
-        """What has arrived, waiting only if nothing has. Raises Interrupted for a lost offset."""
+        """Return what has arrived, waiting only if nothing has. A lost offset is Interrupted."""
 
     @abstractmethod
     def positions(self) -> Offsets:
-        """The next offsets to be polled, which also move past markers and aborted records."""
+        """Return the next offsets to poll, which also move past markers and aborted records."""
 
     @abstractmethod
     def pause(self, partition: Partition, paused: bool) -> None: ...
@@ -79,7 +83,7 @@ class Reader(ABC):
 
 
 class Writer(ABC):
-    """Writes a transaction at a time. After an error it is good only for closing."""
+    """A Kafka producer, of one transaction at a time. After an error it can only be closed."""
 
     @abstractmethod
     def send(
@@ -105,7 +109,7 @@ class Writer(ABC):
 
     @abstractmethod
     def commit(self) -> None:
-        """Make it all visible. After Interrupted, that may or may not have happened."""
+        """Make the transaction visible. After Interrupted, that may or may not have happened."""
 
     @abstractmethod
     def close(self) -> None:
@@ -113,7 +117,7 @@ class Writer(ABC):
 
 
 class Client(ABC):
-    """A cluster. Calls raise Interrupted when trying again may help, else StreamnbError."""
+    """A connection to a cluster. Its errors are Interrupted if trying again may help."""
 
     clock: Clock = SYSTEM_CLOCK
     """The clock on which callers measure their waits for this cluster."""
@@ -158,18 +162,18 @@ class Client(ABC):
     def committed(
         self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
-        """A group's offsets; if `stable`, after any transaction that staged some has ended."""
+        """Return a group's offsets; if `stable`, once any transaction that staged some ends."""
 
     @abstractmethod
     def has_members(self, group: str) -> bool: ...
 
     @abstractmethod
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
-        """With `subscribe`, a member of `group` that gets the same partitions of each topic."""
+        """Open a reader. One that subscribes joins `group`, and gets like partitions of each."""
 
     @abstractmethod
     def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
-        """Fences earlier writers with that id. The broker aborts a transaction after `timeout`."""
+        """Open a writer and fence others with its id. A transaction lasts `timeout` at most."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -15,6 +15,8 @@ IN_PROCESS = "memory://"
 
 @dataclass(repr=False)
 class ConnectionOptions:
+    """The options that say which cluster to connect to, and how."""
+
     bootstrap: str | None = option(None, "Kafka brokers, separated by commas.", metavar="HOST:PORT")
     client: Literal["kafka-python", "confluent"] = option(
         "kafka-python", "The Kafka client. confluent is faster, and needs confluent-kafka."
@@ -31,7 +33,7 @@ class ConnectionOptions:
         return f"ConnectionOptions({self.bootstrap!r}, {self.client!r}, settings hidden)"
 
     def connect(self) -> "Client":
-        """Raises StreamnbError, within about ten seconds, if no broker answers."""
+        """Return a client, or raise StreamnbError if no broker answers in about ten seconds."""
         if not self.bootstrap:
             raise SettingsError("--bootstrap is needed: the HOST:PORT of a Kafka broker")
         settings = ClientSettings(self.client_setting)

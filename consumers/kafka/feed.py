@@ -1,4 +1,4 @@
-"""Partitions read ahead into buffers, and cut into steps."""
+"""Partitions read ahead into buffers, and cut into batch specs."""
 
 import math
 from collections.abc import Collection
@@ -20,7 +20,7 @@ _FILL_SECONDS = 0.5
 
 
 class Feed:
-    """Reads from `start`, up to `stop` if it is given.
+    """Cuts the records from the offsets `start` on, and up to `stop` if given, into batch specs.
 
     If `ordered`, a record is held back until no partition that is short of `ends` can still have
     an earlier one, and until enough records have come after it to judge its timestamp.
@@ -64,13 +64,13 @@ class Feed:
         self.batch_bytes = max(BATCH_BYTES >> halvings, min(BATCH_BYTES, _SMALLEST_BATCH_BYTES))
 
     def behind(self) -> list[Partition]:
-        """The partitions that are known to have more to fetch."""
+        """Return the partitions that are known to have more to fetch."""
         return [p for p, fetched in self._fetched.items() if fetched < self.ends.get(p, 0)]
 
     def fill(self, timeout: float) -> None:
-        """Fetch until a whole spec is buffered, or all that is known to be there.
+        """Fetch until a whole batch is buffered, or all that is known to be there.
 
-        A commit and a delta cost much the same whatever their size, so a backlog gets full steps.
+        A commit and a delta cost much the same whatever their size, so a backlog fills batches.
         """
         deadline = self._clock.monotonic() + _FILL_SECONDS
         while True:
@@ -108,7 +108,7 @@ class Feed:
                 self._paused ^= {partition}
 
     def take(self, *, even_empty: bool = False) -> tuple[BatchSpec, list[Records]] | None:
-        """The next spec and the records of each of its ranges. An empty one passes markers."""
+        """Return the next spec and each range's records. An empty one moves past markers."""
         now = self._clock.time()
         counts = self._choose(now)
         if not even_empty and not any(counts.values()):
@@ -132,7 +132,7 @@ class Feed:
         return span
 
     def _choose(self, now: float) -> dict[Partition, int]:
-        """How many records of each buffer go into the next spec."""
+        """Return how many records of each buffer go into the next spec, and raise watermarks."""
         filled = {partition: buffer for partition, buffer in self.buffers.items() if len(buffer)}
         behind = self.behind() if self._ordered else []
         if not filled or any(len(self.buffers[partition]) <= NEIGHBOURS for partition in behind):
@@ -156,7 +156,7 @@ class Feed:
         return taken
 
     def peek(self, count: int, skip: str | None = None) -> tuple[BatchSpec, list[Records]]:
-        """Up to `count` buffered records from the fronts of the partitions, left where they are."""
+        """Return up to `count` records from the fronts of the buffers, without taking them."""
         buffers = {p: b for p, b in self.buffers.items() if p.topic != skip and len(b)}
         ranges, runs = [], []
         for index, partition in enumerate(sorted(buffers, key=lambda p: len(buffers[p]))):
@@ -167,7 +167,7 @@ class Feed:
         return BatchSpec(ranges, self._clock.time()), runs
 
     def retake(self, spec: BatchSpec) -> list[Records]:
-        """The records of a spec that was taken before, by a feed that had the same positions."""
+        """Return the records of a spec that a feed with the same positions took before."""
         deadline = self._clock.monotonic() + 3 * TIMEOUT
         while awaited := [p for p, end in spec.ends.items() if self._fetched[p] < end]:
             if self._clock.monotonic() > deadline:

@@ -33,12 +33,16 @@ _DEFAULTS = {
 
 @dataclass
 class _Transaction:
+    """A writer's transaction: its first offset in each partition, and its staged offsets."""
+
     state: Literal["open", "committed", "aborted"] = "open"
     first: Offsets = field(default_factory=dict)
     staged: dict[tuple[str, Partition], Committed] = field(default_factory=dict)
 
 
 class _StoredRecord(NamedTuple):
+    """A record in a log, which is visible once its transaction commits."""
+
     time: int
     key: bytes | None
     value: bytes | None
@@ -47,18 +51,20 @@ class _StoredRecord(NamedTuple):
 
 @dataclass
 class _Group:
+    """A consumer group, which is stable once every member has joined."""
+
     members: list["MemoryReader"] = field(default_factory=list)
     joined: set["MemoryReader"] = field(default_factory=set)
     generation: int = 0
     stable: bool = True
 
-    def unsettle(self) -> None:
+    def rebalance(self) -> None:
         self.stable = False
         self.joined.clear()
 
 
 class MemoryClient(Client):
-    """Nothing times out or expires here, and nothing outlives the process."""
+    """A whole cluster in memory, for the demo and tests. Nothing in it times out or expires."""
 
     _clusters: ClassVar[dict[str, "MemoryClient"]] = {}
 
@@ -124,11 +130,11 @@ class MemoryClient(Client):
     ) -> dict[Partition, Committed]:
         keys = {(group, partition) for partition in partitions}
 
-        def is_settled() -> bool:
+        def none_staged() -> bool:
             return all(keys.isdisjoint(w.transaction.staged) for w in self.writers.values())
 
         with self.changed:
-            if stable and not self.changed.wait_for(is_settled, TIMEOUT):
+            if stable and not self.changed.wait_for(none_staged, TIMEOUT):
                 raise Interrupted(f"cannot read the offsets of group {group}: timed out")
             return {key[1]: self.group_offsets[key] for key in keys & self.group_offsets.keys()}
 
@@ -148,10 +154,12 @@ class MemoryClient(Client):
         return writer
 
     def close(self) -> None:
-        """The cluster stays, for whoever connects to its name next."""
+        """Leave the cluster as it is, for whoever connects to its name next."""
 
 
 class MemoryReader(Reader):
+    """Reads the logs of a MemoryClient, alone or as a member of a group."""
+
     def __init__(self, cluster: MemoryClient, group: str, subscribe: Sequence[str]) -> None:
         self._cluster = cluster
         self.group_name = group
@@ -163,7 +171,7 @@ class MemoryReader(Reader):
         if subscribe:
             with cluster.changed:
                 self._group.members.append(self)
-                self._group.unsettle()
+                self._group.rebalance()
 
     @property
     def fenced(self) -> bool:
@@ -176,7 +184,7 @@ class MemoryReader(Reader):
         with cluster.changed:
             if self not in group.members:  # It was expelled.
                 group.members.append(self)
-                group.unsettle()
+                group.rebalance()
             group.joined.add(self)
             if not group.stable and group.joined == set(group.members):
                 group.stable = True
@@ -225,10 +233,12 @@ class MemoryReader(Reader):
         with self._cluster.changed:
             if self in self._group.members:
                 self._group.members.remove(self)
-                self._group.unsettle()
+                self._group.rebalance()
 
 
 class MemoryWriter(Writer):
+    """Appends to the logs of a MemoryClient."""
+
     def __init__(self, cluster: MemoryClient, transactional_id: str | None) -> None:
         self._cluster = cluster
         self._transactional = transactional_id is not None

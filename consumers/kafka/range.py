@@ -1,8 +1,7 @@
-"""A stretch of a topic, read without a consumer group."""
+"""Reads part or all of a topic, without a consumer group."""
 
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import datetime
 
 from streamnb.consumers.formats import Decode
 from streamnb.consumers.formats.json import decode_json
@@ -14,33 +13,28 @@ from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import find_topic, parse_moment
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
-from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import Interrupted
-
-Bound = int | str | datetime | None
 
 
 def read_range(
     connection: ConnectionOptions,
     topic: str,
-    start: Bound = None,
-    end: Bound = None,
+    start: str | None = None,
+    end: str | None = None,
     decode: Decode = decode_json,
 ) -> Iterator[Batch]:
-    """Committed records from `start` up to but not including `end`, in timestamp order.
+    """Yield the committed records from `start` up to but not including `end`, in timestamp order.
 
-    A bound is an offset in every partition (a whole number, or its digits), a time, an age such
-    as `2h`, `earliest` or `latest`. By default the range is all that the topic holds now.
+    A bound is an offset in every partition, a time, an age such as `2h`, `earliest` or `latest`.
+    By default the range is all that the topic holds now.
     """
     with closing(connection.connect()) as client:
         partitions = find_topic(client, topic).partitions
         earliest = client.offsets(partitions, "earliest")
         latest = client.offsets(partitions, "latest")
 
-        def locate(bound: int | str | datetime) -> Offsets:
-            if isinstance(bound, datetime):
-                return client.offsets(partitions, parse_time(bound))
-            if isinstance(bound, int) or bound.isdecimal():
+        def locate(bound: str) -> Offsets:
+            if bound.isdecimal():
                 return {p: min(max(int(bound), earliest[p]), latest[p]) for p in partitions}
             return client.offsets(partitions, parse_moment(bound))
 
@@ -61,7 +55,7 @@ def read_whole(client: Client, topic: Topic) -> Iterator[Records]:
 def read_specs(
     client: Client, start: Offsets, stop: Offsets, *, ordered: bool = False
 ) -> Iterator[tuple[BatchSpec, list[Records]]]:
-    """Everything between two sets of offsets. Raises Interrupted if the broker goes quiet."""
+    """Yield all between two sets of offsets. Raise Interrupted if the broker goes quiet."""
     with closing(client.reader()) as reader:
         feed = Feed(reader, client.clock, start, stop, ordered=ordered)
         progressed = client.clock.monotonic()

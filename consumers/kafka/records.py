@@ -12,13 +12,15 @@ _RECORD_OVERHEAD = 200
 
 @dataclass(frozen=True)
 class Records:
+    """Some records, with an array for each attribute. A run is such records of one partition."""
+
     offsets: NDArray[np.int64]
     times: NDArray[np.int64]
-    """Epoch milliseconds, or -1."""
+    """Timestamps are in epoch milliseconds, or -1 if missing."""
     keys: NDArray[np.object_]
     values: NDArray[np.object_]
     sizes: NDArray[np.int64]
-    """Roughly the memory that each takes."""
+    """Each record takes roughly this many bytes of memory."""
 
     @classmethod
     def of(

@@ -104,7 +104,7 @@ def partitions_of(topics: Iterable[Topic]) -> list[Partition]:
 
 
 def parse_when(text: str) -> float:
-    """Epoch seconds of a time (UTC unless it has a zone), or of an age such as `2h`."""
+    """Return the epoch seconds of a time (UTC unless it has a zone), or of an age such as `2h`."""
     with suppress(SettingsError):
         return time.time() - parse_duration(text.strip().removesuffix("ago"))
     try:

@@ -31,17 +31,11 @@ class StatusHistory:
         total = Counter(now.predictions)
         recent = total - Counter(self._predictions[0])
         names = sorted(total, key=lambda name: (-recent[name], -total[name]))
-        groups: list[tuple[str | None, list[str]]] = [(n, [n]) for n in names[:_CLASSES_SHOWN]]
+        rows = [{"name": name, "recent": recent[name], "total": total[name]} for name in names]
         if others := names[_CLASSES_SHOWN:]:
-            groups.append((None, others))
-        return [
-            {
-                "name": name,
-                "recent": sum(recent[member] for member in members),
-                "total": sum(total[member] for member in members),
-            }
-            for name, members in groups
-        ]
+            sums = sum(recent[name] for name in others), sum(total[name] for name in others)
+            rows[_CLASSES_SHOWN:] = [{"name": None, "recent": sums[0], "total": sums[1]}]
+        return rows
 
 
 def _point(status: Status) -> dict[str, float | None]:

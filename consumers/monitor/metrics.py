@@ -68,32 +68,23 @@ class PrometheusMetrics:
             "Time since the loop last came round.",
             time.time() - status.last_turn,
         )
-        yield _by_outcome(status.outcomes)
-        yield _by_class(status.predictions)
-
-
-def _by_outcome(outcomes: dict[str, int]) -> Metric:
-    """Return the outcomes as a gauge, because labels leave `waiting`. The others only rise."""
-    family = GaugeMetricFamily(
-        "streamnb_outcomes",
-        "Records by what became of them. They add up to streamnb_messages_total.",
-        labels=["outcome"],
-    )
-    for name, count in outcomes.items():
-        family.add_metric([name], count)
-    return family
-
-
-def _by_class(predictions: dict[str, int]) -> Metric:
-    """Return the counts by class. Classes are in the order first predicted, so none moves."""
-    family = CounterMetricFamily(
-        "streamnb_class_predictions_total",
-        f"Predictions of each class. Classes after the first {MAX_CLASS_LABELS} share one series.",
-        labels=["class"],
-    )
-    counts = list(predictions.items())
-    for name, count in counts[:MAX_CLASS_LABELS]:
-        family.add_metric([name], count)
-    if rest := counts[MAX_CLASS_LABELS:]:
-        family.add_metric([""], sum(count for _, count in rest))
-    return family
+        # A gauge, because labels leave `waiting`. Its other series only rise.
+        outcomes = GaugeMetricFamily(
+            "streamnb_outcomes",
+            "Records by what became of them. They add up to streamnb_messages_total.",
+            labels=["outcome"],
+        )
+        classes = CounterMetricFamily(
+            "streamnb_class_predictions_total",
+            "Predictions of each class. "
+            f"Classes after the first {MAX_CLASS_LABELS} share one series.",
+            labels=["class"],
+        )
+        # Classes are in the order first predicted, so none moves between series.
+        counts = list(status.predictions.items())
+        if rest := counts[MAX_CLASS_LABELS:]:
+            counts[MAX_CLASS_LABELS:] = [("", sum(count for _, count in rest))]
+        for family, series in (outcomes, status.outcomes.items()), (classes, counts):
+            for name, count in series:
+                family.add_metric([name], count)
+            yield family

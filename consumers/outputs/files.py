@@ -14,7 +14,7 @@ STANDARD_OUTPUT = Path("-")
 
 
 def check_outputs(paths: Mapping[str, Path], logs: list[str], others: Mapping[Path, str]) -> None:
-    """No option's file may be one of `logs`, another option's, or one that `others` describes."""
+    """Refuse an output that is one of `logs`, another output, or one that `others` describes."""
     taken = {Path(log).resolve(): "a log being read" for log in logs if log != "-"}
     taken |= {path.resolve(): what for path, what in others.items()}
     for name, path in paths.items():

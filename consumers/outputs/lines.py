@@ -19,11 +19,13 @@ Picks = NDArray[Any]
 """For each line, which of a column's values it has, or -1 for none."""
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
-"""JSON may hold these as they are, but a terminal would obey them."""
+"""JSON may hold C1 controls as they are, but a terminal would obey them."""
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class LineBuilder:
+    """Builds `count` lines side by side: each call adds the next piece of every line."""
+
     def __init__(self, count: int) -> None:
         self._count, self._pieces = count, 0
         self._texts: list[bytes] = []
@@ -39,7 +41,7 @@ class LineBuilder:
         self._add(text + b"\n", 1, picks)
 
     def values(self, values: Sequence[Any], picks: Picks | None = None) -> None:
-        """One for each line, unless `picks` says which each line has."""
+        """Add one of `values` as JSON to each line: in order, unless `picks` says which."""
         picks = np.arange(self._count) if picks is None else picks
         text = _encode_lines(values)
         if not text.isascii():
@@ -47,14 +49,14 @@ class LineBuilder:
         self._add(text, len(values), picks)
 
     def values_where(self, values: Sequence[Any], where: NDArray[np.bool_]) -> None:
-        """One for each line that is marked."""
+        """Add the next of `values` to each line that is marked."""
         self.values(values, None if len(values) == self._count else where.cumsum() * where - 1)
 
     def text(self) -> bytes:
         return self._joined(framed=False).tobytes()
 
     def separately(self) -> list[bytes]:
-        """Framed as MessagePack, they come apart several times faster than at line breaks."""
+        """Return a list of the lines. Split as MessagePack, they come apart much faster."""
         lines: list[bytes] = unpack(array_header(self._count) + self._joined(framed=True).data)
         return lines
 
@@ -69,7 +71,7 @@ class LineBuilder:
 
 @kernel
 def _measure(text: bytes, ends: NDArray[np.int64], firsts: NDArray[np.int64], picks: Picks) -> int:
-    """Find where each piece ends, after its line break. Returns the size of the lines."""
+    """Find where each piece ends, after its line break. Return the size of the lines."""
     count = ends[0] = 0
     for at in range(0, len(text) - WINDOW, WINDOW):
         breaks = bytes_between(text, at, ord("\n"), ord("\n"))

@@ -17,25 +17,25 @@ Positions = Mapping[str, Sequence[Any]]
 """For each prediction, such things as its topic, partition and offset."""
 
 _AT_ONCE = 2048
-"""Predictions whose text stays in the processor's cache."""
+"""The text of this many predictions stays in the processor's cache."""
 
 
-def prediction_lines(outcome: Outcome, places: Positions | None = None) -> Iterator[bytes]:
-    """A line for each predicted row, some at a time. With `places`, each also has `learned`."""
-    return map(LineBuilder.text, _in_pieces(outcome, places))
+def prediction_lines(outcome: Outcome, positions: Positions | None = None) -> Iterator[bytes]:
+    """Yield a line for each prediction, some at a time. `positions` also brings `learned`."""
+    return map(LineBuilder.text, _in_pieces(outcome, positions))
 
 
-def predictions(outcome: Outcome, places: Positions | None = None) -> list[bytes]:
-    """The same as separate objects."""
-    return list(chain.from_iterable(map(LineBuilder.separately, _in_pieces(outcome, places))))
+def predictions(outcome: Outcome, positions: Positions | None = None) -> list[bytes]:
+    """Return each prediction as a JSON object. `positions` also brings `learned`."""
+    return list(chain.from_iterable(map(LineBuilder.separately, _in_pieces(outcome, positions))))
 
 
-def _in_pieces(outcome: Outcome, places: Positions | None) -> Iterator[LineBuilder]:
+def _in_pieces(outcome: Outcome, positions: Positions | None) -> Iterator[LineBuilder]:
     for first in range(0, len(outcome.published), _AT_ONCE):
-        yield _encode(outcome, slice(first, first + _AT_ONCE), places)
+        yield _encode(outcome, slice(first, first + _AT_ONCE), positions)
 
 
-def _encode(outcome: Outcome, span: slice, places: Positions | None) -> LineBuilder:
+def _encode(outcome: Outcome, span: slice, positions: Positions | None) -> LineBuilder:
     chosen = outcome.published[span]
     steps, top = outcome.steps.take(chosen), outcome.top.take(chosen, axis=0)
     lines, has_choice = LineBuilder(len(chosen)), top["label"][:, 1] >= 0
@@ -66,9 +66,9 @@ def _encode(outcome: Outcome, span: slice, places: Positions | None) -> LineBuil
     unsure = (steps["evidence"] == 0) | (steps["confidence"] < outcome.min_confidence)
     lines.values([False, True], unsure | ~has_choice)
 
-    if places is not None:
+    if positions is not None:
         _add(lines, "learned", steps["learned"].tolist())
-        for name, values in places.items():
+        for name, values in positions.items():
             _add(lines, name, values[span])
     note = b',"note":' + msgspec.json.encode(ONE_CLASS)
     lines.literal(note, ~has_choice & (top["label"][:, 0] >= 0))

@@ -1,4 +1,4 @@
-"""Predictions and bad messages as records."""
+"""Sends predictions to the output topic."""
 
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ _SHORT_FIELD_BYTES = 1000
 
 
 class _Outgoing(NamedTuple):
+    """Predictions that are encoded and ready to send."""
+
     values: list[bytes]
     keys: list[bytes | None]
     partitions: list[int] | None
@@ -68,7 +70,7 @@ class Publisher:
 
 
 def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:
-    """A prediction that no broker would take must not stop the stream: drop its long parts."""
+    """Return a record that a broker will take, dropping long parts rather than stop the stream."""
     if len(key or b"") + len(value) <= MAX_RECORD_BYTES:
         return key, value
     fields = msgspec.json.decode(value, type=dict[str, msgspec.Raw])

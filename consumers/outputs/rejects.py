@@ -59,7 +59,7 @@ class Rejects:
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self._file = file
-        self._unsaid: list[str] = []
+        self._unlogged: list[str] = []
         self.count = 0
 
     def add(self, batch: Batch, outcome: Outcome) -> None:
@@ -68,16 +68,16 @@ class Rejects:
         room = max(0, _MOST_NAMED - self.count)
         named = [(batch.origin.position(r), why) for r, why in list(outcome.rejects.items())[:room]]
         named += [(position, why) for position, _, why in outcome.unmatched]
-        self._unsaid += [f"{place(position)}: {why:.300}" for position, why in named[:room]]
+        self._unlogged += [f"{place(position)}: {why:.300}" for position, why in named[:room]]
         self.count += len(outcome.rejects) + len(outcome.unmatched)
         if self._file:
             self._file.writelines(letter + b"\n" for letter in dead_letters(batch, outcome))
 
     def say(self) -> None:
         """Log the rejects not yet logged. Call it after the set-up check, which may fail."""
-        for line in self._unsaid:
+        for line in self._unlogged:
             log.warning(f"Rejected {line}")
-        self._unsaid.clear()
+        self._unlogged.clear()
 
     def finish(self) -> None:
         self.say()

@@ -2,7 +2,7 @@
 
 
 def printable(text: object) -> str:
-    """`text` with control and direction-changing characters written out as escapes."""
+    """Return `text` with control and direction-changing characters written out as escapes."""
     shown = str(text)
     if shown.isprintable():
         return shown

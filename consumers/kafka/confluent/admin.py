@@ -31,7 +31,7 @@ from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted
 
 _ATTEMPT_SECONDS = 3.0
-"""Short, since a request waits all this time for a dead broker, even once it has been replaced."""
+"""An attempt is short, since it waits this long for a dead broker even once that is replaced."""
 
 # Without a logger, librdkafka writes to standard error.
 client_log = logging.getLogger("confluent_kafka")

@@ -1,4 +1,4 @@
-"""Settings, errors and questions about the cluster, on confluent-kafka."""
+"""Settings and errors on confluent-kafka."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +30,8 @@ _EQUIVALENTS = {
 
 
 class ConfluentClient(RemoteClient):
+    """Opens librdkafka's clients with streamnb's settings, and translates their errors."""
+
     def __init__(self, bootstrap: str, settings: ClientSettings) -> None:
         self._bootstrap = bootstrap
         self._given = settings

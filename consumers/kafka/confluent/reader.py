@@ -32,7 +32,7 @@ CONSUMER = {
 }
 _POLL_RECORDS = 50_000
 _AT_ONCE = 1000
-"""Messages that stay in the processor's cache while each of their columns is read."""
+"""This many messages stay in the processor's cache while each of their columns is read."""
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
 
@@ -41,6 +41,8 @@ def listed(offsets: Offsets, mark: str = "") -> list[Any]:
 
 
 class ConfluentReader(Reader):
+    """Reads through librdkafka's consumer, and keeps the positions itself."""
+
     def __init__(self, client: RemoteClient, consumer: Any, subscribe: Sequence[str]) -> None:
         self._translating = client.translating
         self.consumer = consumer
@@ -56,11 +58,8 @@ class ConfluentReader(Reader):
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
         if self._closing:  # The group may have been left already, and then has no metadata.
             return
-        self._given, self._rebalanced = (
-            sorted(Partition(p.topic, p.partition) for p in partitions),
-            True,
-        )
-        self._joined = consumer.consumer_group_metadata()
+        self._given = sorted(Partition(p.topic, p.partition) for p in partitions)
+        self._rebalanced, self._joined = True, consumer.consumer_group_metadata()
         consumer.assign([])  # Nothing is fetched until the caller has said where from.
 
     def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
@@ -95,7 +94,7 @@ class ConfluentReader(Reader):
         return {partition: Records.join(parts) for partition, parts in runs.items()}
 
     def _consume(self, timeout: float) -> tuple[list[Any], bool]:
-        """Some messages, and whether they were all that had been fetched."""
+        """Return some messages, and whether they were all that had been fetched."""
         with self._translating("read"):
             # Given a timeout, consume waits for the whole number.
             messages = self.consumer.consume(_AT_ONCE, 0)

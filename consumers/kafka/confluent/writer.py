@@ -17,6 +17,8 @@ from streamnb.consumers.stream.offsets import Offsets
 
 
 class ConfluentWriter(RemoteWriter):
+    """Writes through librdkafka's producer."""
+
     failures: Sequence[Any] = ()
     """The errors of refused records. Only a transaction fails by itself when a record does."""
 

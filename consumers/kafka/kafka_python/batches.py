@@ -1,4 +1,4 @@
-"""Fetched batches, read without the two things that kafka-python stumbles over."""
+"""Fetched record batches, read despite emptied markers and header keys that are not UTF-8."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -39,6 +39,8 @@ class _HeaderlessBatch(DefaultRecordBatch):  # type: ignore[misc]
 
 
 class _HeaderlessBatches:
+    """Hands out a response's record batches, each made to skip its headers."""
+
     def __init__(self, records: Any) -> None:
         self._records = records
 

@@ -15,7 +15,7 @@ _ALL_STARTED = 3.0
 
 
 class Bootstrap:
-    """Left to itself, kafka-python picks one server and may spend all its time waiting for it."""
+    """Tries several servers at once. kafka-python may spend all its time waiting for one."""
 
     def __init__(self, servers: str) -> None:
         self._servers = servers.replace(" ", "").strip(",").split(",")

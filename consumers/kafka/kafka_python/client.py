@@ -1,4 +1,4 @@
-"""Settings, errors and questions about the cluster, on kafka-python."""
+"""Settings and errors on kafka-python."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -52,6 +52,8 @@ PRODUCER = {
 
 
 class KafkaPythonClient(RemoteClient):
+    """Opens kafka-python's clients with streamnb's settings, and translates their errors."""
+
     def __init__(self, bootstrap: str, settings: ClientSettings) -> None:
         self._bootstrap = Bootstrap(bootstrap)
         self._redact = settings.redact

@@ -17,7 +17,7 @@ from streamnb.errors import Interrupted
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Runs on the client's IO thread, so it only records what happened."""
+    """Notes the group's latest generation. It runs on the client's IO thread, so does no more."""
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
@@ -31,6 +31,8 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaPythonReader(Reader):
+    """Reads through kafka-python's consumer."""
+
     def __init__(self, client: RemoteClient, consumer: Any, subscribe: Sequence[str]) -> None:
         self._translating = client.translating
         self.consumer = consumer
@@ -57,7 +59,7 @@ class KafkaPythonReader(Reader):
         return sorted(Partition(*partition) for partition in self.consumer.assignment())
 
     def _await_metadata(self) -> None:
-        """A group's leader leaves out of the assignment any topic that it has not yet heard of."""
+        """Wait to hear of every topic, since a group's leader assigns only those it knows."""
         cluster, deadline = self.consumer._cluster, time.monotonic() + TIMEOUT
         while unknown := [name for name in self._topics if not cluster.partitions_for_topic(name)]:
             if time.monotonic() > deadline:

@@ -22,6 +22,8 @@ _TimeKeyValue = tuple[int, bytes | None, bytes | None]
 
 
 class KafkaPythonWriter(RemoteWriter):
+    """Writes through kafka-python's producer."""
+
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self._sent: list[Any] = []
@@ -42,28 +44,23 @@ class KafkaPythonWriter(RemoteWriter):
     ) -> None:
         with self._translating(f"write to topic {topic}"):
             self._begin_writing(topic)
-            records = zip(
-                times or repeat(int(time.time() * 1000)), keys or repeat(None), values, strict=False
-            )
+            times = times or [int(time.time() * 1000)] * len(values)
+            records = zip(times, keys or repeat(None), values, strict=False)
+            placed = zip(partitions or repeat(None), records, strict=False)
             if partitions and self._transactional:
                 runs = defaultdict(list)
-                for number, record in zip(partitions, records, strict=True):
+                for number, record in placed:
                     runs[number].append(record)
                 for number, run in runs.items():
                     self._send_run(TopicPartition(topic, number), run)
             else:
-                self._sent += (
-                    self._send_one(topic, value, key, number, at)
-                    for number, (at, key, value) in zip(
-                        partitions or repeat(None), records, strict=False
-                    )
-                )
+                for number, record in placed:
+                    self._send_one(topic, number, record)
 
-    def _send_one(
-        self, topic: str, value: bytes | None, key: bytes | None, number: int | None, at: int
-    ) -> Any:
+    def _send_one(self, topic: str, number: int | None, record: _TimeKeyValue) -> None:
+        at, key, value = record
         try:
-            return self._producer.send(topic, value, key, None, number, at)
+            self._sent.append(self._producer.send(topic, value, key, None, number, at))
         except ValueError as error:
             if "partition" not in str(error):
                 raise
@@ -71,16 +68,14 @@ class KafkaPythonWriter(RemoteWriter):
             raise errors.UnknownTopicOrPartitionError(str(error)) from None
 
     def _send_run(self, partition: Any, run: list[_TimeKeyValue]) -> None:
-        """`send` opens each batch, and the rest go straight in, at a quarter of the cost.
+        """Open each record batch with `send`, and append the rest to it, which is much cheaper.
 
         They get no futures, which a transaction can do without: any failed batch aborts it.
         """
         accumulator, records = self._producer._accumulator, iter(run)
         record = next(records, None)
         while record:
-            at, key, value = record
-            topic, number = partition
-            self._sent.append(self._send_one(topic, value, key, number, at))
+            self._send_one(partition.topic, partition.partition, record)
             with accumulator._tp_lock(partition):
                 if batches := accumulator._batches[partition]:
                     append = batches[-1].records.append

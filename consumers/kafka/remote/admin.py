@@ -8,7 +8,6 @@ from streamnb.consumers.kafka.client import Committed, Topic
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, StreamnbError
 
-OLDEST_KAFKA = "2.5"
 EARLIEST, LATEST = -2, -1
 """The protocol's timestamps for the two ends of a partition."""
 
@@ -47,7 +46,7 @@ class Admin(ABC):
 
     @property
     def caps_min_in_sync(self) -> bool:
-        """Whether a min.insync.replicas above a topic's replicas is taken to mean all of them."""
+        """Return whether a min.insync.replicas above a topic's replicas means all of them."""
         return _CONSUMER_GROUP_HEARTBEAT in self.versions  # Both came with Kafka 3.7.
 
     def check_versions(self, bootstrap: str) -> None:
@@ -62,7 +61,7 @@ class Admin(ABC):
             if self.versions.get(key, -1) < version:
                 raise StreamnbError(
                     f"the broker at {bootstrap} cannot {ability}, for it lacks version {version} "
-                    f"of {name}: streamnb needs Kafka {OLDEST_KAFKA} or later"
+                    f"of {name}: streamnb needs Kafka 2.5 or later"
                 )
 
     @abstractmethod

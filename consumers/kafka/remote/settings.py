@@ -58,7 +58,7 @@ class ClientSettings:
                 self._secrets.append(value)
 
     def redact(self, text: object) -> str:
-        """A client's message as one line without secrets."""
+        """Return a library's message as one line without secrets."""
         line = str(text)
         for secret in sorted(self._secrets, key=len, reverse=True):
             line = line.replace(secret, "***")

@@ -13,7 +13,7 @@ _STARTING = "start transactions (a broker may be away, or a topic short of repli
 
 
 class RemoteWriter(Writer):
-    """Begins a transaction only when there is something to put in it, so none times out idle."""
+    """Wraps a library's producer. A transaction begins at its first write, so none idles."""
 
     def __init__(
         self, client: RemoteClient, producer: Any, transactional: bool, timeout: float
@@ -65,7 +65,7 @@ class RemoteWriter(Writer):
         return f"{action} (writing to {topics})" if topics else action
 
     def _await_delivery(self) -> None:
-        """Both libraries retry in silence, so ask the cluster why a write is slow."""
+        """Wait for delivery. Both libraries retry in silence, so ask the cluster about a delay."""
         deadline = time.monotonic() + self._timeout
         while not self._delivered(_CHECK_SECONDS):
             late = time.monotonic() > deadline

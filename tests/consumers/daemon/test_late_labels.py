@@ -134,16 +134,18 @@ def test_corrections_allow_for_what_was_rolled_back(
 
     def assert_learned(labels):
         model = export_model(client, "model") if shared else load(state / "model.snb")
-        expected = [message | {"label": y} for message, y in zip(messages, labels, strict=True)]
+        expected = [m | {"label": y} for m, y in zip(messages, labels, strict=True) if y != "-"]
         assert_same_model(model, learned_from(expected))
 
     good = run_with({0: "a", 1: "a", 2: "a", 3: "a"})
     bad = run_with({0: "x", 1: "x", 2: None, 4: "x", 5: "x"})
     roll_back(good)
+    assert_learned("aaaa--")
     run_with({0: "a", 1: "b", 2: "a", 3: "b", 4: "x", 5: "a"})
     assert_learned("ababxa")
     run_with({5: "b"})
     assert_learned("ababxb")
     roll_back(bad)
+    assert_learned("xx-axx")
     run_with(dict.fromkeys(range(6), "c"))
     assert_learned("cccccc")

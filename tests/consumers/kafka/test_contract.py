@@ -275,7 +275,7 @@ def test_a_range_is_read_in_time_order(connection, client, topic):
         return [message["n"] for batch in batches for message in unpack(batch.messages)]
 
     assert numbers() == list(range(30))
-    assert numbers(2, "4") == list(range(6, 12))
-    iso = datetime.fromtimestamp(start + 20, UTC).isoformat()
-    assert numbers(datetime.fromtimestamp(start + 10, UTC), iso) == list(range(10, 20))
+    assert numbers("2", "4") == list(range(6, 12))
+    iso = [datetime.fromtimestamp(start + n, UTC).isoformat() for n in (10, 20)]
+    assert numbers(*iso) == list(range(10, 20))
     assert numbers("latest") == []
