@@ -1,8 +1,7 @@
 """All that streamnb asks of Kafka. Each backend implements it, and passes one contract suite."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
@@ -56,36 +55,29 @@ class Committed(NamedTuple):
     mark: str
 
 
-class Reader(ABC):
+class Reader(Protocol):
     """A Kafka consumer. It reads committed records, and never seeks or commits by itself."""
 
-    @abstractmethod
     def join(self, timeout: float) -> list[Partition] | None:
         """Return this member's partitions. After None, the group is unstable: only call again."""
 
-    @abstractmethod
     def assign(self, offsets: Offsets) -> None:
         """Read from these offsets. A member names the partitions that `join` gave it."""
 
-    @abstractmethod
     def poll(self, timeout: float) -> dict[Partition, Records]:
         """Return what has arrived, waiting only if nothing has. A lost offset is Interrupted."""
 
-    @abstractmethod
     def positions(self) -> Offsets:
         """Return the next offsets to poll, which also move past markers and aborted records."""
 
-    @abstractmethod
     def pause(self, partition: Partition, paused: bool) -> None: ...
 
-    @abstractmethod
     def close(self) -> None: ...
 
 
-class Writer(ABC):
+class Writer(Protocol):
     """A Kafka producer, of one transaction at a time. After an error it can only be closed."""
 
-    @abstractmethod
     def send(
         self,
         topic: str,
@@ -96,43 +88,36 @@ class Writer(ABC):
     ) -> None:
         """Queue records. Keys choose partitions as in Java's client; times are milliseconds."""
 
-    @abstractmethod
     def flush(self) -> None:
         """Wait until the broker has all that was sent."""
 
-    @abstractmethod
     def stage(self, reader: Reader, offsets: Offsets, mark: str = "") -> None:
         """Add offsets of `reader`'s group. A member is fenced by the generation that it joined.
 
         Without a transaction, this flushes and then commits them at once.
         """
 
-    @abstractmethod
     def commit(self) -> None:
         """Make the transaction visible. After Interrupted, that may or may not have happened."""
 
-    @abstractmethod
     def close(self) -> None:
         """Abort what is not committed, if the broker answers soon."""
 
 
-class Client(ABC):
+class Client(Protocol):
     """A connection to a cluster. Its errors are Interrupted if trying again may help."""
 
     clock: Clock = SYSTEM_CLOCK
     """The clock on which callers measure their waits for this cluster."""
 
-    @abstractmethod
     def topic(self, name: str, *, expected: bool = False) -> Topic | None:
         """Return the topic, or None. Unless it is `expected`, one only just made may be missed."""
 
-    @abstractmethod
     def create_topic(
         self, name: str, size: int, settings: dict[str, str], replicas: int | None = None
     ) -> None:
         """Create a topic unless it exists. Without `replicas`, the broker's default applies."""
 
-    @abstractmethod
     def topic_settings(self, name: str) -> dict[str, str]: ...
 
     def offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
@@ -148,32 +133,25 @@ class Client(ABC):
                 raise Interrupted(f"cannot list offsets: {partition} has no leader that answers")
         return found
 
-    @abstractmethod
     def list_offsets(self, partitions: Collection[Partition], at: Moment) -> Offsets:
         """Return the cluster's answer as it is, for `offsets` to check.
 
         A partition that did not answer is left out. One with no record as late as `at` has -1.
         """
 
-    @abstractmethod
     def delete_before(self, offsets: Offsets) -> None: ...
 
-    @abstractmethod
     def committed(
         self, group: str, partitions: Collection[Partition], *, stable: bool = True
     ) -> dict[Partition, Committed]:
         """Return a group's offsets; if `stable`, once any transaction that staged some ends."""
 
-    @abstractmethod
     def has_members(self, group: str) -> bool: ...
 
-    @abstractmethod
     def reader(self, group: str | None = None, subscribe: Sequence[str] = ()) -> Reader:
         """Open a reader. One that subscribes joins `group`, and gets like partitions of each."""
 
-    @abstractmethod
     def writer(self, transactional_id: str | None = None, timeout: float = TIMEOUT) -> Writer:
         """Open a writer and fence others with its id. A transaction lasts `timeout` at most."""
 
-    @abstractmethod
     def close(self) -> None: ...

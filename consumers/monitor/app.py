@@ -55,7 +55,7 @@ class Route(NamedTuple):
     """How one path is answered, and whether that needs the token."""
 
     answer: Callable[[Request], Response]
-    private: bool
+    private: bool = True
     methods: tuple[str, ...] = ("GET", "HEAD")
 
 
@@ -70,10 +70,10 @@ class App:
         self._predictor: Predictor | None = None
         page = _page()
         self._routes = {
-            "/": Route(lambda _: page, private=True),
-            "/status": Route(self._status, private=True),
-            "/fields": Route(self._fields, private=True),
-            "/predict": Route(self._predict, private=True, methods=("POST",)),
+            "/": Route(lambda _: page),
+            "/status": Route(self._status),
+            "/fields": Route(self._fields),
+            "/predict": Route(self._predict, methods=("POST",)),
             "/metrics": Route(self._scrape, private=False),
             "/healthz": Route(partial(self._probe, why_unhealthy), private=False),
             "/readyz": Route(partial(self._probe, why_unready), private=False),

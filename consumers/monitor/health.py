@@ -1,7 +1,5 @@
 """What the probes answer. They read the status alone, so a stuck model cannot block them."""
 
-import time
-
 from streamnb.consumers.monitor.status import Status
 
 _RESTORING_PATIENCE = 10
@@ -10,9 +8,8 @@ _RESTORING_PATIENCE = 10
 
 def why_unhealthy(status: Status, stuck_after: float) -> str | None:
     """Return a problem that a restart might cure, if any. An outage of Kafka is not one."""
-    still = time.time() - status.last_turn
-    if still > stuck_after * (1 if status.ready else _RESTORING_PATIENCE):
-        return f"the loop has been stuck for {still:.0f} seconds"
+    if status.loop_age > stuck_after * (1 if status.ready else _RESTORING_PATIENCE):
+        return f"the loop has been stuck for {status.loop_age:.0f} seconds"
     return None
 
 

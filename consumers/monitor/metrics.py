@@ -1,6 +1,5 @@
 """Every metric's name and meaning. Values are read at each scrape, so the loop pays nothing."""
 
-import time
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -33,6 +32,7 @@ GAUGES = {
     "streamnb_model_terms": ("model_terms", "Terms in the model."),
     "streamnb_model_bytes": ("model_bytes", "Size of the last checkpoint."),
     "streamnb_checkpoint_age_seconds": ("checkpoint_age", "Time since the last checkpoint."),
+    "streamnb_loop_age_seconds": ("loop_age", "Time since the loop last came round."),
 }
 
 
@@ -63,11 +63,6 @@ class PrometheusMetrics:
         for name, (field, meaning) in GAUGES.items():
             value = getattr(status, field)
             yield GaugeMetricFamily(name, meaning, float("nan" if value is None else value))
-        yield GaugeMetricFamily(
-            "streamnb_loop_age_seconds",
-            "Time since the loop last came round.",
-            time.time() - status.last_turn,
-        )
         # A gauge, because labels leave `waiting`. Its other series only rise.
         outcomes = GaugeMetricFamily(
             "streamnb_outcomes",

@@ -61,6 +61,10 @@ class Status:
     checkpoint_time: float | None = None
 
     @property
+    def loop_age(self) -> float:
+        return time.time() - self.last_turn
+
+    @property
     def checkpoint_age(self) -> float | None:
         return None if self.checkpoint_time is None else time.time() - self.checkpoint_time
 

@@ -1,7 +1,7 @@
 """Sends predictions to the output topic."""
 
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,13 +16,8 @@ from streamnb.support.threads import Helpers
 
 _SHORT_FIELD_BYTES = 1000
 
-
-class _Outgoing(NamedTuple):
-    """Predictions that are encoded and ready to send."""
-
-    values: list[bytes]
-    keys: list[bytes | None]
-    partitions: list[int] | None
+_Outgoing = tuple[list[bytes], list[bytes | None], list[int] | None]
+"""Predictions are ready to send as their values, keys and partitions."""
 
 
 class Publisher:
@@ -41,9 +36,10 @@ class Publisher:
 
     def send(self, batch: Batch, outcome: Outcome) -> None:
         parts, self._parts = self._parts, []
-        for outgoing in map(Future.result, parts) if parts else [self._encode(batch, outcome)]:
-            if outgoing.values:
-                self._writer.send(self._output.name, *outgoing)
+        encoded = map(Future.result, parts) if parts else [self._encode(batch, outcome)]
+        for values, keys, partitions in encoded:
+            if values:
+                self._writer.send(self._output.name, values, keys, partitions)
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -55,7 +51,7 @@ class Publisher:
         starts = origin.column(lambda partition: self._start.get(partition, 0), np.int64, rows)
         wanted = offsets >= starts
         if not wanted.any():
-            return _Outgoing([], [], None)
+            return [], [], None
         topics = origin.column(lambda partition: partition.topic, object, rows)
         values = predictions(
             outcome,
@@ -66,7 +62,7 @@ class Publisher:
         keys = origin.records.keys[rows[wanted]].tolist()
         if max(map(len, values)) + max(map(len, filter(None, keys)), default=0) > MAX_RECORD_BYTES:
             keys, values = map(list, zip(*map(_fitted, keys, values), strict=True))
-        return _Outgoing(values, keys, numbers[wanted].tolist() if self._keeps_partitions else None)
+        return values, keys, numbers[wanted].tolist() if self._keeps_partitions else None
 
 
 def _fitted(key: Any, value: bytes) -> tuple[Any, bytes]:

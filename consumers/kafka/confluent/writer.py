@@ -69,13 +69,8 @@ class ConfluentWriter(RemoteWriter):
                 commit = partial(reader.consumer.commit, offsets=marked, asynchronous=False)
                 call_with_timeout(self._timeout, commit)
 
-    def commit(self) -> None:
-        self.flush()
-        if self._open:
-            with self._translating(self._doing("commit")):
-                self._producer.commit_transaction(self._timeout)
-            self._open = False
-        self._written.clear()
+    def _commit_transaction(self) -> None:
+        self._producer.commit_transaction(self._timeout)
 
     def close(self) -> None:
         if self._producer is None:

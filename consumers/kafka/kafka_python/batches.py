@@ -1,6 +1,7 @@
 """Fetched record batches, read despite emptied markers and header keys that are not UTF-8."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from kafka import errors
@@ -38,24 +39,17 @@ class _HeaderlessBatch(DefaultRecordBatch):  # type: ignore[misc]
         return DefaultRecord(length, self.base_offset + offset_delta, time, kind, key, value, [])
 
 
-class _HeaderlessBatches:
-    """Hands out a response's record batches, each made to skip its headers."""
-
-    def __init__(self, records: Any) -> None:
-        self._records = records
-
-    def next_batch(self) -> Any:
-        batch = self._records.next_batch()
-        if isinstance(batch, DefaultRecordBatch) and not batch.is_control_batch:
-            batch.__class__ = _HeaderlessBatch
-        return batch
-
-
 class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
     """Takes the place of the fetcher's own reader of one partition's part of a response."""
 
     def _unpack_records(self, partition: Any, records: Any, *deserializers: Any) -> Iterator[Any]:
-        batches = _HeaderlessBatches(records)
+        def next_batch() -> Any:
+            batch = records.next_batch()
+            if isinstance(batch, DefaultRecordBatch) and not batch.is_control_batch:
+                batch.__class__ = _HeaderlessBatch
+            return batch
+
+        batches = SimpleNamespace(next_batch=next_batch)
         try:
             yield from super()._unpack_records(partition, batches, *deserializers)
         except MemoryError:

@@ -16,36 +16,27 @@ from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted
 
 
-class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Notes the group's latest generation. It runs on the client's IO thread, so does no more."""
-
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-        self.joined: Any = None
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self.joined = None
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self.joined = self._consumer.group_metadata()
-
-
-class KafkaPythonReader(Reader):
-    """Reads through kafka-python's consumer."""
+class KafkaPythonReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
+    """Reads through kafka-python's consumer, whose IO thread tells it of each rebalance."""
 
     def __init__(self, client: RemoteClient, consumer: Any, subscribe: Sequence[str]) -> None:
         self._translating = client.translating
         self.consumer = consumer
         consumer._fetcher.PartitionRecords = PartitionRecords
         self._topics = subscribe
-        self._membership = _Membership(consumer) if subscribe else None
+        self._joined: Any = None
         # Kept from the join: an expelled consumer reports no generation, which fences nothing.
         self.identity = consumer.group_metadata()
         if subscribe:
-            consumer.subscribe(list(subscribe), listener=self._membership)
+            consumer.subscribe(list(subscribe), listener=self)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._joined = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._joined = self.consumer.group_metadata()
 
     def join(self, timeout: float) -> list[Partition] | None:
-        assert self._membership
         self._await_metadata()
         # The public poll would go on to fetch, before the caller has said where from.
         coordinator = self.consumer._coordinator
@@ -53,9 +44,9 @@ class KafkaPythonReader(Reader):
             coordinator.request_rejoin()
         with self._translating("join the group"):
             stable = coordinator.poll(timeout_ms=timeout * 1000)
-        if not stable or self._membership.joined is None:
+        if not stable or self._joined is None:
             return None
-        self.identity = self._membership.joined
+        self.identity = self._joined
         return sorted(Partition(*partition) for partition in self.consumer.assignment())
 
     def _await_metadata(self) -> None:
@@ -68,7 +59,7 @@ class KafkaPythonReader(Reader):
             time.sleep(0.01)
 
     def assign(self, offsets: Offsets) -> None:
-        if not self._membership:
+        if not self._topics:
             self.consumer.assign([TopicPartition(*partition) for partition in offsets])
         for partition, offset in offsets.items():
             self.consumer.seek(TopicPartition(*partition), offset)
@@ -94,8 +85,8 @@ class KafkaPythonReader(Reader):
         }
 
     def _check_membership(self) -> None:
-        if self._membership and (
-            self._membership.joined is not self.identity or self.consumer._coordinator.need_rejoin()
+        if self._topics and (
+            self._joined is not self.identity or self.consumer._coordinator.need_rejoin()
         ):
             raise Rebalanced
 

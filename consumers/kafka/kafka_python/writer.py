@@ -116,13 +116,9 @@ class KafkaPythonWriter(RemoteWriter):
             else:
                 reader.consumer.commit(marked, self._timeout * 1000)
 
-    def commit(self) -> None:
-        self.flush()
-        if self._open:
-            self._open = False
-            with self._translating(self._doing("commit")):
-                call_with_timeout(self._timeout, self._producer.commit_transaction)
-        self._written.clear()
+    def _commit_transaction(self) -> None:
+        self._open = False  # After a commit that failed, `close` does not try to abort.
+        call_with_timeout(self._timeout, self._producer.commit_transaction)
 
     def close(self) -> None:
         if self._open:

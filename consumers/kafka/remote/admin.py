@@ -1,8 +1,7 @@
 """The questions that a client library must be able to put to a cluster."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from streamnb.consumers.kafka.client import Committed, Topic
 from streamnb.consumers.stream.offsets import Offsets, Partition
@@ -34,7 +33,7 @@ class TopicDescription(NamedTuple):
         return cls(brokers, Topic(name, topic_id, len(in_sync), replicas), in_sync)
 
 
-class Admin(ABC):
+class Admin(Protocol):
     """Knows what the brokers can do. Each question is one attempt, with the library's errors."""
 
     versions: dict[int, int]
@@ -64,37 +63,30 @@ class Admin(ABC):
                     f"of {name}: streamnb needs Kafka 2.5 or later"
                 )
 
-    @abstractmethod
     def describe_topic(self, name: str) -> TopicDescription: ...
 
-    @abstractmethod
     def create_topic(
         self, name: str, size: int, settings: dict[str, str], replicas: int
     ) -> tuple[int, str]:
         """Return the answer's error code and text. With -1 replicas, the default applies."""
 
-    @abstractmethod
     def topic_settings(self, name: str) -> dict[str, str]: ...
 
-    @abstractmethod
     def list_offsets(self, partitions: Collection[Partition], time: int, stable: bool) -> Offsets:
         """Return the offsets at a time in milliseconds; if `stable`, before open transactions."""
 
-    @abstractmethod
     def delete_before(self, offsets: Offsets) -> Collection[Partition]:
         """Delete old records, and return the partitions that the answer confirms."""
 
-    @abstractmethod
     def committed(
         self, group: str, partitions: Collection[Partition], stable: bool
     ) -> dict[Partition, Committed]:
         """Return each partition in the answer, with a negative offset if none is committed."""
 
-    @abstractmethod
     def has_members(self, group: str) -> bool: ...
 
-    def refresh_brokers(self) -> None:  # noqa: B027
+    def refresh_brokers(self) -> None:
         """Drop what is cached about the brokers and their roles, after an attempt has failed."""
+        return
 
-    @abstractmethod
     def close(self) -> None: ...

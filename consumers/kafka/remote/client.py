@@ -30,10 +30,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 Answer = TypeVar("Answer")
 
 
-class MissingTopic(Interrupted):
-    """A topic that was in use is gone, so that asking again in this session cannot help."""
-
-
 class RemoteClient(Client):
     """Puts questions to a library's `Admin`, checks the answers, and asks again if it must."""
 
@@ -71,8 +67,8 @@ class RemoteClient(Client):
         while True:
             try:
                 return attempt()
-            except Interrupted as error:
-                if isinstance(error, MissingTopic) or self.clock.monotonic() > deadline:
+            except Interrupted:
+                if self.clock.monotonic() > deadline:
                     raise
             self._admin.refresh_brokers()
             self.check_topics({partition.topic for partition in about})
@@ -180,7 +176,7 @@ class RemoteClient(Client):
             except Interrupted:
                 continue
             if found.topic is None:
-                raise MissingTopic(f"topic {name} does not exist")
+                raise Interrupted(f"topic {name} does not exist")
             if replicas:
                 self._check_replicas(found.topic, found.in_sync)
 

@@ -46,6 +46,17 @@ class RemoteWriter(Writer):
     def _delivered(self, timeout: float) -> bool:
         """Wait until every record has been taken or refused. Return whether that was in time."""
 
+    @abstractmethod
+    def _commit_transaction(self) -> None: ...
+
+    def commit(self) -> None:
+        self.flush()
+        if self._open:
+            with self._translating(self._doing("commit")):
+                self._commit_transaction()
+            self._open = False
+        self._written.clear()
+
     def _begin(self) -> None:
         if self._transactional and not self._open:
             self._producer.begin_transaction()
