@@ -24,11 +24,11 @@ class DryRunFailed(StreamnbError):
 class DryRun:
     """Looks at the messages that a feed has buffered, and takes none of them."""
 
-    def __init__(self, context: Context, feed: Feed) -> None:
-        self._context, self._feed = context, feed
+    def __init__(self, context: Context, feed: Feed, model: NaiveBayes) -> None:
+        self._context, self._feed, self._model = context, feed, model
         self._tried = 0
 
-    def passes(self, model: NaiveBayes, timeout: float) -> bool:
+    def passes(self, timeout: float) -> bool:
         """Return whether the feed may be read, or False to be asked again once more has come."""
         feed, labels, ends = self._feed, self._context.run.labels_topic, self._context.ends_at
         behind = [partition for partition in feed.behind() if partition.topic != labels]
@@ -42,21 +42,19 @@ class DryRun:
             return complete or any(map(len, feed.buffers.values()))
         if count == self._tried and not complete:
             return False
-        learner = self._learn(model.clone(), make_batch(spec, runs, self._context.decode))
+        learner = self._learn(make_batch(spec, runs, self._context.decode))
         try:
             learner.check_setup(final=True)
         except StreamnbError as error:
             if complete:
                 raise DryRunFailed(f"{error}; nothing was committed") from None
             if not self._tried:
-                log.warning(
-                    "Committing nothing until more messages come: %s; nothing was committed", error
-                )
+                log.warning("Committing nothing until more messages come: %s", error)
             self._tried = count
             return False
         return True
 
-    def _learn(self, blank: NaiveBayes, batch: Batch) -> Learner:
+    def _learn(self, batch: Batch) -> Learner:
         options = replace(self._context.stream, default_label=None, confirm_predictions=False)
         thread = threading.get_ident()
 
@@ -65,7 +63,7 @@ class DryRun:
 
         log.addFilter(from_elsewhere)  # Whatever it has to say, the real learner will say.
         try:
-            learner = Learner(blank, options, learn=not self._context.run.no_learn)
+            learner = Learner(self._model.clone(), options, learn=not self._context.run.no_learn)
             consume([batch], learner.process)
         finally:
             log.removeFilter(from_elsewhere)

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
@@ -63,7 +63,7 @@ class Worker(ABC):
         self.needs_dry_run = False
         """A new state must see sound messages before it commits any."""
         self.closing = threading.Event()
-        self._resources = ExitStack()
+        self.resources = ExitStack()
         self._background = self.clock.background("checkpoint")
         self._saving: Future[None] | None = None
         self._publisher: Publisher | None = None
@@ -128,14 +128,11 @@ class Worker(ABC):
         return topic
 
     def own(self, resource: Closable) -> Closable:
-        return self._resources.enter_context(closing(resource))
-
-    def on_close(self, call: Callable[[], None]) -> None:
-        self._resources.callback(call)
+        return self.resources.enter_context(closing(resource))
 
     def close(self) -> None:
         self.closing.set()
-        with self._resources:
+        with self.resources:
             self._background.shutdown()
 
     def adjust_models(self, checkpoint: Checkpoint) -> None:
@@ -165,7 +162,7 @@ class Worker(ABC):
             if (join := self.learner.join) and (reached := join.time_reached(partition.number)) > 0:
                 self.feed.times_before[partition] = (int(reached * 1000),)
         self._watched = self._read_until = -math.inf
-        self._dry_run = DryRun(self.context, self.feed)
+        self._dry_run = DryRun(self.context, self.feed, self.learner.model)
 
     def show_progress(self, *_: object) -> None:
         """Bring the status up to date. The lag includes what is left of a split batch."""
@@ -181,9 +178,7 @@ class Worker(ABC):
             self.feed.shrink_batches(self.context.halvings)
             self.show_progress()
             try:
-                if self.needs_dry_run and not self._dry_run.passes(
-                    self.learner.model, POLL_SECONDS
-                ):
+                if self.needs_dry_run and not self._dry_run.passes(POLL_SECONDS):
                     continue
                 self.needs_dry_run = False
                 self.feed.fill(0 if self._has_last_batch() else POLL_SECONDS)
@@ -277,16 +272,11 @@ class Worker(ABC):
         While the topics are idle, there is an empty batch now and then, so that offsets move past
         transaction markers and waits for labels can end.
         """
-        taken = self.feed.take()
+        taken, now = self.feed.take(), self.clock.monotonic()
+        if not taken and (self.context.ends_at or now >= self._ticked + _WATCH_SECONDS):
+            self._ticked, taken = now, self.feed.take(even_empty=True)
         if not taken:
-            if (
-                self.context.ends_at is None
-                and self.clock.monotonic() < self._ticked + _WATCH_SECONDS
-            ):
-                return None
-            self._ticked = self.clock.monotonic()
-            taken = self.feed.take(even_empty=True)
-            assert taken
+            return None
         spec = self._with_watermarks(taken[0]) if self.options.labels_topic else taken[0]
         return (spec, taken[1]) if spec.ranges or spec.read_until is not None else None
 

@@ -1,7 +1,7 @@
 """Predictions from the stream's own model that leave no trace in it."""
 
 import functools
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,7 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.pipeline.planning import plan_batch
 from streamnb.consumers.pipeline.reading import BatchParser
 from streamnb.consumers.pipeline.running import Runner
-from streamnb.consumers.stream.batch import Batch, Origin
+from streamnb.consumers.stream.batch import NOWHERE, Batch
 from streamnb.models.base import NaiveBayes
 from streamnb.support.packing import pack
 
@@ -28,7 +28,7 @@ class Predictor:
 
     def predict(self, messages: list[Any], explain: bool) -> tuple[list[bytes], dict[int, str]]:
         """Return a JSON object for each message, and why any is an error and not a prediction."""
-        batch = Batch(pack(messages), len(messages), cast(Origin, None))
+        batch = Batch(pack(messages), len(messages), NOWHERE)
         self._runner.explains = explain or self.stream.options.explain
         answers: list[bytes] = []
         rejects: dict[int, str] = {}

@@ -25,39 +25,39 @@ _RATE_SECONDS = 10.0
 
 @dataclass
 class Status:
-    """Counts are of committed work in this process. Times are epoch seconds."""
+    """What a daemon has committed in this process, and how it stands. Times are epoch seconds."""
 
     ready: bool = False
-    """Connected, restored and reading."""
+    """The daemon is connected, restored and reading."""
     last_turn: float = field(default_factory=time.time)
-    """When the loop last came round, which it does several times a second even when idle."""
+    """The loop last came round at this time. It does so several times a second, even when idle."""
     messages: int = 0
-    """Records read, labels included."""
+    """This many records were read, labels included."""
     outcomes: dict[str, int] = field(default_factory=lambda: vars(Books()))
-    """How many of them ended in each way. The counts add up to `messages`."""
+    """The counts of their outcomes add up to `messages`."""
     predicted: int = 0
     learned: int = 0
     scored: int = 0
     rejected: int = 0
-    """Dead letters: the rejected records and the unmatched labels."""
+    """This counts dead letters: the rejected records and the unmatched labels."""
     drifts: int = 0
     interruptions: int = 0
     rate: float = 0.0
-    """Messages a second, over about the last ten seconds."""
+    """The rate is in messages a second, over about the last ten seconds."""
     lag: int = 0
     accuracy: float | None = None
-    """Rolling. None before any label, and while the model knows only one class."""
+    """The rolling accuracy is None before any label, and while the model knows one class."""
     label_coverage: float | None = None
     reject_rate: float = 0.0
     high_reject_rate: bool = False
     predictions: dict[str, int] = field(default_factory=dict)
-    """How often each class was predicted."""
+    """Each class was predicted this often."""
     waiting: int = 0
     early_labels: int = 0
     model_learned: int = 0
     model_terms: int = 0
     model_bytes: int = 0
-    """The size of the last checkpoint."""
+    """The last checkpoint had this size."""
     checkpoint_time: float | None = None
 
     @property
@@ -77,6 +77,8 @@ class Status:
 
 
 class Tracker:
+    """Keeps a daemon's status up to date, and logs it now and then."""
+
     def __init__(self, log_every: float, clock: Clock) -> None:
         self._lock, self._clock = threading.Lock(), clock
         self._status = Status()

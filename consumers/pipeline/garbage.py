@@ -9,7 +9,7 @@ _OBJECTS_PER_COLLECTION = 200_000
 
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Imports and batches make a great many objects, which Python would search for cycles."""
+    """Collect less often, since imports and batches make a great many objects to search."""
     thresholds = gc.get_threshold()
     if 0 < thresholds[0] < _OBJECTS_PER_COLLECTION:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)

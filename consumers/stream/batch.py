@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from streamnb.support.packing import array_header
 TOMBSTONE = "tombstone: the record has no value"
 
 WaitRank = tuple[float, int]
-"""When a wait began, and its record's position in the stream. Waits end in this order."""
+"""Waits end in the order of when they began, and then of their records' places in the stream."""
 
 _COLUMNS = ("times", "watermarks", "wait_starts", "from_labels", "partitions")
 
@@ -21,10 +21,10 @@ class Origin(Protocol):
     """Where the rows of a batch came from."""
 
     def position(self, row: int) -> dict[str, Any]:
-        """`file` and `line`, or `topic`, `partition` and `offset`."""
+        """Return a row's `file` and `line`, or its `topic`, `partition` and `offset`."""
 
     def raw(self, row: int) -> bytes:
-        """The row as it arrived."""
+        """Return a row as it arrived."""
 
 
 @runtime_checkable
@@ -50,7 +50,7 @@ class _LaterRows:
 
 
 Prepare = Callable[["Batch"], None]
-"""Work on the next batch, for the thread that reads it."""
+"""The thread that reads the next batch also does this work on it."""
 
 
 @dataclass
@@ -58,28 +58,28 @@ class Batch:
     """Consecutive records of a stream. Results never depend on where batches are cut."""
 
     messages: bytes
-    """A MessagePack array with one item per row: the one form that kernels read."""
+    """The messages are a MessagePack array with an item for each row, which kernels read."""
     size: int
     origin: Origin
     problems: dict[int, str] = field(default_factory=dict)
-    """Why a row could not be decoded. Its item is nil."""
+    """These rows could not be decoded, for these reasons. Their items are nil."""
     times: NDArray[np.float64] | None = None
-    """Each row's epoch seconds if the source has a clock; otherwise the time field is read."""
+    """A source with a clock gives each row's epoch seconds. Otherwise the time field is read."""
     watermarks: NDArray[np.float64] | None = None
-    """The time up to which every input is known to be read at each row. By default, `times`."""
+    """At each row, every input is known to be read up to this time. The default is `times`."""
     wait_starts: NDArray[np.float64] | None = None
-    """The time before which each row's wait for a label may not start. By default, `times`."""
+    """A row's wait for a label may not start before this time. The default is `times`."""
     from_labels: NDArray[np.bool_] | None = None
-    """Which rows come from the labels topic or log."""
+    """These rows come from the labels topic or log."""
     partitions: NDArray[np.int32] | None = None
     read_until: float | None = None
-    """The watermark after the last row, by which waits end on a quiet stream."""
+    """This is the watermark after the last row, by which waits end on a quiet stream."""
     last_wait: WaitRank | None = None
-    """If a batch was split while waits were ending, the last one that ends in this part."""
+    """If a batch was split while waits were ending, this is the last to end in this part."""
     is_last: bool = False
-    """Whether the stream ends here, so that no label can be held back any longer."""
+    """The stream ends here, so no label can be held back any longer."""
     read_ahead: Callable[[Prepare], None] | None = None
-    """Called as the kernel starts. Reading any sooner would only take turns with Python."""
+    """Call this as the kernel starts. Reading any sooner would only take turns with Python."""
 
     def split(
         self, row: int, items: tuple[bytes, bytes], last_wait: WaitRank | None = None
@@ -117,13 +117,7 @@ class Batch:
         )
 
 
-class _Nowhere:
-    def position(self, row: int) -> dict[str, Any]:
-        raise IndexError(row)
-
-    def raw(self, row: int) -> bytes:
-        raise IndexError(row)
-
-
-END = Batch(array_header(0), 0, _Nowhere(), is_last=True)
-"""Follows a log: labels still held back are learned, and those with no message are given up."""
+NOWHERE = cast(Origin, None)
+"""This is the origin of rows that nobody will ask about."""
+END = Batch(array_header(0), 0, NOWHERE, is_last=True)
+"""This batch follows a log: labels still held back are learned, and those with no message are given up."""

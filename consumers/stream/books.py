@@ -18,7 +18,7 @@ class Books:
     repeat: int = 0
     empty: int = 0
     waiting: int = 0
-    """Labels that began to wait for their message, less those that moved on to another outcome."""
+    """This counts labels that began to wait, less those that moved on to another outcome."""
     unmatched: int = 0
     rejected: int = 0
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NEIGHBOURS = 16
-"""How many records on each side a timestamp is compared with. It must be a power of two."""
+"""A timestamp is compared with this many records on each side. It must be a power of two."""
 
 Seconds = NDArray[np.float64]
 
@@ -22,9 +22,9 @@ class JudgedTimes(NamedTuple):
     """Two times for each record, in epoch seconds."""
 
     watermarks: Seconds
-    """The record's time if no later neighbour's is earlier, and otherwise minus infinity."""
+    """This is the record's time if no later neighbour's is earlier, or else minus infinity."""
     wait_starts: Seconds
-    """The record's time if no earlier neighbour's is later, or else its neighbours' latest."""
+    """This is the record's time if no earlier neighbour's is later, or else their latest."""
 
 
 def judge_times(

@@ -108,4 +108,4 @@ class Follower(Member):
         return self._done
 
     def save(self) -> None:
-        """A follower has nothing to save."""
+        """Do nothing, since a follower's offsets are all its state."""

@@ -64,7 +64,7 @@ class Member(Worker):
         self.adjust_models(self.model_log.checkpoint)
         self.model_log.live = True
         self.learner = self.new_learner()
-        self.on_close(lambda: self.learner.close())
+        self.resources.callback(lambda: self.learner.close())
         # The same id in every session, so that each aborts what the last left open.
         writer_id = None if self.options.at_least_once else f"{self.group}-{self.context.worker_id}"
         self.writer = self.own(self.client.writer(writer_id))
@@ -87,8 +87,8 @@ class Member(Worker):
             self.assigned = True
             log.info("Took partitions %s.", ", ".join(map(str, numbers)) or "none")
         self.model_log.poll()
-        assert self.model_log.base
-        self.context.tracker.checkpointed(self.model_log.base.time, self.model_log.base_bytes)
+        base = self.model_log.require_base()
+        self.context.tracker.checkpointed(base.time, self.model_log.base_bytes)
         return True
 
     def rebalanced(self) -> None:
