@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -13,8 +12,7 @@ from streamnb.consumers.cli import daemon, models, replay
 from streamnb.consumers.cli.logs import start_logging
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 app = typer.Typer(
     help="Streaming Naive Bayes for Kafka.",

@@ -1,6 +1,5 @@
 """The commands that talk to Kafka."""
 
-import logging
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +17,7 @@ from streamnb.consumers.options.model import ModelOptions
 from streamnb.consumers.options.option import option
 from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import SettingsError
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 
 @command

@@ -1,7 +1,6 @@
 """Commands on model files: `predict`, `inspect` and `merge`."""
 
 import dataclasses
-import logging
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from streamnb.consumers.options.model import ModelOptions, setting_option
 from streamnb.consumers.options.option import option
 from streamnb.consumers.options.stream import DecisionOptions, StreamOptions
 from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
 

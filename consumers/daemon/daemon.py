@@ -1,7 +1,6 @@
 """The daemon: sessions of the one loop, one after another until it is stopped."""
 
 import gc
-import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -31,9 +30,8 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.errors import Interrupted, SettingsError
+from streamnb.support.log import log
 from streamnb.support.spans import parse_duration
-
-log = logging.getLogger("streamnb")
 
 AnyOptions = (
     ConnectionOptions | RunOptions | ModelOptions | StreamOptions | MonitorOptions | FormatOptions

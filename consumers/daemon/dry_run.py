@@ -13,8 +13,7 @@ from streamnb.consumers.pipeline.setup_check import FIRST_MESSAGES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
 from streamnb.models.base import NaiveBayes
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 
 class DryRunFailed(StreamnbError):

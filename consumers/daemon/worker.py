@@ -1,6 +1,5 @@
 """What every worker does in one session: from connecting until it stops or is interrupted."""
 
-import logging
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -29,8 +28,8 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
 from streamnb.errors import Interrupted
+from streamnb.support.log import log
 
-log = logging.getLogger("streamnb")
 Closable = TypeVar("Closable", bound=Any)
 
 POLL_SECONDS = 0.1

@@ -1,6 +1,5 @@
 """The separator, header and number format of a CSV or TSV file, from its first rows."""
 
-import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from streamnb.consumers.files.numbers import ambiguity, likeliest_mark, readings
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.rows import find_rows, split_row
 from streamnb.errors import StreamnbError
+from streamnb.support.log import log
 from streamnb.support.missing import spells_missing
-
-log = logging.getLogger("streamnb")
 
 # How a column's cells are read. A plain number is a number in the last two.
 IGNORED, VERBATIM, WORDS, NUMBERS = range(4)

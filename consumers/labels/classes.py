@@ -1,6 +1,5 @@
 """Gives each label in a stream its class number in the model."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +13,7 @@ from streamnb.kernels.parsing.values import KNOWN
 from streamnb.kernels.runtime.hashing import index_of
 from streamnb.models.base import NaiveBayes
 from streamnb.support.labels import label_key, label_text
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 NO_LABEL = -1
 _MAX_SPELLINGS = 100_000

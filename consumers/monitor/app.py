@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import logging
 import re
 import time
 from collections.abc import Callable
@@ -31,9 +30,8 @@ from streamnb.consumers.monitor.metrics import PrometheusMetrics
 from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
 from streamnb.consumers.monitor.status import Status
 from streamnb.consumers.pipeline.learner import Learner
+from streamnb.support.log import log
 from streamnb.support.packing import MAX_DEPTH
-
-log = logging.getLogger("streamnb")
 
 MAX_MESSAGES = 1000
 _FIELDS_SHOWN = 30

@@ -1,6 +1,5 @@
 """What the daemon has done since it started, for the status line and for other threads."""
 
-import logging
 import threading
 import time
 from collections import Counter, deque
@@ -13,8 +12,7 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import TOMBSTONE, Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.clock import Clock
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 WINDOW = 1000
 """Rolling figures are over this many of the latest messages, or labels."""

@@ -1,6 +1,5 @@
 """Puts the rows of logs on a topic, for `streamnb produce`."""
 
-import logging
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -15,9 +14,8 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.fields import field_value, id_key
 from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import StreamnbError
+from streamnb.support.log import log
 from streamnb.support.packing import unpack
-
-log = logging.getLogger("streamnb")
 
 _UNPACED_RECORDS = 20_000
 _PACE_SECONDS = 0.02

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import logging
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -11,8 +10,7 @@ import msgspec
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 _MOST_NAMED = 50
 _PREFIX_BYTES = 2**16

@@ -1,12 +1,9 @@
 """What a learner tells the log about its model."""
 
-import logging
-
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.pipeline.setup_check import FIRST_MESSAGES
 from streamnb.models.base import NaiveBayes
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 _FIELDS_LOGGED = 30
 

@@ -1,7 +1,6 @@
 """`streamnb replay` from start to end. No file is written unless the replay succeeds."""
 
 import json
-import logging
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -18,8 +17,7 @@ from streamnb.consumers.replay.session import Replay
 from streamnb.consumers.replay.terminal import ProgressBar, print_summary
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 
 def run_replay(inputs: ReplayInputs, candidates: list[Candidate], output: OutputOptions) -> None:

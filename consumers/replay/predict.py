@@ -1,6 +1,5 @@
 """`streamnb predict`: the one loop, with learning off."""
 
-import logging
 from typing import BinaryIO
 
 from streamnb.consumers.files.known import known_fields
@@ -16,8 +15,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes
 from streamnb.support.labels import label_key
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 
 def predict_logs(

@@ -120,4 +120,4 @@ class Batch:
 NOWHERE = cast(Origin, None)
 """This is the origin of rows that nobody will ask about."""
 END = Batch(array_header(0), 0, NOWHERE, is_last=True)
-"""This batch follows a log: labels still held back are learned, and those with no message are given up."""
+"""This batch ends a log: held labels are learned, and those with no message are given up."""

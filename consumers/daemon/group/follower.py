@@ -1,6 +1,5 @@
 """Workers that classify with a group's model, and do not learn."""
 
-import logging
 import math
 import secrets
 
@@ -12,8 +11,7 @@ from streamnb.consumers.kafka.client import TIMEOUT, Committed
 from streamnb.consumers.kafka.topics import parse_moment
 from streamnb.consumers.stream.offsets import Offsets, Partition, reached
 from streamnb.errors import SettingsError
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 
 class Follower(Member):

@@ -1,6 +1,5 @@
 """A member of a consumer group, whose model comes from a model topic."""
 
-import logging
 import os
 import tempfile
 from abc import abstractmethod
@@ -16,8 +15,7 @@ from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 JOIN_SECONDS = 1.0
 

@@ -1,7 +1,6 @@
 """Workers in a consumer group, which share one model through its topic."""
 
 import itertools
-import logging
 import math
 
 from streamnb.consumers.daemon.group.bases import next_base, write_base
@@ -23,9 +22,8 @@ from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, Partition, nest, reached, unnest
 from streamnb.errors import Interrupted, SettingsError, StreamnbError
+from streamnb.support.log import log
 from streamnb.support.spans import parse_duration
-
-log = logging.getLogger("streamnb")
 
 _DELTAS_PER_BASE = 8
 _SMALLEST_LOG_BYTES = 8 * 2**20

@@ -1,6 +1,5 @@
 """One worker with a state folder. The input topics are its write-ahead log."""
 
-import logging
 import secrets
 from contextlib import closing
 
@@ -19,9 +18,8 @@ from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.stream.offsets import Offsets, Partition, nest, unnest
 from streamnb.engine.statistics import Statistics
 from streamnb.errors import SettingsError, StreamnbError
+from streamnb.support.log import log
 from streamnb.support.spans import parse_duration
-
-log = logging.getLogger("streamnb")
 
 _MARK = "streamnb-"
 
