@@ -70,6 +70,9 @@ def use_library(name):
     reader.distinct_fields()
     model.explain_one({"a": 1})
     model.unlearn_one({"a": 1}, 0)
+    if name == "adaptive":  # It looks up what it holds only to place plain text.
+        model.learn_one({"a": "some text", "b": "more text"}, 0)
+        model.unlearn_one("some text", 0)
 
 
 def warm_up():

@@ -21,7 +21,7 @@ from streamnb.consumers.pipeline.setup_check import SetupCheck
 from streamnb.consumers.stream.batch import END, Batch
 from streamnb.errors import SettingsError
 from streamnb.kernels.parsing.cells import IGNORED
-from streamnb.kernels.scoring.steps import MEMO_HEADS, NO_MEMOS, SCORED, WHOLE_MEMOS, take_stock
+from streamnb.kernels.scoring.steps import MEMO_HEADS, NO_MEMOS, SCORED, WHOLE_MEMOS, list_judged
 from streamnb.models.base import NaiveBayes
 from streamnb.models.delta import DeltaRecorder
 from streamnb.support.spans import Span
@@ -139,7 +139,7 @@ class Learner:
                 for parser in self._parser.parsers:
                     parser.reserve(_RESERVED_ROWS)
                 job.claim(steps=_RESERVED_ROWS, top=_RESERVED_ROWS)
-                take_stock(job.plan(0), np.zeros(0, SCORED))
+                list_judged(job.plan(0), np.zeros(0, SCORED))
 
 
 def _check_options(

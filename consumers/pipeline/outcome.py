@@ -13,7 +13,7 @@ from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.explanation import Explanation
 from streamnb.inputs.parser import Values
 from streamnb.kernels.runtime.hashing import RecordArray
-from streamnb.kernels.scoring.steps import SCORED, take_stock
+from streamnb.kernels.scoring.steps import SCORED, list_judged
 
 RESERVED_NAMES = (
     *("id", "prediction", "confidence", "proba", "unsure", "learned"),
@@ -75,7 +75,7 @@ class Outcome:
     @cached_property
     def _stock(self) -> tuple[Scored, int]:
         scored = np.empty(len(self.steps), SCORED)
-        judged, learned = take_stock(self.steps, scored)
+        judged, learned = list_judged(self.steps, scored)
         return Scored(*map(scored[:judged].__getitem__, Scored._fields)), learned
 
     @property

@@ -32,6 +32,8 @@ _MOST_COPIED_BYTES = 2**25
 
 
 class Answers(NamedTuple):
+    """Holds the arrays into which a batch's predictions are written."""
+
     best: NDArray[np.int64]
     """Each row's likeliest class."""
     probabilities: NDArray[np.float64]
@@ -41,7 +43,7 @@ class Answers(NamedTuple):
 
 
 def planned(rows: range, job: Job) -> Iterator[tuple[slice, RecordArray]]:
-    """The job's steps for some rows at a time, which keeps them in the processor's cache."""
+    """Yield the job's steps for some rows at a time, which keeps them in the processor's cache."""
     for first in rows[::_STEPS]:
         last = min(first + _STEPS, rows.stop)
         yield slice(first, last), job.plan(last - first, first - rows.start)
@@ -50,7 +52,7 @@ def planned(rows: range, job: Job) -> Iterator[tuple[slice, RecordArray]]:
 def read_in_order(
     pieces: Sequence[Piece], parser: MessageParser, new_parser: Callable[[], MessageParser] | None
 ) -> Iterator[tuple[range, MessageParser]]:
-    """Each piece's rows and who holds them. If there are many, another thread reads the next."""
+    """Yield each piece's rows and their parser. If there are many, a thread reads the next."""
     if _threads(pieces) < 2 or new_parser is None:
         yield from ((piece(parser), parser) for piece in pieces)
         return
@@ -93,7 +95,7 @@ def predict_pieces(
     job: Job,
     new_parser: Callable[[], MessageParser] | None,
 ) -> None:
-    """Without `new_parser`, all on this thread. Raises the error of the first piece with one."""
+    """Predict the pieces, on several threads if given `new_parser`. Raise the earliest error."""
     threads = _threads(pieces)
     copied = sum(array.nbytes for array in engine.statistics.scratch.values()) if threads else 0
     if threads < 2 or new_parser is None or copied > _MOST_COPIED_BYTES:

@@ -56,7 +56,10 @@ def _new_message(weighting: int) -> Workspace[Message]:
 
 
 class Engine:
-    """Every change is one call of a kernel or one `Changes`, so no exception can leave half."""
+    """Runs jobs on one model's statistics, and attends to whatever the kernel stops for.
+
+    Every change is one call of a kernel or one `Changes`, so no exception can leave half.
+    """
 
     def __init__(self, spec: TableSpec) -> None:
         self.variant = spec.variant
@@ -97,7 +100,7 @@ class Engine:
             changes.apply()
 
     def for_thread(self) -> "Engine":
-        """For another thread to predict with, for as long as nothing is learned."""
+        """Return an engine for another thread to predict with, while nothing is learned."""
         twin = copy.copy(self)
         twin.message = _new_message(self.statistics.spec.weighting)
         twin.statistics, twin.standby = self.statistics.for_thread(), None
@@ -134,7 +137,7 @@ class Engine:
         return outcome
 
     def _review_standby(self) -> list[int]:
-        """Answer an alarm, or compare with the standby. Returns the model's age at each drift."""
+        """Answer an alarm, or compare with the standby. Return the model's age at each drift."""
         drifts = self.watch_for_drift()
         changes, in_charge, waiting = Changes(), self.statistics, self.standby
         age, alarm = float(in_charge.state["age"]), in_charge.state["alarm"]
@@ -170,7 +173,7 @@ class Engine:
         return self._spare_job
 
     def examine(self, features: Extractor, row: int) -> NDArray[Any]:
-        """Predict one row outside any job, leaving it in `message`. Returns its top classes."""
+        """Predict one row outside any job, leaving it in `message`. Return its top classes."""
         job = self._spare()
         step = job.plan(1)[0]
         step["action"], step["label"], step["row"] = PREDICT, -1, row
@@ -229,7 +232,7 @@ class Engine:
             )
 
     def watch_for_drift(self) -> list[int]:
-        """Pass each finished block to the detector. Returns the model's age at each drift."""
+        """Pass each finished block to the detector. Return the model's age at each drift."""
         mistakes, state = self.statistics.arrays.mistakes, self.statistics.state
         judged = int(state["judged"])
         blocks = judged // DRIFT_BLOCK

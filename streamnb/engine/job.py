@@ -9,6 +9,8 @@ from streamnb.kernels.scoring import steps as layout
 
 
 class Job(Workspace[layout.JobArrays]):
+    """Owns the steps that a kernel is to take, and the arrays in which it leaves their results."""
+
     def __init__(self, **settings: float) -> None:
         state = record(layout.STATE, **{"threshold": np.nan, "ranks": layout.TOP} | settings)
         self.state = state[0]
@@ -30,7 +32,7 @@ class Job(Workspace[layout.JobArrays]):
         self.drifts = []
 
     def plan(self, count: int, first_row: int = 0) -> RecordArray:
-        """A step for each row. The caller sets action and label and, to learn, weight and time."""
+        """Return a step for each row. The caller sets its action, label, weight and time."""
         if count > len(self.arrays.steps):
             self.grow("steps", "top", at_least=count, factor=2)
         steps = self.arrays.steps[:count]
@@ -38,12 +40,12 @@ class Job(Workspace[layout.JobArrays]):
         return steps
 
     def let_go(self) -> None:
-        """Of the caller's table for probabilities."""
+        """Drop the reference to the caller's table for probabilities."""
         if self.arrays.probabilities.base is not None:
             self.replace(probabilities=np.zeros((0, 0)), columns=np.zeros(0, np.int64))
 
     def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:
-        """Make traces from an earlier batch available to steps. Returns their span."""
+        """Make traces from an earlier batch available to steps. Return their span."""
         start = int(self.state["traces"])
         end = self.state["traces"] = start + len(trace)
         if end > len(self.arrays.traces):

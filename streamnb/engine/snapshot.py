@@ -22,9 +22,9 @@ class Snapshot:
 
     labels: list[Hashable]
     messages: NDArray[np.int64]
-    """Learned for each label. A class that was unlearned keeps its place."""
+    """Each label has its count of messages learned. A class that was unlearned keeps its place."""
     progress: dict[str, Any]
-    """Clocks and counters."""
+    """This holds the clocks and counters."""
     fields: FieldColumns
     terms: TermColumns
     own: dict[tuple[str, str], NDArray[Any]]

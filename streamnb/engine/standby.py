@@ -44,7 +44,7 @@ class Standby:
     def review(
         self, changes: Changes, in_charge: Statistics
     ) -> tuple[Statistics, "Standby | None"]:
-        """Weigh the latest block's errors. Returns who is now in charge, and who stands by."""
+        """Weigh the latest block's errors. Return who is now in charge, and who stands by."""
         errors = _KEPT * self.errors + int(self.statistics.state["errors"])
         rival_errors = _KEPT * self.rival_errors + int(in_charge.state["errors"])
         changes.update(self.statistics.state, errors=0)
@@ -60,7 +60,7 @@ class Standby:
 
 
 def hand_over(changes: Changes, leaving: Statistics, taking_over: Statistics) -> None:
-    """The stream's own record stays with whichever statistics are in charge.
+    """Add to `changes` the moving of the stream's own record to the statistics that take over.
 
     That includes its counts of messages, for a fork, or one exception on top of another, may keep a
     few from the standby.
@@ -76,7 +76,7 @@ def hand_over(changes: Changes, leaving: Statistics, taking_over: Statistics) ->
 
 
 def fresh_start(old: Statistics) -> Statistics:
-    """Statistics that know the fields, the classes and how many messages each had, and no more."""
+    """Return statistics that know only the fields, the classes and their counts of messages."""
     fresh, shares = old.without_counts(), old.class_weights / old.class_weights.sum()
     fresh.class_weights[:] = _SEED_WEIGHT * shares
     fresh.arrays.pooled["weight"][CLASS_FIELD, 0] = _SEED_WEIGHT

@@ -56,7 +56,7 @@ SAVED_STATE = {
 
 
 def _key(label: Hashable) -> str:
-    """A prior typed on a command line is text, in any case."""
+    """Return a label as it is matched to a prior, which on a command line is text in any case."""
     return str(label).casefold()
 
 
@@ -75,7 +75,7 @@ class Statistics(Storage):
         return self.arrays.totals[CLASS_FIELD, WEIGHT, : len(self.labels)]
 
     def field_numbers(self) -> dict[tuple[str, int], int]:
-        """By name and kind."""
+        """Return each field's number, by its name and kind."""
         names = self.arrays.field_names[: self.state["field_names"]].tobytes()
         fields = self.arrays.fields[: self.state["fields"]][["name_start", "name_end", "kind"]]
         return {
@@ -85,25 +85,21 @@ class Statistics(Storage):
 
     @property
     def named_fields(self) -> int:
-        """The number of fields, not counting the one that holds the class weights."""
+        """Return the number of fields, not counting the one that holds the class weights."""
         return max(int(self.state["fields"]) - 1, 0)
 
     def unused_shares(self) -> tuple[float, float]:
         """Return the shares of the classes, and of the fields, that hold nothing."""
         classes, fields = len(self.labels), slice(1, self.state["fields"])
-        weights, arrays = self.class_weights, self.arrays
-        unused_classes = (weights == 0) & (arrays.classes["messages"][:classes] == 0)
-        unused_fields = (arrays.pooled["weight"][fields, 0] == 0) & (
-            arrays.fields["terms"][fields] == 0
-        )
-        return unused_classes.sum() / max(classes, 1), unused_fields.sum() / max(
-            self.named_fields, 1
-        )
+        arrays, messages = self.arrays, self.arrays.classes["messages"][:classes]
+        classes_unused = ((self.class_weights == 0) & (messages == 0)).sum()
+        unused = (arrays.pooled["weight"][fields, 0] == 0) & (arrays.fields["terms"][fields] == 0)
+        return classes_unused / max(classes, 1), unused.sum() / max(self.named_fields, 1)
 
     def check_labels(self, labels: Sequence[Hashable], new_fields: int = 0) -> int:
         """Raise unless all of these distinct labels can be classes, beside any `new_fields`.
 
-        Returns how many classes the model would then have.
+        Return how many classes the model would then have.
         """
         new = [label for label in labels if label not in self.numbers]
         for label in new:
@@ -128,7 +124,7 @@ class Statistics(Storage):
         self.check_labels(list(dict.fromkeys(labels)), len(new_fields))
 
     def number_of(self, label: Hashable) -> int:
-        """A label's class number. A new class takes no part in predictions until it is learned."""
+        """Return a label's class number. A new class is not predicted until it is learned."""
         if label not in self.numbers:
             self.check_labels([label])
             self.add_labels([label])
@@ -156,13 +152,13 @@ class Statistics(Storage):
         changes.apply()
 
     def copy(self, spare: "Statistics | None" = None) -> "Statistics":
-        """`spare` is an earlier copy to write over, which is much faster than new memory."""
+        """Return a copy. It is faster with a `spare`, which is an earlier copy to write over."""
         twin = self._with_labels()
         twin._copy_from(self, spare)
         return twin
 
     def without_counts(self) -> "Statistics":
-        """With the same clocks, fields and classes, and how many messages each class had."""
+        """Return statistics with only these clocks, fields, classes and counts of messages."""
         bare = self._with_labels()
         bare._copy_names_from(self)
         for name in SAVED_STATE:
@@ -170,7 +166,7 @@ class Statistics(Storage):
         return bare
 
     def emptied(self) -> "Statistics":
-        """Empty statistics that take over this one's memory for terms. It cannot be used again."""
+        """Return empty statistics with this one's memory for terms. It cannot be used again."""
         empty = Statistics(self.spec)
         empty._take_memory_from(self)
         return empty

@@ -20,9 +20,15 @@ from streamnb.kernels.runtime.hashing import (
     keys_of,
     slots_for,
 )
-from streamnb.kernels.runtime.pages import claim_pages
 from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.runtime.workspace import Workspace, as_bytes, copied, enlarged, zeros
+from streamnb.kernels.runtime.workspace import (
+    Workspace,
+    as_bytes,
+    claim_pages,
+    copied,
+    enlarged,
+    zeros,
+)
 from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM
 from streamnb.kernels.tables.eviction import keep_terms
@@ -46,7 +52,7 @@ _PAIRS_PER_TERM, _BYTES_PER_TERM = 4, 8
 _AMPLE = {"terms": 2**22, "labels": 2**24, "term_text": 2**24}
 """The sizes up to which arrays grow in large steps. The first holds the default cap on terms."""
 _CLAIMED_AHEAD = 2**15
-"""Terms."""
+"""Memory is claimed for this many terms at a time."""
 
 
 class TableSpec(NamedTuple):
@@ -114,13 +120,10 @@ class Storage(Workspace[Tables]):
         if rows * width > FIELD_BUDGET // 2:
             rows, width = min(rows, fields + fields // 8 + 1), min(width, classes + classes // 8)
         width = max(-(-width // WIDTH), 2) * WIDTH
-        reshaped, kept = (
-            {"field_slots": _index(arrays.fields[:used], rows)},
-            self._shapes(used, width),
-        )
+        kept, reshaped = self._shapes(used, width), {}
         for name, shape in self._shapes(rows, width).items():
             reshaped[name] = enlarged(getattr(arrays, name)[tuple(map(slice, kept[name]))], *shape)
-        self.replace(**reshaped)
+        self.replace(**reshaped, field_slots=_index(arrays.fields[:used], rows))
 
     def make_room(self, full: int, at_least: int) -> None:
         """Grow the array that a kernel's status names."""
@@ -143,7 +146,7 @@ class Storage(Workspace[Tables]):
             self.grow(_PLAIN_ARRAYS[full], at_least=at_least, factor=2)
 
     def _extended(self, at_least: int, used: int, *names: str) -> dict[str, NDArray[Any]]:
-        """Return copies far longer than is needed yet: room costs nothing until it is used."""
+        """Return copies far longer than is needed yet: memory costs nothing until it is used."""
         arrays = {name: getattr(self.arrays, name) for name in names}
         size = len(arrays[names[0]])
         size = max(at_least, size + size // 2, min(32 * max(size, at_least // 2), _AMPLE[names[0]]))
@@ -196,7 +199,7 @@ class Storage(Workspace[Tables]):
         return {name: getattr(self.arrays, name) for name in arrays if arrays[name].scratch}
 
     def claim_ahead(self) -> None:
-        """For a thread with time to spare, while another learns: get the next terms' memory."""
+        """Get the next terms' memory from the system. Another thread may be learning meanwhile."""
         if self.state["terms"] < self._claimed.get("terms", 0) - _CLAIMED_AHEAD // 2:
             return
         for name, used in self._used().items():

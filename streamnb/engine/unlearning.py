@@ -10,8 +10,8 @@ from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import TEXT
 from streamnb.kernels.runtime.hashing import hash_of
-from streamnb.kernels.tables.holdings import held_counts
 from streamnb.kernels.tables.layout import WEIGHT
+from streamnb.kernels.tables.matching import held_counts
 
 _SLACK = 1 - 1e-9
 

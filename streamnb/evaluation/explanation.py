@@ -37,7 +37,7 @@ class Explanation:
     """Largest first."""
 
     def shortened(self, count: int = SHOWN) -> dict[str, float]:
-        """The largest contributions, and the sum of the rest."""
+        """Return the largest contributions, and the sum of the rest."""
         items = list(self.contributions.items())
         if len(items) <= count + 1:
             return self.contributions
@@ -100,7 +100,7 @@ def explain(engine: Engine, features: Extractor, row: int) -> Explanation:
 def strongest_terms(
     snapshot: Snapshot, variant: Variant, count: int
 ) -> dict[Hashable, list[tuple[str, float]]]:
-    """For each class, terms with their log-odds against the other classes.
+    """Return for each class some terms, with their log-odds against the other classes.
 
     They rank by log-odds times log count, so that a term seen once does not lead.
     """

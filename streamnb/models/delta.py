@@ -51,7 +51,7 @@ class DeltaRecorder:
             engine.run(features, self._job, 0, len(chosen))
 
     def take(self) -> bytes | None:
-        """Everything since the last call, or None if nothing changed."""
+        """Return everything since the last call, or None if nothing changed."""
         parts = []
         for sign, engine in self._engines.items():
             if engine.statistics.state["learned"]:
@@ -95,13 +95,13 @@ def _what_fits(
     """Return a delta and its labels without the new classes that the model has no room for."""
     statistics = engine.statistics
     limit = class_limit(statistics.named_fields)
-    room = max(limit - len(statistics.labels), 0)
+    places = max(limit - len(statistics.labels), 0)
     new = np.array([label not in statistics.numbers for label in labels], bool)
-    if new.sum() <= room:
+    if new.sum() <= places:
         return snapshot, labels
     learned = snapshot.messages > 0  # A delta also lists the classes that it says nothing of.
     keep = ~new
-    keep[np.flatnonzero(new & learned)[:room]] = True
+    keep[np.flatnonzero(new & learned)[:places]] = True
     if (learned & ~keep).any() and not engine.reported_classes:
         engine.reported_classes = True
         log.warning(

@@ -17,7 +17,7 @@ from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables.arrays import require
 from streamnb.kernels.tables.layout import MAX_CLASSES
 from streamnb.persistence import model_checks
-from streamnb.persistence.columns import StoredColumns, compressed, flattened
+from streamnb.persistence.columns import Directory, StoredColumns, compressed, flattened
 from streamnb.support.packing import pack
 
 VERSION = 1
@@ -26,13 +26,8 @@ _PREAMBLE = struct.Struct("<8sIQ")
 _CHECKSUM = struct.Struct("<I")
 
 # Format 1 has places for the state of one variant. Every file fills them, if only with blanks.
-_BLANK_COLUMNS = (
-    "terms.missed",
-    "terms.extras",
-    "held",
-    "fields.blend.weight",
-    "fields.blend.squares",
-)
+_BLANK_COLUMNS = ["terms.missed", "terms.extras", "held"]
+_BLANK_COLUMNS += "fields.blend.weight", "fields.blend.squares"
 _BLANK_PROGRESS = {"tuning": dict.fromkeys(STORED_TUNING, 0.0)}
 _FILLED_FLAG = "blends"
 
@@ -57,7 +52,7 @@ class _Header(msgspec.Struct):
     notes: dict[Any, Any]
     labels: list[Any]
     progress: dict[str, Any]
-    columns: list[tuple[str, str, int]]
+    columns: Directory
     standby: bytes | None
 
 
@@ -65,7 +60,7 @@ def encode(contents: Contents) -> list[bytes]:
     """Return the file, in pieces."""
     snapshot = contents.snapshot
     columns, progress = flattened(snapshot)
-    layout, frames = compressed(dict.fromkeys(_BLANK_COLUMNS, np.zeros(0)) | columns)
+    directory, frames = compressed(dict.fromkeys(_BLANK_COLUMNS, np.zeros(0)) | columns)
     header = {
         "model": contents.model,
         "settings": contents.settings,
@@ -73,7 +68,7 @@ def encode(contents: Contents) -> list[bytes]:
         "labels": [_storable(label) for label in snapshot.labels],
         "progress": _BLANK_PROGRESS | progress,
         _FILLED_FLAG: bool(snapshot.own),
-        "columns": layout,
+        "columns": directory,
         "standby": snapshot.standby and b"".join(encode(Contents("", {}, {}, snapshot.standby))),
     }
     packed = zstandard.compress(pack([header]), level=1)

@@ -1,5 +1,6 @@
 """Half-lives, the term cap and the other limits."""
 
+import inspect
 import logging
 from datetime import UTC, datetime, timedelta
 
@@ -9,8 +10,9 @@ from pytest import approx
 from river.drift import ADWIN
 
 from streamnb import AdaptiveNB, BernoulliNB, MixedNB, MultinomialNB, loads
-from streamnb.engine.drift import DriftDetector
+from streamnb.engine.drift import DriftDetector, adwin_class
 from streamnb.errors import SettingsError
+from tests.support.fresh_python import python
 from tests.support.generated import TEXTBOOK, suited, trained
 from tests.support.streams import holdings
 
@@ -139,3 +141,13 @@ def test_drift_is_found_where_rivers_adwin_finds_it_even_across_a_restart():
         detector = DriftDetector(detector.history)
         ours.append(detector.update(error))
     assert 80 < ours.index(True) == theirs.index(True)
+
+
+def test_adwin_is_rivers_and_loads_without_the_other_detectors(tmp_path):
+    assert inspect.getsource(adwin_class().update) == inspect.getsource(ADWIN.update)
+    loaded = python(
+        "import sys; from streamnb.engine.drift import DriftDetector; DriftDetector().update(0.5)\n"
+        "print('river.base' in sys.modules, 'scipy.stats' in sys.modules)",
+        tmp_path,
+    )
+    assert loaded.stdout == "True False\n"

@@ -5,15 +5,7 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.hashing import RecordArray
 from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.tables.arrays import (
-    AGE,
-    ANY,
-    PER_CLASS,
-    PER_FIELD,
-    TALLY,
-    Bounds,
-    array,
-)
+from streamnb.kernels.tables.arrays import AGE, ANY, PER_CLASS, PER_FIELD, TALLY, Bounds, array
 from streamnb.kernels.tables.layout import CHUNK, Floats, Tables
 
 PER_WEIGHT, PER_TERM_VIEW = "weights", "term views"
@@ -32,7 +24,7 @@ STORED_TUNING = {
     "held": Bounds(0, MAX_HELD, whole=True),
     "held_floats": Bounds(0, MAX_HELD_FLOATS - WIDTH, whole=True),
 }
-"""The counters of `tuning.py`, as files name them."""
+"""The counters of `tuning.py`, as files name them. Kernels say `gap_variance` for one."""
 _TUNING = [("gap_variance" if name == "wobble" else name, "f8") for name in STORED_TUNING]
 
 

@@ -19,14 +19,7 @@ from streamnb.kernels.adaptive.state import MAX_HELD, AdaptiveTables
 from streamnb.kernels.parsing.cells import MAX_COUNT
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Record, mix
-from streamnb.kernels.runtime.vectors import (
-    WIDTH,
-    blocks,
-    fill,
-    spread,
-    total,
-    vectors,
-)
+from streamnb.kernels.runtime.vectors import WIDTH, blocks, fill, spread, total, vectors
 from streamnb.kernels.scoring.memo import CLASSES, ROWS, copy_floats, memo_size, row_at
 from streamnb.kernels.scoring.steps import JUDGE, PREDICT, REPEAT
 from streamnb.kernels.tables.arrays import require

@@ -119,6 +119,8 @@ NAMELESS = -1
 
 
 class CellTable(NamedTuple):
+    """Holds a batch's rows and cells, and the rules that say how each name is used."""
+
     state: RecordArray
     rules: RecordArray
     rule_slots: Slots
@@ -139,7 +141,7 @@ def _is_short(data: Bytes, start: int, end: int) -> bool:
 
 @inline
 def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
-    """Decide how a cell is used. Returns its problem or a status, if any."""
+    """Decide how a cell is used. Return its problem or a status, if any."""
     state = table.state[0]
     form, kind = cell.form, declared
     if declared == BY_VALUE:
@@ -189,7 +191,7 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
 
 @inline
 def _read_name(table: CellTable, parent: Record, frame: Record, data: Bytes, at: int) -> int:
-    """Spell the dotted name for the key at `at`. Returns where its value is, or minus a status."""
+    """Spell the dotted name for the key at `at`. Return where its value is, or minus a status."""
     state, names = table.state[0], table.names
     form, size, _, at = header(data, at)
     prefix = parent.name_end - parent.name_start
@@ -219,7 +221,7 @@ def _read_name(table: CellTable, parent: Record, frame: Record, data: Bytes, at:
 
 @inline
 def _read_row(table: CellTable, data: Bytes, row: int, at: int) -> int:
-    """Read one message. Returns where it ends, or minus a problem or status."""
+    """Read one message. Return where it ends, or minus a problem or status."""
     state, frames = table.state[0], table.frames
     form = header(data, at)[0]
     if form != MAP and not (form == STRING and state.accepts_plain_text):

@@ -40,7 +40,7 @@ _FIRST_HAN, _LAST_HAN = 0xE4B8, 0xE9BF
 
 @inline
 def decode(data: Bytes, at: int) -> tuple[int, int]:
-    """The code point whose first byte, not ASCII, is at `at`; and where the next begins."""
+    """Return the code point that starts at `at` and is not ASCII, and where the next begins."""
     lead, second = signed(data[unsigned(at)]), signed(data[unsigned(at + 1)]) & 63
     if lead < 0xE0:
         return (lead & 31) << 6 | second, at + 2
@@ -89,7 +89,7 @@ def write_integer(value: int, text: Bytes, at: int) -> int:
 
 @inline
 def copy_text(target: Bytes, at: int, source: Bytes, start: int, size: int) -> None:
-    """It may write sixteen bytes, which for short text is faster than counting them."""
+    """Copy text, perhaps as a whole sixteen bytes, which is faster than counting a few."""
     if size <= 16:
         low, high = load_word(source, start), load_word(source, start + 8)
         store_word(target, at, low)
@@ -110,7 +110,7 @@ def begins_common_han(word: int) -> bool:
 
 @inline
 def survey(characters: Characters, data: Bytes, start: int, end: int) -> int:
-    """Whether text is plain ASCII, can be folded through the table, or needs Python."""
+    """Return whether text is plain ASCII, can be folded through the table, or needs Python."""
     leads = 0
     for at in range(start, end, WINDOW):
         unusual = bytes_between(data, at, 0xC0, 0xFF) & low_bits(end - at)

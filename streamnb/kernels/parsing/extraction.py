@@ -15,7 +15,7 @@ from streamnb.kernels.parsing.cells import (
     CellTable,
 )
 from streamnb.kernels.parsing.characters import MAX_DIGITS, copy_text, write_integer
-from streamnb.kernels.parsing.features import Features
+from streamnb.kernels.parsing.features import Features, lacks_room
 from streamnb.kernels.parsing.msgpack import BOOLEAN, INTEGER
 from streamnb.kernels.parsing.parts import (
     NUMBER_BYTES,
@@ -23,7 +23,6 @@ from streamnb.kernels.parsing.parts import (
     add_plain_part,
     close_part,
     compile_extraction,
-    lacks_room,
     set_number,
 )
 from streamnb.kernels.parsing.tokenizer import (

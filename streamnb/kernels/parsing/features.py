@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.kernels.parsing.characters import WINDOW
+from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Bytes, RecordArray, Slots
 
 BY_COUNT, BINARY, TFIDF = range(3)
@@ -58,6 +61,8 @@ STOP_WORD = np.dtype([("hash", "i8")])
 
 
 class Features(NamedTuple):
+    """Holds the parts and tokens of some rows, and the settings that say how they are made."""
+
     state: RecordArray
     rows: RecordArray
     parts: RecordArray
@@ -69,4 +74,17 @@ class Features(NamedTuple):
     patterns: NDArray[np.int64]
     """Each combination, as a bit per place in the window."""
     order: NDArray[np.int64]
-    """One per place in the window."""
+    """This is scratch for sorting the words in the window."""
+
+
+@inline
+def lacks_room(features: Features, parts: int, tokens: int, spelling: int) -> int:
+    """Return the status of an array that cannot take this much more, or else DONE."""
+    state = features.state[0]
+    if state.parts + parts > len(features.parts):
+        return status.PARTS_FULL
+    if state.tokens + tokens + 3 * AHEAD > len(features.tokens):
+        return status.TOKENS_FULL
+    if state.spelling + spelling + WINDOW > len(features.spelling):
+        return status.SPELLING_FULL
+    return status.DONE

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.cells import COUNT, NUMBER
 from streamnb.kernels.parsing.characters import MAX_DIGITS, copy_text, write_integer
-from streamnb.kernels.parsing.features import BY_COUNT, Features
+from streamnb.kernels.parsing.features import BY_COUNT, Features, lacks_room
 from streamnb.kernels.parsing.msgpack import (
     ARRAY32,
     FLOAT64,
@@ -22,7 +22,6 @@ from streamnb.kernels.parsing.parts import (
     add_plain_part,
     close_part,
     compile_extraction,
-    lacks_room,
     set_number,
 )
 from streamnb.kernels.parsing.tokenizer import MAX_WORD_BYTES, add_token
@@ -38,13 +37,15 @@ MAX_REPEATS = 4
 
 
 class Matrix(NamedTuple):
+    """Holds some rows of a dense or sparse matrix, with the names of its columns."""
+
     row_ends: NDArray[np.int64]
     columns: NDArray[np.uint32]
-    """Of each value. A dense matrix has none."""
+    """Each value has its column here, unless the matrix is dense."""
     values: NDArray[np.float64]
     names: Bytes
     name_ends: NDArray[np.int64]
-    """Just a zero, if each column's name is its number."""
+    """It is just a zero if each column's name is its number."""
     name_hashes: NDArray[np.int64]
 
 
@@ -55,7 +56,7 @@ def _column(matrix: Matrix, index: int, first: int) -> int:
 
 @inline
 def _digits(number: int) -> tuple[int, int]:
-    """A number of up to eight digits as a word of ASCII, and its length, with no branch."""
+    """Return a number of up to eight digits as a word of ASCII, and its length, with no branch."""
     high = signed(unsigned(number) // unsigned(10_000))
     word = high | number - 10_000 * high << 32
     high = word * 10486 >> 20 & 0x7F0000007F
@@ -68,7 +69,7 @@ def _digits(number: int) -> tuple[int, int]:
 
 @inline
 def _spell_column(matrix: Matrix, column: int, text: Bytes, at: int) -> tuple[int, int]:
-    """Returns the hash of its name, and where that ends."""
+    """Write a column's name at `at`. Return its hash, and where it ends."""
     if len(matrix.name_hashes):
         start = matrix.name_ends[unsigned(column)]
         size = matrix.name_ends[unsigned(column + 1)] - start
@@ -152,7 +153,7 @@ def extract_matrix(
     rows: NDArray[np.int32],
     budget: int,
 ) -> int:
-    """As `extract_cells` would, for values that are good and all of one kind."""
+    """Extract rows as `extract_cells` would, if their values are good and all of one kind."""
     return _extract(features, matrix, (kind, most_repeats), rows, budget)
 
 

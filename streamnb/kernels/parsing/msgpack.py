@@ -1,4 +1,4 @@
-"""Steps through MessagePack that `messages.pack` or a log reader wrote, and writes a little."""
+"""Steps through MessagePack that `packing.pack` or a log reader wrote, and writes a little."""
 
 import numpy as np
 
@@ -11,19 +11,19 @@ NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 FLOAT64 = 0xCB
 BINARY32, STRING32, ARRAY32, MAP32 = 0xC6, 0xDB, 0xDD, 0xDF
 HEADER_BYTES = 5
-"""Of those four tags, with their lengths."""
+"""Each of those four tags takes this many bytes with its length."""
 
 
 @inline
 def _big_endian(data: Bytes, start: int, width: int) -> int:
-    """A signed integer of `width` bytes."""
+    """Return the signed integer of `width` bytes at `start`."""
     value: int = swap_bytes(load_word(data, start)) >> (64 - 8 * width)
     return value
 
 
 @inline
 def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
-    """The item at `at`: its form, its whole value or length, its number, and where it goes on."""
+    """Return an item's form, its whole value or length, its number, and where it goes on."""
     tag = signed(data[unsigned(at)])
     at += 1
     if tag < 0x80 or tag >= 0xE0:
@@ -60,7 +60,7 @@ def header(data: Bytes, at: int) -> tuple[int, int, float, int]:
 
 @inline
 def put_head(out: Bytes, at: int, tag: int, number: int, width: int = HEADER_BYTES - 1) -> int:
-    """A tag, and a length or the bits of a number in `width` bytes. Returns where they end."""
+    """Write a tag, and a length or a number's bits in `width` bytes. Return where they end."""
     out[unsigned(at)] = tag
     for byte in range(width):
         out[unsigned(at + 1 + byte)] = number >> 8 * (width - 1 - byte)
@@ -69,7 +69,7 @@ def put_head(out: Bytes, at: int, tag: int, number: int, width: int = HEADER_BYT
 
 @inline
 def skip(data: Bytes, at: int) -> int:
-    """Where the item at `at` ends."""
+    """Return where the item at `at` ends."""
     remaining = 1
     while remaining:
         form, size, _, at = header(data, at)

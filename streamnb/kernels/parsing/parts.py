@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.cells import PRIOR, TEXT
-from streamnb.kernels.parsing.characters import WINDOW
-from streamnb.kernels.parsing.features import AHEAD, BINARY, BY_COUNT, Features
+from streamnb.kernels.parsing.features import BINARY, BY_COUNT, Features, lacks_room
 from streamnb.kernels.parsing.tokenizer import add_word
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline
@@ -16,25 +15,12 @@ from streamnb.kernels.runtime.hashing import hash_words, mix, seed_for
 from streamnb.kernels.runtime.machine import choose, signed, store_word, unsigned
 
 NUMBER_BYTES = 16
-"""Of spelling, for a number's tokens."""
+"""A number's tokens take this many bytes of spelling."""
 
 _PLAIN_NAME = int.from_bytes(b"text", "little")
 _LARGEST_CODE = 2**20
 _CACHED_SLOTS = 2**18
 """A set of tokens that is larger than this gains nothing from being sparse."""
-
-
-@inline
-def lacks_room(features: Features, parts: int, tokens: int, spelling: int) -> int:
-    """Which array, if any, cannot take this much more."""
-    state = features.state[0]
-    if state.parts + parts > len(features.parts):
-        return status.PARTS_FULL
-    if state.tokens + tokens + 3 * AHEAD > len(features.tokens):
-        return status.TOKENS_FULL
-    if state.spelling + spelling + WINDOW > len(features.spelling):
-        return status.SPELLING_FULL
-    return status.DONE
 
 
 @inline
@@ -49,7 +35,7 @@ def add_part(features: Features, kind: int, name_hash: int, start: int, end: int
 
 @inline
 def add_plain_part(features: Features) -> None:
-    """Text without a name, and counts of terms, go to the field "text"."""
+    """Add a part for the field "text", which takes text without a name and counts of terms."""
     state = features.state[0]
     store_word(features.spelling, state.spelling, _PLAIN_NAME)
     name_hash = hash_words(seed_for(4), _PLAIN_NAME, 0, 4)
@@ -101,7 +87,7 @@ def _merge_repeats(features: Features, first: int, mask: int) -> None:
 
 @inline
 def close_part(features: Features) -> int:
-    """The last part takes the tokens added since it was opened."""
+    """Give the last part the tokens added since it was opened, and return a status."""
     state = features.state[0]
     part = features.parts[unsigned(state.parts - 1)]
     count = state.tokens - signed(part.first)
@@ -119,7 +105,7 @@ def close_part(features: Features) -> int:
 
 
 def compile_extraction(add_parts: Callable[[Features, Any, Any, int], int]) -> Callable[..., int]:
-    """`add_parts` adds those of one row of a source, and returns a status."""
+    """Return a helper that extracts rows, given one that adds a row's parts and gives a status."""
 
     @inline
     def extract(

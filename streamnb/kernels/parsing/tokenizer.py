@@ -16,7 +16,7 @@ from streamnb.kernels.parsing.characters import (
     encode,
     low_bits,
 )
-from streamnb.kernels.parsing.features import AHEAD, Features
+from streamnb.kernels.parsing.features import AHEAD, Features, lacks_room
 from streamnb.kernels.runtime import status
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Bytes, find, hash_bytes, hash_words, seed_for
@@ -38,7 +38,7 @@ _WORD_BYTES = tuple(tuple(ends) for ends in (b"az", b"AZ", b"09", b"__"))
 
 @inline
 def shorten(spelling: Bytes, start: int, end: int) -> int:
-    """Cut an overlong word down to its beginning and a hash of the whole. Returns its end."""
+    """Cut an overlong word down to its beginning and a hash of the whole. Return its end."""
     if end - start <= MAX_WORD_BYTES:
         return end
     whole = 0
@@ -78,7 +78,7 @@ def add_word(features: Features, start: int, word: int, size: int) -> None:
 
 @inline
 def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int, size: int) -> int:
-    """Make a token of a short ASCII word, in lower case. Returns where the next may be spelled."""
+    """Make a token of a short ASCII word, in lower case. Return where the next may be spelled."""
     spelling, key, offset = features.spelling, seed_for(size), 0
     while True:
         low, high = copy_lower_case(spelling, used + offset, data, start + offset)
@@ -92,13 +92,13 @@ def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int
 
 @inline
 def _most_tokens(features: Features) -> int:
-    """Splitting stops at this many, which leaves room for one more window's."""
+    """Return the count of tokens at which splitting stops, leaving room for one more window."""
     return len(features.tokens) - 3 * AHEAD - WINDOW
 
 
 @inline
 def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
-    """Take words a window at a time, while they are plain ASCII. Returns where it got to."""
+    """Take words a window at a time, while they are plain ASCII. Return where it got to."""
     state = features.state[0]
     count, used, keeps_signs = state.tokens, state.spelling, -signed(state.keeps_punctuation != 0)
     while at < end and count < _most_tokens(features):
@@ -128,7 +128,7 @@ def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
 
 @inline
 def _split_han(features: Features, data: Bytes, at: int, end: int) -> int:
-    """Take common Han characters, each a word of three bytes. Returns where it got to."""
+    """Take common Han characters, each a word of three bytes. Return where it got to."""
     state = features.state[0]
     count, used = state.tokens, state.spelling
     while at < end and count < _most_tokens(features) and begins_common_han(load_word(data, at)):
@@ -156,7 +156,7 @@ def _end_word(features: Features, used: int) -> int:
 def _split_any(
     features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
 ) -> int:
-    """Take words a character at a time, up to a space or common Han. Returns where it got to."""
+    """Take words a character at a time, up to a space or common Han. Return where it got to."""
     state, spelling = features.state[0], features.spelling
     first, used = state.tokens, state.spelling
     while at < end and not begins_common_han(load_word(data, at)):
@@ -210,15 +210,12 @@ def split_words(
 
 @inline
 def drop_stop_words(features: Features, first: int) -> None:
-    """From token `first` on, closing the gaps in the spelling."""
+    """Drop the stop words from token `first` on, closing the gaps in the spelling."""
     state, spelling, tokens = features.state[0], features.spelling, features.tokens
     kept, gap = first, 0
     for index in range(first, state.tokens):
-        key, start, end = (
-            tokens[index].hash,
-            signed(tokens[index].start),
-            signed(tokens[index].end),
-        )
+        token = tokens[index]
+        key, start, end = token.hash, signed(token.start), signed(token.end)
         if find(features.stop_slots, features.stop_words, key) >= 0:
             gap += end + 1 - start
             continue
@@ -254,14 +251,10 @@ def _precedes(features: Features, left: int, right: int) -> bool:
 @inline
 def add_combinations(features: Features, first: int, last: int) -> int:
     """Join each word with sets of different words in the window after it, in byte order."""
-    state, tokens, spelling, order = (
-        features.state[0],
-        features.tokens,
-        features.spelling,
-        features.order,
-    )
+    state, tokens, spelling = features.state[0], features.tokens, features.spelling
+    order = features.order
     for anchor in range(first, last - 1):
-        usable = size = room = 0
+        usable = size = length = 0
         for offset in range(min(len(order), last - anchor)):
             repeated = False
             for rank in range(size):
@@ -273,11 +266,10 @@ def add_combinations(features: Features, first: int, last: int) -> int:
                     rank -= 1
                 order[rank] = offset
                 usable, size = usable | 1 << offset, size + 1
-                room += tokens[anchor + offset].end - tokens[anchor + offset].start + 3
-        if state.tokens + len(features.patterns) + 3 * AHEAD > len(tokens):
-            return status.TOKENS_FULL
-        if state.spelling + room * len(features.patterns) + WINDOW > len(spelling):
-            return status.SPELLING_FULL
+                length += tokens[anchor + offset].end - tokens[anchor + offset].start + 3
+        outcome = lacks_room(features, 0, len(features.patterns), length * len(features.patterns))
+        if outcome:
+            return outcome
 
         for pattern in features.patterns:
             if pattern & ~usable:
@@ -286,14 +278,9 @@ def add_combinations(features: Features, first: int, last: int) -> int:
             for rank in range(size):
                 if pattern >> order[rank] & 1:
                     word = tokens[anchor + order[rank]]
-                    copy_text(
-                        spelling,
-                        used,
-                        spelling,
-                        signed(word.start),
-                        signed(word.end - word.start),
-                    )
-                    used += word.end - word.start + 3
+                    start, length = signed(word.start), signed(word.end - word.start)
+                    copy_text(spelling, used, spelling, start, length)
+                    used += length + 3
                     spelling[used - 3] = spelling[used - 1] = ord(" ")
                     spelling[used - 2] = ord("&")
             add_token(features, state.spelling, used - 3, 1.0)

@@ -54,7 +54,7 @@ def number_items(
 
 @kernel
 def gather(data: bytes, starts: NDArray[np.int64], out: Bytes) -> int:
-    """Write the value at each of `starts`, or nil, to `out`. Returns their length."""
+    """Write the value at each of `starts`, or nil, to `out`. Return their length."""
     used = 0
     for start in starts:
         if start < 0:

@@ -60,7 +60,7 @@ _types: dict[type, _BoxType] = {}
 
 
 class Box(int):
-    """The address of the words that describe the arrays. An integer is the fastest to unbox.
+    """Stands for a tuple of arrays by the address of their descriptions, which unboxes fastest.
 
     It holds on to the arrays, which must be C-contiguous and never change their types.
     """

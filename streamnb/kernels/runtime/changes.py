@@ -15,7 +15,7 @@ from streamnb.kernels.runtime.compiler import bind
 
 
 class Changes:
-    """A list of writes. Nothing happens until `apply`, so their values are those from before."""
+    """Lists writes. Nothing happens until `apply`, so their values are those from before."""
 
     def __init__(self) -> None:
         self._calls: list[tuple[Any, ...]] = []

@@ -21,7 +21,7 @@ _bound: dict[object, object] = {}
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
-    """A helper is only ever inlined, so it is optimised and assembled once, in its kernel."""
+    """Leaves a helper's code as it is, to be optimised and assembled once, in its kernel."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -39,6 +39,8 @@ class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
+    """Runs numba's own passes, but into an `_Unoptimised` library."""
+
     def define_pipelines(self) -> Any:
         self.state.library = _Unoptimised(
             self.state.targetctx.codegen(), self.state.func_id.func_qualname

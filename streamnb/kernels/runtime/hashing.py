@@ -21,7 +21,7 @@ from streamnb.kernels.runtime.machine import (
 )
 
 RecordArray = NDArray[Any]
-"""A structured array."""
+"""This is a numpy structured array, and a `Record` is one item of it."""
 Record = Any
 Bytes = Any
 """A `bytes` object or an array of uint8."""
@@ -85,13 +85,13 @@ def _entry_at(slots: Slots, position: int) -> int:
 
 @inline
 def _next_bucket(slots: Slots, bucket: int) -> int:
-    """Where entries go on if this one is full; otherwise -1."""
+    """Return the bucket where entries go on if this one is full, or else -1."""
     return bucket + _BUCKET & len(slots) - 1 if slots[unsigned(bucket + _BUCKET - 1)] else -1
 
 
 @inline
 def find(slots: Slots, entries: RecordArray, key: int) -> int:
-    """The entry whose `hash` is `key`, or -1."""
+    """Return the entry whose `hash` is `key`, or -1."""
     bucket = bucket_of(slots, key)
     while bucket >= 0:
         hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
@@ -106,7 +106,7 @@ def find(slots: Slots, entries: RecordArray, key: int) -> int:
 
 @inline
 def guess(slots: Slots, key: int) -> int:
-    """Without a branch: -1 if no entry has `key`, or else one that very likely does."""
+    """Return, without a branch, -1 if no entry has `key`, or else one that very likely does."""
     bucket = bucket_of(slots, key)
     hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
     return _entry_at(slots, bucket + trailing_zeros(hits | 1 << _BUCKET - 1))

@@ -28,7 +28,7 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any)
 
 @instruction
 def load_word(_: Any, buffer: Any, position: Any) -> Any:
-    """The eight bytes at `position`, as a little-endian integer."""
+    """Return the eight bytes at `position`, as a little-endian integer."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         start = address(context, builder, buffer, *args)
@@ -75,7 +75,7 @@ def copy_lower_case(_: Any, target: Any, at: Any, source: Any, start: Any) -> An
 
 @instruction
 def choose(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """One of two integers without a branch, for conditions that a processor cannot foresee."""
+    """Return one of two integers without a branch, for conditions that are hard to foresee."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         choice = builder.select(*args)
@@ -111,7 +111,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @instruction
 def folded_multiply(_: Any, left: Any, right: Any) -> Any:
-    """The two halves of the 128-bit product, XORed."""
+    """Return the two halves of the 128-bit product, XORed."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         product = builder.mul(*(builder.zext(value, _I128) for value in args))
@@ -127,7 +127,7 @@ def swap_bytes(_: Any, word: Any) -> Any:
 
 @instruction
 def trailing_zeros(_: Any, word: Any) -> Any:
-    """64 if there are only zeros."""
+    """Count the zeros below a word's lowest one bit, or return 64 if it has none."""
     never_zero = ir.IntType(1)(0)
     return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], never_zero)
 
@@ -139,7 +139,7 @@ def leading_zeros(_: Any, word: Any) -> Any:
 
 
 def _window(context: Any, builder: Any, array: Any, args: Any, bits: int, count: int) -> list[Any]:
-    """The `count` items at `args[:2]` as a vector; then each other argument, repeated."""
+    """Return the `count` items at `args[:2]` as a vector, then each other argument repeated."""
     element = ir.IntType(bits)
     kind, firsts = ir.VectorType(element, count), ir.VectorType(_I32, count)([0] * count)
     start = builder.bitcast(address(context, builder, array, *args[:2]), kind.as_pointer())
@@ -152,7 +152,7 @@ def _window(context: Any, builder: Any, array: Any, args: Any, bits: int, count:
 
 @instruction
 def bytes_between(_: Any, buffer: Any, position: Any, low: Any, high: Any) -> Any:
-    """A bit for each of the 64 bytes at `position`: whether it is from `low` to `high`."""
+    """Return a bit for each of 64 bytes at `position`: whether it is from `low` to `high`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         window, lowest, highest = _window(context, builder, buffer, args, 8, 64)
@@ -164,7 +164,7 @@ def bytes_between(_: Any, buffer: Any, position: Any, low: Any, high: Any) -> An
 
 @instruction
 def shorts_at_least(_: Any, array: Any, position: Any, low: Any) -> Any:
-    """A bit for each of the 16 uint16 at `position`."""
+    """Return a bit for each of the 16 uint16 at `position`: whether it is at least `low`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         flags = builder.icmp_unsigned(">=", *_window(context, builder, array, args, 16, 16))
@@ -175,7 +175,7 @@ def shorts_at_least(_: Any, array: Any, position: Any, low: Any) -> Any:
 
 @instruction
 def ints_matching(_: Any, array: Any, position: Any, mask: Any, wanted: Any) -> Any:
-    """A bit for each of the 8 uint32 at `position`: whether its bits in `mask` are `wanted`."""
+    """Return a bit for each of 8 uint32 at `position`: whether its `mask` bits are `wanted`."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         window, masks, expected = _window(context, builder, array, args, 32, 8)

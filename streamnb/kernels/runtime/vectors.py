@@ -95,7 +95,7 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @instruction
 def vectors_from(_: Any, array: Any, start: Any) -> Any:
-    """`array[start:]`, indexed by block."""
+    """Return `array[start:]`, to be indexed by block."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.bitcast(address(context, builder, array, *values), _FLOATS.as_pointer())
@@ -114,7 +114,7 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 @instruction
 def higher(_: Any, left: Any, right: Any) -> Any:
-    """Of two numbers, or of a vector and either. NaN on the left gives the right."""
+    """Return the higher of two numbers, or of a vector and either. A NaN `left` gives `right`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a, b = (
@@ -133,7 +133,7 @@ def root(_: Any, vector: Any) -> Any:
 
 @instruction
 def has_sign(_: Any, vector: Any) -> Any:
-    """A mask of the negative places, and those that hold -0."""
+    """Return a mask of the negative places, and those that hold -0."""
     return _mask(vector), lambda _, builder, __, values: builder.icmp_signed(
         "<", builder.bitcast(values[0], _INTEGERS), _INTEGERS([0] * WIDTH)
     )
@@ -155,7 +155,7 @@ def spread(_: Any, number: Any) -> Any:
 
 @instruction
 def _first(_: Any, count: Any) -> Any:
-    """A mask of the first `count` places."""
+    """Return a mask of the first `count` places."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         zero, limit = ir.IntType(32)(0), builder.trunc(values[0], ir.IntType(32))
@@ -193,7 +193,7 @@ def _multiply_add(_: Any, left: Any, right: Any, term: Any) -> Any:
 
 @instruction
 def split(_: Any, vector: Any) -> Any:
-    """Positive numbers as a mantissa between √½ and √2, and an exponent."""
+    """Split positive numbers into a mantissa between √½ and √2, and an exponent."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits, shift = builder.bitcast(values[0], _INTEGERS), _INTEGERS([52] * WIDTH)
@@ -207,7 +207,7 @@ def split(_: Any, vector: Any) -> Any:
 
 @instruction
 def _power_of_two(_: Any, vector: Any) -> Any:
-    """2 to the power of what was added to `_ROUNDER`, which is then in the lowest bits."""
+    """Return 2 to the power of what was added to `_ROUNDER`, and so is in the lowest bits."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         biased = builder.add(builder.bitcast(values[0], _INTEGERS), _INTEGERS([1023] * WIDTH))
@@ -225,7 +225,7 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
 
 @inline
 def _polynomial(x: Vector, series: tuple[float, ...]) -> Vector:
-    """Even and odd powers apart, which halves the wait."""
+    """Evaluate a series, taking even and odd powers apart, which halves the wait."""
     square, even, odd = x * x, spread(series[-2]), spread(series[-1])
     for at in range(len(series) - 4, -1, -2):
         even = _multiply_add(even, square, series[at])
@@ -235,7 +235,7 @@ def _polynomial(x: Vector, series: tuple[float, ...]) -> Vector:
 
 @inline
 def log(x: Vector, doublings: Any = 0.0) -> Vector:
-    """Of x × 2 ** doublings. Good to a few units in the last place. Zero gives about -709."""
+    """Return log(x × 2 ** doublings), to a few units in the last place. Zero gives about -709."""
     mantissa, exponent = split(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     return _multiply_add(exponent + doublings, LN2, ratio * _polynomial(ratio * ratio, _LOG_SERIES))
@@ -243,7 +243,7 @@ def log(x: Vector, doublings: Any = 0.0) -> Vector:
 
 @inline
 def exp(x: Vector) -> Vector:
-    """For x up to 700. It is 0 below -700."""
+    """Return e ** x, for x up to 700. It is 0 below -700."""
     safe = where(x > -700.0, x, 0.0)
     shifted = _multiply_add(safe, 1 / LN2, _ROUNDER)
     whole = shifted - _ROUNDER
@@ -263,7 +263,7 @@ def blocks(count: int) -> int:
 
 @inline
 def within(view: Any, block: int, count: int, padding: float = 0.0) -> Vector:
-    """A block of an array that is not padded, with `padding` past its first `count` items."""
+    """Return a block of an array that is not padded, with `padding` past `count` items."""
     return where(_first(count - block * WIDTH), view[block], padding)
 
 

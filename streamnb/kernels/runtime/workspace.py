@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.box import Box
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.hashing import PADDING
-from streamnb.kernels.runtime.pages import claim_pages
+from streamnb.kernels.runtime.compiler import kernel
+from streamnb.kernels.runtime.hashing import PADDING, Bytes
+from streamnb.kernels.runtime.machine import touch
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
 
 _MAPPED_BYTES = 2**18
+_PAGE = mmap.PAGESIZE
 
 
 def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:
-    """An array of one record: how kernels take settings and keep counters."""
+    """Return an array of one record, which is how kernels take settings and keep counters."""
     array = np.zeros(1, dtype)
     for name, value in values.items():
         array[name] = value
@@ -26,7 +28,7 @@ def record(dtype: np.dtype[Any], **values: float) -> NDArray[Any]:
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """A view of a contiguous array. numpy copies records field by field, and bytes all at once."""
+    """Return a contiguous array as bytes, which numpy copies much faster than records."""
     return array.reshape(-1).view(np.uint8)
 
 
@@ -35,7 +37,7 @@ def copied(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """If large, straight from the system, which hands each page over only once it is touched.
+    """Return zeros. Large ones come from the system, which hands over each page when touched.
 
     numpy would ask for huge pages, and a virtual machine takes milliseconds to supply one.
     """
@@ -49,7 +51,7 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def enlarged(array: NDArray[Any], *shape: int) -> NDArray[Any]:
-    """A copy with its leading axes lengthened. Untouched zeros take no memory."""
+    """Return a copy with its leading axes lengthened. Untouched zeros take no memory."""
     larger = zeros(shape + array.shape[len(shape) :], array.dtype)
     if array.ndim == 1:
         as_bytes(larger)[: array.nbytes] = as_bytes(array)
@@ -62,11 +64,23 @@ def padded(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return enlarged(text, len(text) + len(PADDING))
 
 
+@kernel
+def claim_pages(memory: Bytes) -> None:
+    """Have the system hand over each page now, rather than on first use, which takes microseconds.
+
+    Nothing changes, so another thread may be using the memory.
+    """
+    for at in range(0, len(memory), _PAGE):
+        touch(memory, at)
+
+
 class Workspace(Generic[Arrays]):
+    """Owns a named tuple of arrays, and keeps the box that passes them to kernels up to date."""
+
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
         self.box: Arrays = Box(arrays)  # type: ignore[assignment]
-        """What to pass to a kernel."""
+        """Kernels are given this in place of the arrays."""
 
     def replace(self, **arrays: NDArray[Any]) -> None:
         """Swap in other arrays, all at once: kernels rely on their sizes agreeing."""

@@ -11,13 +11,7 @@ import numpy as np
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.hashing import Record
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.vectors import (
-    blocks,
-    fill,
-    total,
-    vectors,
-    vectors_from,
-)
+from streamnb.kernels.runtime.vectors import blocks, fill, total, vectors, vectors_from
 from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
 from streamnb.kernels.tables.layout import CHUNK, Floats, Tables
 from streamnb.kernels.tables.message import Message, between
@@ -31,13 +25,13 @@ _LISTED_AT_ONCE = 4
 TokenChunk = tuple[int, int, int, int]
 """Where some tokens start, stop being dense and end; and how many pairs of the rest are listed."""
 Factor = Callable[[Any, float, Any, float], Any]
-"""From a count, its term's total, a value for its class and 1 / α: for one class or a vector of
+"""It takes a count, its term's total, a value for its class and 1 / α, for one class or a vector of
 them. A count of zero must give exactly 1."""
 
 
 @inline
 def chunk_size(largest: float) -> int:
-    """How many factors, none beyond `largest` or its inverse, a product is sure to hold."""
+    """Return how many factors, none beyond `largest` or its inverse, a product is sure to hold."""
     doublings = (int(np.float64(largest).view(np.int64)) >> 52) - 1022
     return min(max(_MOST_DOUBLINGS // doublings, 1), CHUNK)
 
@@ -64,7 +58,7 @@ def compile_sums(of: Callable[[Any], Any]) -> Callable[..., None]:
     def sum_rows(
         tables: Tables, message: Message, pool: Floats, chunk: TokenChunk, out: Floats
     ) -> None:
-        """For each token of a chunk, the sum `of` its pairs in one of the pool's columns."""
+        """Write for each token of a chunk the sum `of` its pairs' values in `pool`."""
         start, middle, end, pairs = chunk
         for index in between(start, middle):
             sums = of(dense_block(pool, message.tokens[index], 0))
@@ -129,7 +123,7 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
         per_alpha: float,
         largest: float,
     ) -> float:
-        """Add value × log(factor) over a part's known terms. Returns the sum of their values."""
+        """Add value × log(factor) over a part's known terms. Return the sum of their values."""
         classes, logs, products = tables.state[0].classes, tables.scores, tables.products
         size, end, known = chunk_size(largest), part.first, 0.0
         while end < part.last:

@@ -21,7 +21,7 @@ def largest_memo(tables: Tables, parts: int) -> int:
 
 @inline
 def row_at(memo: Floats, row: int) -> int:
-    """Where a row's tag is."""
+    """Return where a row's tag is."""
     return 1 + row * (int(memo[CLASSES]) + 1)
 
 

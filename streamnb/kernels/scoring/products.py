@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.vectors import (
-    blocks,
-    log,
-    split,
-    vectors,
-)
+from streamnb.kernels.runtime.vectors import blocks, log, split, vectors
 from streamnb.kernels.tables.layout import Floats, Tables
 
 
@@ -29,7 +24,7 @@ def multiply(products: Floats, logs: Floats, label: int, factor: float, power: f
 
 @inline
 def multiply_block(product: Any, logs: Floats, block: int, factor: Any, power: float) -> Any:
-    """The same for a block of classes. Returns their new product."""
+    """Gather `power * log(factor)` for a block of classes, and return their new product."""
     if power == 1:
         return product * factor
     vectors(logs)[block] += power * log(factor)
@@ -51,7 +46,7 @@ def renormalise(products: Floats, exponents: Floats, classes: int) -> None:
 
 @inline
 def scale_scores(tables: Tables, block: int, factor: Any) -> None:
-    """Add log(factor). Each part of a message ends with this, which leaves room for the next."""
+    """Add log(factor). Each part of a message ends with this, so the next cannot overflow."""
     _renormalise_block(tables.products, tables.exponents, block, factor)
 
 

@@ -23,7 +23,7 @@ NEARLY_ZERO = 1e-30
 
 @inline
 def best_score(tables: Tables, classes: int) -> float:
-    """Also gives minus infinity to each class that the model lacks."""
+    """Return the highest score, after giving minus infinity to each class that the model lacks."""
     scores, weights = vectors(tables.scores), vectors(tables.totals[CLASS_FIELD, WEIGHT])
     best = spread(-np.inf)
     for block in range(blocks(classes)):
@@ -54,7 +54,7 @@ def mark_absent(tables: Tables, chances: Floats) -> None:
 
 @inline
 def normalise(tables: Tables) -> None:
-    """If no class is possible, the answer is the prior."""
+    """Turn log scores into probabilities. If no class is possible, give the prior."""
     classes = tables.state[0].classes
     best = best_score(tables, classes)
     if best == -np.inf:

@@ -82,6 +82,8 @@ CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
 
 
 class JobArrays(NamedTuple):
+    """Holds a job's steps and their results, as kernels see them."""
+
     state: RecordArray
     steps: RecordArray
     top: RecordArray
@@ -96,7 +98,7 @@ class JobArrays(NamedTuple):
 
 @inline
 def _rank(top: RecordArray, ranks: int, memo: Floats, spare: Floats) -> None:
-    """Among equals, the class that came first leads."""
+    """List a memo's likeliest classes. Among equals, the class that came first leads."""
     classes, left = int(memo[CLASSES]), vectors(spare)
     for block in range(blocks(classes)):
         left[block] = within(vectors_from(memo, PROBABILITIES), block, classes, -1.0)
@@ -148,8 +150,8 @@ def inherit(step: Record, source: Record) -> None:
 
 
 @kernel
-def take_stock(steps: RecordArray, scored: RecordArray) -> tuple[int, int]:
-    """List the steps that were judged. Returns how many, and messages learned less unlearned."""
+def list_judged(steps: RecordArray, scored: RecordArray) -> tuple[int, int]:
+    """List the steps that were judged. Return how many, and messages learned less unlearned."""
     judged = learned = 0
     for step in steps:
         if step.label >= 0 and step.action & LEARN:

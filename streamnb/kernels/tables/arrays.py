@@ -12,7 +12,7 @@ PER_FIELD, PER_CLASS, PER_TERM, PER_PAIR = "fields", "classes", "terms", "pairs"
 
 
 class Bounds(NamedTuple):
-    """The values that a model file may hold for one number. They lie beyond what learning gives."""
+    """Gives the values that a file may hold for one number. They lie beyond what learning gives."""
 
     low: float
     high: float

@@ -11,7 +11,7 @@ MAX_LEAP = 8
 
 @inline
 def advance(state: Record, time: float) -> float:
-    """Move the clock for a message from `time`. Returns the time to learn it at."""
+    """Move the clock for a message from `time`. Return the time to learn it at."""
     leap = (time - state.time) * state.rate
     if state.learned == 0 or np.isnan(time):
         state.time = state.time if np.isnan(time) else time

@@ -39,14 +39,14 @@ _MANY_TOKENS = 2**14
 
 @inline
 def _is_unused_text(tables: Tables, index: int) -> bool:
-    """Forgetting and a fresh start also empty a field, but leave it in use."""
+    """Return whether all of a field has been unlearned. One that was forgotten is still in use."""
     state = tables.state[0]
     return tables.pooled[index, 0].weight == 0 and not (state.rate or state.restarted)
 
 
 @inline
 def _note_text_field(tables: Tables, index: int) -> None:
-    """Plain text belongs to a model's only text field, whatever that is called."""
+    """Count a field if it is text, for plain text goes to a model's only text field."""
     if index >= 0 and tables.fields[index].kind == TEXT:
         tables.state[0].text_fields += 1
         tables.state[0].last_text_field = index
@@ -81,15 +81,13 @@ def recount_text_fields(tables: Tables, message: Message) -> None:
 def _growth(
     tables: Tables, message: Message, features: Features, classes: int
 ) -> tuple[int, int, int]:
-    """The most terms, bytes of terms and pairs that learning the message can add."""
+    """Return the most terms, bytes of terms and pairs that learning the message can add."""
     state = tables.state[0]
     terms = text = for_new = for_known = 0
     for index in between(0, message.state[0].own_tokens):
         token = message.tokens[index]
-        pairs, source = (
-            most_new_pairs(tables, token.term, 1, classes),
-            features.tokens[token.source],
-        )
+        source = features.tokens[token.source]
+        pairs = most_new_pairs(tables, token.term, 1, classes)
         if token.term < 0:
             terms, text = terms + 1, text + signed(source.end - source.start)
             for_new += pairs
@@ -197,7 +195,7 @@ def count_tokens(tables: Tables, message: Message, part: Record, label: int, amo
 def count_message(
     tables: Tables, message: Message, part: Record, label: int, weight: float
 ) -> None:
-    """Everything about a part but its tokens' counts."""
+    """Count everything about a part but its tokens."""
     add_sample(tables, part.field, 0, label, weight, part.number)
     for at in range(part.first, part.last if len(tables.documents) else 0):
         token = message.tokens[at]

@@ -12,7 +12,7 @@ from streamnb.kernels.tables.rows import drop_row
 
 @kernel
 def term_worth(tables: Tables, worth: Floats) -> None:
-    """Each term's count over the time since it was last seen, where no time is under `horizon`.
+    """Write each term's count over the time since it was last seen plus a horizon.
 
     The horizon is the mean of those times, so the ranking does not depend on the clock's unit.
     """

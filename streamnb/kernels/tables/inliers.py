@@ -24,7 +24,7 @@ _FIELD_STRIDE = 37
 
 @inline
 def combined(ours: Moments, other: Moments) -> Moments:
-    """Chan's update, which for one sample is Welford's."""
+    """Return the moments of both together, by Chan's update. For one sample it is Welford's."""
     weight, mean, m2 = ours
     after = shifted(weight, other[0])
     if after == 0:
@@ -70,7 +70,7 @@ def fade_inliers(tables: Tables, field: int, share: float) -> None:
 
 @inline
 def _swamps(ours: Moments, other: Moments) -> bool:
-    """Whether adding `other` would round much of `ours` away. Constant values go by their size."""
+    """Return whether adding `other` would round much of `ours` away. Constants go by size."""
     weight, mean, m2 = ours
     size = abs(other[0])
     spread = abs(other[2]) + (other[1] - mean) ** 2 * weight * (size / (weight + size))
@@ -98,7 +98,7 @@ def note_addition(tables: Tables, field: int, label: int, before: Moments, added
 
 @inline
 def _stand_in(tables: Tables, field: int, memory: int, label: int, weight: float) -> Moments:
-    """The soundest moments to estimate a class's from, where it now has this `weight`."""
+    """Return the soundest moments to estimate a class's from, now that it has this `weight`."""
     rows, kept = tables.totals[field], _inliers(tables, field, label)
     if memory:
         return rows[WEIGHT, label], rows[MEAN, label], rows[M2, label]
@@ -118,7 +118,7 @@ def _stand_in(tables: Tables, field: int, memory: int, label: int, weight: float
 def _estimated(
     tables: Tables, field: int, memory: int, label: int, before: Moments, after: Moments
 ) -> Moments:
-    """Moments in place of `after`, whose M2 is within the rounding error of `before`'s."""
+    """Return moments in place of `after`, whose M2 is within the rounding error of `before`'s."""
     weight, mean, _ = after
     other_weight, other_mean, other_m2 = _stand_in(tables, field, memory, label, weight)
     variance = other_m2 / other_weight if other_m2 else 0.0
@@ -136,7 +136,7 @@ def _estimated(
 def after_removal(
     tables: Tables, field: int, memory: int, label: int, before: Moments, taken: Moments
 ) -> Moments:
-    """What is left of a class's moments when some samples are taken away."""
+    """Return what is left of a class's moments when some samples are taken away."""
     after = combined(before, taken)
     weight = after[0]
     spread = (

@@ -41,7 +41,7 @@ CHUNK = 128
 
 _SPARE_PAIRS = 32
 """Rows are read a vector at a time, which may reach past the last one."""
-_DUST = 1e-9
+_ROUNDING = 1e-9
 _EXACT = 2.0**53
 """Whole numbers up to this are added without rounding."""
 _FORGOTTEN = -300.0
@@ -184,7 +184,7 @@ def now(tables: Tables, field: Record) -> float:
 
 @inline
 def remaining(tables: Tables, field: Record, stamp: float) -> float:
-    """The share of a weight from `stamp` that `field` still remembers."""
+    """Return the share of a weight from `stamp` that `field` still remembers."""
     if field.rate == 0:
         return 1.0
     halvings = min((stamp - now(tables, field)) * field.rate, 0.0)
@@ -193,16 +193,16 @@ def remaining(tables: Tables, field: Record, stamp: float) -> float:
 
 @inline
 def shifted(count: float, change: float) -> float:
-    """`count + change`, where taking away stops at zero and leaves no rounding dust."""
+    """Return `count + change`, where taking away stops at zero and leaves no rounding error."""
     result = count + change
-    if result > -_DUST * change:
+    if result > -_ROUNDING * change:
         return result
     return result if result >= 1 and count <= _EXACT and result == np.floor(result) else 0.0
 
 
 @inline
 def field_key(tables: Tables, name_hash: int, kind: int) -> int:
-    """Odd, so that multiplying by it loses nothing."""
+    """Return a field's hash. It is odd, so that multiplying by it loses nothing."""
     return mix(name_hash, tables.state[0].salt + kind) | 1
 
 
@@ -229,7 +229,7 @@ def _full(tables: Tables, outcome: int, needed: int) -> int:
 
 @inline
 def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
-    """Which array, if any, cannot take this much more."""
+    """Return the status of an array that cannot take this much more, or else DONE."""
     state = tables.state[0]
     if state.fields + fields > len(tables.fields):
         return _full(tables, status.FIELDS_FULL, state.fields + fields)
@@ -247,7 +247,7 @@ def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, p
 
 @inline
 def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end: int) -> int:
-    """The new field's number, or -1 if the model has all the fields it may."""
+    """Add a field and return its number, or -1 if the model has all the fields it may."""
     state = tables.state[0]
     index: int = state.fields
     if index >= state.max_fields:

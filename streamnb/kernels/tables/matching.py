@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 from streamnb.kernels.parsing.cells import MAX_VALUES, NUMBER, TEXT
 from streamnb.kernels.parsing.features import AHEAD, Features
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.compiler import inline, kernel
 from streamnb.kernels.runtime.hashing import Record, bucket_of, guess
 from streamnb.kernels.runtime.machine import choose, prefetch, signed, unsigned
 from streamnb.kernels.runtime.vectors import WIDTH
 from streamnb.kernels.tables.layout import (
+    Floats,
     Tables,
     field_key,
     find_field,
@@ -19,15 +20,15 @@ from streamnb.kernels.tables.layout import (
     term_key,
 )
 from streamnb.kernels.tables.message import Message, between, tokens_of
-from streamnb.kernels.tables.rows import least_dense
+from streamnb.kernels.tables.rows import find_pair, least_dense
 
 _FITS_IN_CACHE = 4_000
-"""Terms."""
+"""A model with no more terms than this gains nothing from prefetching."""
 
 
 @inline
 def lacks_space(message: Message, features: Features, row: int) -> int:
-    """Words may be matched twice: as categories, and as text."""
+    """Return why a row cannot be matched yet, or else DONE. Words may be matched twice."""
     entry = features.rows[unsigned(row)]
     if entry.round != features.state[0].round:
         return status.NOT_EXTRACTED
@@ -44,7 +45,7 @@ def lacks_space(message: Message, features: Features, row: int) -> int:
 
 @inline
 def _find_field(tables: Tables, source: Record, kind: int, before: int) -> int:
-    """Most messages have the same fields in the same places as the one `before`."""
+    """Return a part's field, or -1. It is most often the one that had this place `before`."""
     state, key = tables.state[0], field_key(tables, source.name_hash, kind)
     if source.is_plain and state.text_fields == 1:
         return int(state.last_text_field)
@@ -94,7 +95,7 @@ def _guess_terms(
 def _match_tokens(
     tables: Tables, message: Message, features: Features, part: Record, source: Record
 ) -> None:
-    """Tokens with dense rows go to the front and the rest to the back, with no branch on which.
+    """Put tokens with dense rows at the front and the rest at the back, with no branch on which.
 
     Short loops, here and in scoring, let the processor work on many tokens at once.
     """
@@ -123,7 +124,7 @@ def _match_tokens(
 
 @inline
 def _fetch_features(features: Features, row: int) -> None:
-    """They may be in the cache of the core that extracted them. Later rows' come right after."""
+    """Prefetch a row's features and the next rows', which may be in another core's cache."""
     entry = features.rows[unsigned(row)]
     prefetch(features.rows, row + 8)
     for at in range(entry.first, min(entry.last, entry.first + 64)):
@@ -135,7 +136,7 @@ def _fetch_features(features: Features, row: int) -> None:
 
 @inline
 def look_up(tables: Tables, message: Message, features: Features, row: int) -> int:
-    """Returns how much of the message the model knows."""
+    """Match a row to the model, and return how many of its terms and numbers the model knows."""
     size, entry = message.state[0], features.rows[unsigned(row)]
     _fetch_features(features, row)
     first, own = signed(entry.first), signed(entry.last - entry.first)
@@ -167,7 +168,7 @@ def look_up(tables: Tables, message: Message, features: Features, row: int) -> i
 
 @inline
 def weigh_by_rarity(tables: Tables, message: Message) -> None:
-    """TF-IDF, with the document frequencies of the messages learned so far."""
+    """Apply TF-IDF, with the document frequencies of the messages learned so far."""
     for index in range(message.state[0].parts):
         part = message.parts[index]
         if part.kind != TEXT or part.field < 0:
@@ -178,3 +179,14 @@ def weigh_by_rarity(tables: Tables, message: Message) -> None:
             token = message.tokens[at]
             holding = tables.documents[token.term] * message.shares[at] if token.term >= 0 else 0.0
             token.value *= np.log((1 + documents) / (1 + min(holding, documents))) + 1
+
+
+@kernel
+def held_counts(tables: Tables, message: Message, label: int, out: Floats) -> None:
+    """Write a class's count for each token of the message just predicted."""
+    for index in range(message.state[0].parts):
+        part = message.parts[index]
+        for at in tokens_of(part):
+            term = message.tokens[at].term
+            pair = find_pair(tables, tables.terms[term], label) if term >= 0 else -1
+            out[at] = tables.counts[pair] if pair >= 0 else 0.0

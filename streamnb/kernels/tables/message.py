@@ -47,13 +47,15 @@ TOKEN = np.dtype(
 
 
 class Message(NamedTuple):
+    """Holds the parts and tokens of the row that a step is working on."""
+
     state: RecordArray
     parts: RecordArray
     tokens: RecordArray
     shares: NDArray[np.float64]
     """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
     queue: NDArray[np.int32]
-    """Scratch, as long as `tokens`."""
+    """This is scratch, as long as `tokens`."""
     hints: NDArray[np.int32]
     """The likely terms of the tokens ahead."""
 

@@ -36,7 +36,7 @@ def pooled(tables: Tables, field: int) -> tuple[float, float, float]:
 def add_to_class(
     tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
 ) -> None:
-    """Negative weight and M2 take away. The pool must then be summed afresh."""
+    """Add moments to a class's. A negative weight takes away, and `sum_pool` must follow."""
     rows, at = tables.totals[unsigned(field), 3 * memory :], unsigned(label)
     before, change = (rows[WEIGHT, at], rows[MEAN, at], rows[M2, at]), (weight, mean, m2)
     if weight < 0:
@@ -83,10 +83,8 @@ def add_sample(
 
 @inline
 def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
-    rows, whole = (
-        tables.totals[unsigned(field), 3 * memory :],
-        tables.pooled[unsigned(field), memory],
-    )
+    rows = tables.totals[unsigned(field), 3 * memory :]
+    whole = tables.pooled[unsigned(field), memory]
     weights, m2s = vectors(rows[WEIGHT]), vectors(rows[M2])
     for block in range(blocks(tables.state[0].classes)):
         kept = where(weights[block] > _FORGOTTEN, share, 0.0)
@@ -111,7 +109,7 @@ def age_field(tables: Tables, index: int) -> None:
 
 @inline
 def recalled(tables: Tables, memory: int, messages: float) -> float:
-    """The share of a weight that a short memory still has, this many messages later."""
+    """Return the share of a weight that a short memory still has, this many messages later."""
     if messages <= 1:
         return float(tables.variant.kept_shares[memory]) if messages == 1 else 1.0
     share = float(np.exp2(-messages / tables.variant.half_lives[memory]))

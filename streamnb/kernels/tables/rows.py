@@ -32,26 +32,26 @@ def is_present(count: float) -> bool:
 
 @inline
 def least_dense(classes: int) -> int:
-    """The classes that must have a term. With up to four, every term is dense."""
+    """Return how many classes must have a term for it to be dense. Of up to four, one must."""
     return (classes + 3) // MAX_FILLING + 1
 
 
 @inline
 def row_of(holder: Record) -> range:
-    """Where the pairs of a term, or of a token's term, are."""
+    """Return where the pairs of a term, or of a token's term, are."""
     return range(unsigned(holder.row), unsigned(holder.row) + unsigned(holder.size))
 
 
 @inline
 def dense_block(pool: Floats, holder: Record, block: int) -> Vector:
-    """A dense row that is longer than one block is filled out to the end of its last."""
+    """Return a block of a dense row. One longer than a block is filled out to a whole number."""
     row = vectors_from(pool, holder.row)
     return row[block] if block else within(row, 0, signed(holder.size))
 
 
 @inline
 def _place_in_row(tables: Tables, term: Record, label: int) -> int:
-    """Where the first pair with a class of at least `label` is, or the row ends."""
+    """Return where the first pair with a class of at least `label` is, or the row ends."""
     row, size = signed(term.row), signed(term.size)
     # Classes are sorted and distinct, which leaves little to search in a nearly full row.
     low, high = row + max(0, label + size - tables.state[0].classes), row + min(size, label)
@@ -78,13 +78,13 @@ def find_pair(tables: Tables, term: Record, label: int) -> int:
 
 @inline
 def _power(size: int) -> int:
-    """Of the block for a row of this size."""
+    """Return the power of two that is the size of the block for a row of this size."""
     return 64 - int(leading_zeros(size - 1))
 
 
 @inline
 def most_new_pairs(tables: Tables, index: int, added: int, classes: int) -> int:
-    """The most of the pool that a term's row, or at -1 a new one, takes to gain `added` classes."""
+    """Return the most pairs that a term's row, or at -1 a new one, needs for `added` classes."""
     term, enough = tables.terms[unsigned(max(index, 0))], least_dense(classes)
     size, had = (signed(term.size), signed(term.classes)) if index >= 0 else (0, 0)
     if size == classes and had >= enough:
@@ -145,7 +145,7 @@ def _fill_out(tables: Tables, term: Record) -> None:
 
 @inline
 def _make_gap(tables: Tables, term: Record, at: int) -> int:
-    """Lengthen a row by a pair before `at`. Returns where that now is."""
+    """Lengthen a row by a pair before `at`. Return where that now is."""
     row, size = signed(term.row), signed(term.size)
     block = row if size & (size - 1) else _new_block(tables, size + 1)
     for offset in range(size, at - row, -1):
@@ -161,7 +161,7 @@ def _make_gap(tables: Tables, term: Record, at: int) -> int:
 
 @inline
 def open_pair(tables: Tables, field: Record, term: Record, label: int) -> int:
-    """The pair for `label` in a term's row, added with a count of zero if it is new."""
+    """Return the pair for `label` in a term's row, adding it with a count of zero if it is new."""
     state, at, has_place = tables.state[0], signed(term.row), False
     if term.classes:
         has_place = term.size == state.classes

@@ -139,7 +139,7 @@ def _fetch_for(tables: Tables, merge: Merge, source: int) -> None:
 def survey(tables: Tables, merge: Merge, classes: int) -> tuple[int, int, int, int]:
     """Find the keys of another model's fields and terms, to merge into a model with `classes`.
 
-    Returns the most fields, terms, bytes of terms and pairs that this can add.
+    Return the most fields, terms, bytes of terms and pairs that this can add.
     """
     fields, terms = merge.fields, merge.terms
     new_fields = new_terms = text = pairs = longest = end = 0
@@ -243,9 +243,8 @@ def absorb_terms(tables: Tables, merge: Merge) -> None:
             age_term(tables, field, index)
             scale *= remaining(tables, field, stamp)
         if len(tables.documents):
-            tables.documents[index] = shifted(
-                tables.documents[index], scale * other.documents[source]
-            )
+            documents = scale * other.documents[source]
+            tables.documents[index] = shifted(tables.documents[index], documents)
         pairs, was_known = between(first, last), term.size > 0
         for at in pairs:
             pair = unsigned(open_pair(tables, field, term, merge.labels[other.labels[at]]))

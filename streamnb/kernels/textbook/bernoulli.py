@@ -68,7 +68,7 @@ def _enlist(tables: BernoulliTables, sums: Record, pair: int, term: int) -> None
 
 @inline
 def _follow(tables: BernoulliTables, field: Record, link: float, label: int) -> tuple[int, float]:
-    """The pair that `link` names, and its count as of now."""
+    """Return the pair that `link` names, and its count as of now."""
     term = tables.terms[int(-2 - link)]
     at = find_pair(tables, term, label)
     return at, tables.counts[at] * remaining(tables, field, term.stamp)
@@ -78,7 +78,7 @@ def _follow(tables: BernoulliTables, field: Record, link: float, label: int) -> 
 def _all_absent(
     tables: BernoulliTables, index: int, label: int, count: float, alpha: float
 ) -> float:
-    """Σ log(1 - n / (N + α)) for a class with N = `count`."""
+    """Return Σ log(1 - n / (N + α)) for a class with N = `count`."""
     sums = tables.absence[index, label]
     if sums.cached_alpha != alpha or sums.cached_count != count:
         result, ratio = 0.0, count / (count + alpha)

@@ -28,7 +28,7 @@ def largest_variance(tables: Tables) -> float:
 
 @inline
 def score_number(tables: GaussianTables, part: Record) -> None:
-    """A constant field says nothing. A class that never had the field is given the field's own."""
+    """Score a number, unless its field is constant. A class that never had it gets the field's."""
     state, totals = tables.state[0], tables.totals[unsigned(part.field)]
     _, field_mean, field_variance = pooled(tables, part.field)
     if field_variance == 0:

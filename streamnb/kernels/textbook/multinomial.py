@@ -23,7 +23,7 @@ _gather = compile_gather(_factor)
 
 @inline
 def score_terms(tables: Tables, message: Message, part: Record, alpha: float) -> None:
-    """Unknown words are dropped; an unknown category is one more value of its field."""
+    """Score a part's terms. Unknown words are dropped; an unknown category is one more value."""
     field, masses = tables.fields[unsigned(part.field)], tables.totals[unsigned(part.field), MASS]
     per_alpha, unknown = 1 / alpha, 0.0
     known = _gather(tables, message, part, masses, per_alpha, 1 + field.mass * per_alpha)
