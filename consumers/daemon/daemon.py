@@ -3,13 +3,17 @@
 import gc
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from streamnb.consumers.daemon.context import Context
-from streamnb.consumers.daemon.lone.state import StateFolder
+from streamnb.consumers.daemon.group.follower import Follower
+from streamnb.consumers.daemon.group.worker import GroupWorker
+from streamnb.consumers.daemon.lone.state import locked
 from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.worker import Worker
@@ -100,12 +104,17 @@ class Daemon:
 
         A broker that cannot be reached at the start is an error; later outages are ridden out.
         """
-        clock = self._context.clock
+        clock, options = self._context.clock, self.options
+        kind = (
+            (Follower if options.no_learn else GroupWorker) if options.model_topic else LoneWorker
+        )
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
             stack.enter_context(collecting_rarely())
             stack.callback(self._tracker.set_ready, False)
-            new_worker = self._worker_factory(stack)
+            # A group's worker needs no --state, since it only caches waiting messages there.
+            folder = options.state or Path(stack.enter_context(TemporaryDirectory("", "streamnb-")))
+            stack.enter_context(locked(folder))
             if self._monitor.http is not None:
                 from streamnb.consumers.monitor.server import Server
 
@@ -116,7 +125,7 @@ class Daemon:
                 committed = self.status().messages
                 try:
                     with closing(client or self.connection.connect()) as connected:
-                        self._session(new_worker(connected))
+                        self._session(kind(self._context, connected, folder))
                     break
                 except Interrupted as error:
                     if self.learner is None and clock.monotonic() > deadline:
@@ -131,41 +140,24 @@ class Daemon:
         self._tracker.log("Stopped after ")
         return self.status()
 
-    def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
-        context = self._context
-        if self.options.model_topic:
-            from streamnb.consumers.daemon.group.follower import Follower
-            from streamnb.consumers.daemon.group.member import scratch_folder
-            from streamnb.consumers.daemon.group.worker import GroupWorker
-
-            scratch = stack.enter_context(scratch_folder(self.options.state))
-            kind = Follower if self.options.no_learn else GroupWorker
-            return lambda client: kind(context, client, scratch)
-        assert self.options.state
-        state = stack.enter_context(closing(StateFolder(self.options.state, context.clock)))
-        return lambda client: LoneWorker(context, client, state)
-
     def _session(self, worker: Worker) -> None:
+        context = self._context
         with closing(worker):
             worker.open()
-            if (attempt := self._context.in_doubt) and worker.was_committed(attempt.mark):
+            if (attempt := context.in_doubt) and worker.was_committed(attempt.mark):
                 self._report(attempt.outcome.batch, attempt.outcome)
-            self._context.in_doubt = attempt = None
+            context.in_doubt = attempt = None
             replaces_another, self._worker = self._worker is not None, worker
             if replaces_another:
                 gc.collect()  # The last session's model may be held by a cycle.
             self._tracker.set_ready(True)
             model = worker.learner.model
             log.info(
-                "Reading %s with the %s model, which has learned %s messages.",
-                ", ".join(self.options.inputs),
-                model.name,
-                f"{model.learned:,}",
+                f"Reading {', '.join(self.options.inputs)} with the {model.name} model, "
+                f"which has learned {model.learned:,} messages."
             )
             sinks = worker.commit, self._report, worker.show_progress
-            consume(
-                worker.batches(), worker.process, *sinks, is_stopping=self._context.stopping.is_set
-            )
+            consume(worker.batches(), worker.process, *sinks, is_stopping=context.stopping.is_set)
             worker.save()
 
     def _report(self, batch: Batch, outcome: Outcome) -> None:

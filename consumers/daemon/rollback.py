@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from streamnb import load
 from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.daemon.group.bases import next_base, read_archived, write_base
 from streamnb.consumers.daemon.group.model_log import read_model_log
-from streamnb.consumers.daemon.lone.state import StateFolder
+from streamnb.consumers.daemon.lone.state import StateFolder, locked
 from streamnb.consumers.daemon.retention import latest_until
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.labels.join.store import copy_store
@@ -31,7 +30,8 @@ def roll_back_state(folder: Path, to: float, clock: Clock = SYSTEM_CLOCK) -> Res
     """Make the last checkpoint from before `to` a stopped worker's model."""
     if not (folder / "id").exists():
         raise StreamnbError(f"{folder} is not the --state of a lone worker")
-    with closing(StateFolder(folder, clock)) as state:
+    with locked(folder):
+        state = StateFolder(folder, clock)
         saved = state.load()
         if saved is None:
             raise StreamnbError(f"{folder} has no checkpoints")

@@ -22,7 +22,7 @@ from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
 from streamnb.consumers.outputs.publish import Publisher
 from streamnb.consumers.outputs.rejects import dead_letters
-from streamnb.consumers.pipeline import limits
+from streamnb.consumers.pipeline import planning
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
@@ -43,6 +43,7 @@ _IN_FLIGHT_SECONDS = 1.0
 class Worker(ABC):
     """A source, a processor and a sink for the one loop. Subclasses say where the model is kept."""
 
+    checkpoint: Checkpoint
     learner: Learner
     reader: Reader
     writer: Writer
@@ -51,9 +52,9 @@ class Worker(ABC):
     positions: Offsets
     """Each partition is committed this far. While a split batch is under way, the feed is ahead."""
 
-    def __init__(self, context: Context, client: Client) -> None:
+    def __init__(self, context: Context, client: Client, folder: Path) -> None:
         self.context, self.options, self.client = context, context.run, client
-        self.clock = context.clock
+        self.clock, self.folder = context.clock, folder
         self.topics = [find_topic(client, name) for name in self.options.inputs]
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
@@ -118,9 +119,8 @@ class Worker(ABC):
         topic = ensure_topic(self.client, name, size, settings, like=self.topics[0])
         if self.context.written_topics.get(name, topic.id) != topic.id:
             log.error(
-                "Topic %s was deleted while this daemon wrote to it, and has been created again. "
-                "What it held is lost, and is not published a second time.",
-                name,
+                f"Topic {name} was deleted while this daemon wrote to it, and has been created "
+                "again. What it held is lost, and is not published a second time."
             )
         self.context.written_topics[name] = topic.id
         self.watched_topics.append(topic)
@@ -134,20 +134,20 @@ class Worker(ABC):
         with self.resources:
             self._background.shutdown()
 
-    def adjust_models(self, checkpoint: Checkpoint) -> None:
-        """Apply the options to a checkpoint's models, or raise if they disagree with those."""
-        build = self.context.model.build
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Go on from a checkpoint, with the options applied to its models. Raise if they clash."""
+        self.checkpoint, build = checkpoint, self.context.model.build
         checkpoint.models = {key: build(model) for key, model in checkpoint.models.items()}
 
-    def learner_for(self, checkpoint: Checkpoint, scratch: Path) -> Learner:
-        """Return a learner of a checkpoint's model, with no waiting messages yet."""
+    def open_learner(self) -> None:
+        """Make a learner of the checkpoint's model, with no waiting messages yet."""
         learns = not self.options.no_learn
-        return Learner(
-            checkpoint.model,
+        self.learner = Learner(
+            self.checkpoint.model,
             self.context.stream,
             learn=learns,
-            waiting=scratch if self.options.labels_topic else None,
-            rollbacks=checkpoint.rollbacks,
+            waiting=self.folder / "waiting" if self.options.labels_topic else None,
+            rollbacks=self.checkpoint.rollbacks,
             share=learns and bool(self.options.model_topic),
         )
 
@@ -202,7 +202,7 @@ class Worker(ABC):
         assert batch.times is not None
         latest = float(batch.times.max(initial=0))
         self.latest_time = max(self.latest_time, batch.read_until or 0, latest)
-        self.learner.memory = limits.BATCH_MEMORY >> self.context.halvings
+        self.learner.memory = planning.BATCH_MEMORY >> self.context.halvings
         follow = partial(self._publisher.prepare, batch) if self._publisher else None
         return self.learner.process(batch, follow)
 

@@ -11,10 +11,9 @@ from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.delay import Delay
 from streamnb.consumers.labels.plan import ParsedBatch, Planner, at_once
 from streamnb.consumers.options.stream import RETRACT, StreamOptions
-from streamnb.consumers.pipeline import limits
+from streamnb.consumers.pipeline import planning
 from streamnb.consumers.pipeline.notices import Notices
 from streamnb.consumers.pipeline.outcome import RESERVED_NAMES, Outcome
-from streamnb.consumers.pipeline.planning import plan_batch
 from streamnb.consumers.pipeline.reading import BatchParser
 from streamnb.consumers.pipeline.running import Follow, Runner
 from streamnb.consumers.pipeline.setup_check import SetupCheck
@@ -27,7 +26,7 @@ from streamnb.models.delta import DeltaRecorder
 from streamnb.support.spans import Span
 
 if TYPE_CHECKING:
-    from streamnb.consumers.labels.join.join import Join
+    from streamnb.consumers.labels.join.matching import Join
 
 _RESERVED_ROWS, _RESERVED_TERMS = 2**11, 2**15
 """Any stream soon has this many rows and terms, and growing to them would stall its start."""
@@ -58,7 +57,7 @@ class Learner:
         _check_options(model, options, learns=learn, delays=bool(delay), joins=joins)
         self.model, self.options, self._learns = model, options, learn
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
-        self.memory = limits.BATCH_MEMORY
+        self.memory = planning.BATCH_MEMORY
         """A batch is split past this many bytes of memos, or of recalled messages."""
         self.classes = Classes(model, options)
         self.delta = DeltaRecorder(model) if share else None
@@ -71,10 +70,12 @@ class Learner:
         )
         self._planner: Planner = Delay(delay).plan if delay else partial(at_once, learn=learn)
         if waiting is not None:  # RocksDB is imported only for those who need it.
-            from streamnb.consumers.labels.join import join, matching
+            from streamnb.consumers.labels.join import matching
 
-            self.join = join.Join(waiting, options, self.classes, rollbacks or Rollbacks(), share)
-            self._planner = partial(matching.match_batch, self.join)
+            self.join = matching.Join(
+                waiting, options, self.classes, rollbacks or Rollbacks(), share
+            )
+            self._planner = self.join.plan
         memos = WHOLE_MEMOS if joins or delay else MEMO_HEADS if share else NO_MEMOS
         self._runner = Runner(
             model, options, self.classes, ranked, keeps_memos=memos, keeps_receipts=joins or share
@@ -86,7 +87,7 @@ class Learner:
         job, parsed = self._runner.job, self._parser.read(batch)
         with self.model.lock:
             self._admit(parsed)
-            plan = plan_batch(parsed, self._planner, job)
+            plan = planning.plan_batch(parsed, self._planner, job)
             self.setup.observe(parsed)
             outcome = self._runner.run(parsed, plan, follow, partial(self._read_ahead, batch))
             plan.remember()
@@ -110,11 +111,11 @@ class Learner:
     def _admit(self, parsed: ParsedBatch) -> None:
         """Give each row its class, and find how many rows can be learned at once."""
         statistics = self.model.engine.statistics
-        admission = limits.Admission(parsed, statistics, recalls=self.join is not None)
+        admission = planning.Admission(parsed, statistics, recalls=self.join is not None)
         problems = parsed.problems if self._learns else dict(parsed.problems)
         labels = parsed.parser.picked(self.options.label)
         parsed.labels = self.classes.read(labels, problems, admission.admits_class)
-        limits.fit_memos(parsed, statistics, self._runner.job.state["keeps_memos"], self.memory)
+        planning.fit_memos(parsed, statistics, self._runner.job.state["keeps_memos"], self.memory)
 
     def _read_ahead(self, batch: Batch) -> None:
         """Have another thread read and prepare the batch after this one, while the kernel runs."""

@@ -58,8 +58,7 @@ class Recorder:
             return process(worker, batch)
 
         def committing(worker, batch, outcome):
-            origin, in_group = batch.origin, worker.options.model_topic
-            checkpoint = worker.model_log.checkpoint if in_group else worker._checkpoint
+            origin = batch.origin
             partitions = [origin.spec.ranges[source].partition for source in origin.sources]
             attempts[worker.writer.target] = Commit(
                 clock.task.process.daemon,
@@ -67,7 +66,7 @@ class Recorder:
                 [(min(row, batch.size), number) for row, number in silent[clock.task]],
                 dict.fromkeys(worker.positions, batch.read_until or 0),
                 vars(outcome.books),
-                bool(checkpoint.rollbacks.latest),
+                bool(worker.checkpoint.rollbacks.latest),
             )
             happened["batch split"] += bool(outcome.rest)
             happened["split between waits"] += batch.last_wait is not None

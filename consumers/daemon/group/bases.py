@@ -10,21 +10,19 @@ from streamnb.consumers.daemon.group.model_log import (
     Assembler,
     Base,
     ModelLog,
+    ensure_compacted_topic,
     piece_keys,
     write_entry,
 )
 from streamnb.consumers.daemon.retention import worth_keeping
 from streamnb.consumers.kafka.client import TIMEOUT, Client
 from streamnb.consumers.kafka.range import read_whole
-from streamnb.consumers.kafka.topics import ensure_topic, find_topic
+from streamnb.consumers.kafka.topics import find_topic
 from streamnb.consumers.stream.offsets import nest
 from streamnb.errors import StreamnbError
 
+_HISTORY = ".history"
 _SLOWEST_BYTES_A_SECOND = 5e6
-
-
-def history_topic(model_topic: str) -> str:
-    return f"{model_topic}.history"
 
 
 def next_base(log: ModelLog) -> Base:
@@ -42,24 +40,15 @@ def next_base(log: ModelLog) -> Base:
 
 def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: float | None) -> None:
     """Commit a base. With `keep`, the seconds that history should reach, archive a copy too."""
-    history = history_topic(topic)
+    history = topic + _HISTORY
     if keep is not None:
-        ensure_topic(
-            client,
-            history,
-            1,
-            {"cleanup.policy": "compact"},
-            like=find_topic(client, topic),
-            tuning={"segment.ms": "3600000"},
-        )
+        ensure_compacted_topic(client, history, like=find_topic(client, topic))
     timeout = TIMEOUT + len(base.model) / _SLOWEST_BYTES_A_SECOND
     with closing(client.writer(writer_id, min(timeout, 600))) as writer:
         if keep is not None:
             copy_id = secrets.token_hex(8)
-            copies = [
-                *base.history,
-                ArchivedBase(base.time, copy_id, write_entry(writer, history, base, copy_id)),
-            ]
+            pieces = write_entry(writer, history, base, copy_id)
+            copies = [*base.history, ArchivedBase(base.time, copy_id, pieces)]
             times = worth_keeping((copy.time for copy in copies), base.time, keep)
             for old in (copy for copy in copies if copy.time not in times):
                 writer.send(history, [None] * old.pieces, piece_keys("base", old.id, old.pieces))
@@ -69,7 +58,7 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
 
 
 def read_archived(client: Client, topic: str, kept: ArchivedBase) -> Base:
-    history = find_topic(client, history_topic(topic))
+    history = find_topic(client, topic + _HISTORY)
     assembler = Assembler(history.name)
     for run in read_whole(client, history):
         for entry in assembler.entries(run):

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
+from streamnb.consumers.daemon.group.model_log import ensure_compacted_topic
 from streamnb.consumers.kafka.client import Client, Topic, Writer
 from streamnb.consumers.kafka.range import read_whole
-from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.stream.offsets import Offsets
 
-_SEGMENTS = {"segment.ms": "3600000"}
-"""The newest segment is never compacted, so it should not hold much."""
 _START = b"/start"
 
 
@@ -25,8 +23,7 @@ class Bookmarks:
 
     def __init__(self, client: Client, model_topic: str, group: str, inputs: list[Topic]) -> None:
         self._client = client
-        name, settings = f"{model_topic}.followers", {"cleanup.policy": "compact"}
-        self.topic = ensure_topic(client, name, 1, settings, like=inputs[0], tuning=_SEGMENTS)
+        self.topic = ensure_compacted_topic(client, f"{model_topic}.followers", like=inputs[0])
         self._keys = {
             partition: f"{group}/{topic.name}/{topic.id}/{partition.number}".encode()
             for topic in inputs

@@ -73,10 +73,9 @@ class Follower(Member):
         check_offsets(self.client, offsets, "choose a new --group")
         if expired := lacking & self._known.reached.keys():
             log.warning(
-                "The offsets of group %s have expired or were deleted. Going on from the copies "
-                "on topic %s; to start afresh, choose a new --group.",
-                self.group,
-                self._bookmarks.topic.name,
+                f"The offsets of group {self.group} have expired or were deleted. Going on from "
+                f"the copies on topic {self._bookmarks.topic.name}; to start afresh, choose a new "
+                "--group."
             )
         self.needs_dry_run = bool(partitions) and not (committed or expired)
         if committed or expired:  # An idle partition needs its offset and its bookmark too.

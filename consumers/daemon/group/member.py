@@ -1,18 +1,12 @@
 """A member of a consumer group, whose model comes from a model topic."""
 
-import os
-import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from streamnb.consumers.daemon.context import Context
 from streamnb.consumers.daemon.group.model_log import ModelLog
-from streamnb.consumers.daemon.lone.state import lock_folder
 from streamnb.consumers.daemon.worker import Worker
 from streamnb.consumers.kafka.client import Client, Committed
-from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted
 from streamnb.support.log import log
@@ -20,28 +14,13 @@ from streamnb.support.log import log
 JOIN_SECONDS = 1.0
 
 
-@contextmanager
-def scratch_folder(state: Path | None) -> Iterator[Path]:
-    """Yield a folder in which to cache waiting messages: in --state if there is one."""
-    if state is None:
-        with tempfile.TemporaryDirectory(prefix="streamnb-") as folder:
-            yield Path(folder, "waiting")
-        return
-    lock = lock_folder(state)
-    try:
-        yield state / "waiting"
-    finally:
-        os.close(lock)
-
-
 class Member(Worker):
     """What learners and followers share: partitions from the group, a model from the topic."""
 
-    def __init__(self, context: Context, client: Client, scratch: Path) -> None:
-        super().__init__(context, client)
+    def __init__(self, context: Context, client: Client, folder: Path) -> None:
+        super().__init__(context, client, folder)
         assert self.options.group and self.options.model_topic
         self.group, self.model_topic = self.options.group, self.options.model_topic
-        self.scratch = scratch
         self.assigned = False
 
     @abstractmethod
@@ -50,18 +29,15 @@ class Member(Worker):
     ) -> Offsets:
         """Get ready to work on `partitions`. Return where to start in them."""
 
-    def new_learner(self) -> Learner:
-        return self.learner_for(self.model_log.checkpoint, self.scratch)
-
     def read_log(self) -> None:
         self.model_log = self.own(ModelLog(self.client, self.model_topic))
         self.model_log.catch_up()
 
     def join_group(self) -> None:
         """Build the learner and only then join the group, which must never wait for that."""
-        self.adjust_models(self.model_log.checkpoint)
+        self.resume(self.model_log.checkpoint)
         self.model_log.live = True
-        self.learner = self.new_learner()
+        self.open_learner()
         self.resources.callback(lambda: self.learner.close())
         # The same id in every session, so that each aborts what the last left open.
         writer_id = None if self.options.at_least_once else f"{self.group}-{self.context.worker_id}"

@@ -137,6 +137,11 @@ class Assembler:
                     yield LogEntry(kind, entry_id, data, offset, milliseconds / 1000)
 
 
+def ensure_compacted_topic(client: Client, name: str, like: Topic) -> Topic:
+    hourly = {"segment.ms": "3600000"}  # The newest segment is never compacted.
+    return ensure_topic(client, name, 1, {"cleanup.policy": "compact"}, like=like, tuning=hourly)
+
+
 def ensure_lasting_topic(client: Client, name: str, size: int, like: Topic) -> Topic:
     """Create a topic whose records stay until streamnb deletes them, or refuse an unfit one."""
     topic = ensure_topic(client, name, size, _FOR_EVER, like=like, tuning=_SEGMENTS)

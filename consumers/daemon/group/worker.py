@@ -17,7 +17,6 @@ from streamnb.consumers.daemon.group.model_log import (
 from streamnb.consumers.daemon.start import StartGuards
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Committed
-from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, Partition, nest, reached, unnest
@@ -83,10 +82,6 @@ class GroupWorker(Member):
                 "which starts with no waiting messages"
             )
 
-    def new_learner(self) -> Learner:
-        self._check_agreement()  # The label map is read again, and may have been edited.
-        return super().new_learner()
-
     def _prepare_labels(self) -> KeyCheck:
         if len({topic.size for topic in self.topics}) > 1:
             sizes = ", ".join(f"{topic.name} has {topic.size}" for topic in self.topics)
@@ -126,23 +121,21 @@ class GroupWorker(Member):
     ) -> Offsets:
         # The deltas' offsets rule: they say what the model holds, and they never expire.
         self.model_log.catch_up()
-        stored = {p: at for p, at in self.model_log.checkpoint.offsets.items() if p in partitions}
+        stored = {p: at for p, at in self.checkpoint.offsets.items() if p in partitions}
         offsets = self._guards.resume_offsets(partitions, stored)
-        assert self.model_log.base
-        self.needs_dry_run = not self.model_log.base.until and not self.model_log.delta_bytes
+        self.needs_dry_run = not (self.model_log.require_base().until or self.model_log.delta_bytes)
         # Another worker may have ended waits in a partition without moving its offsets.
-        is_cached = self._cached == partitions and self.model_log.moved_by_others.isdisjoint(
-            partitions
-        )
-        if self.options.labels_topic and not is_cached:
+        moved = self.model_log.moved_by_others
+        if self.options.labels_topic and (self._cached != partitions or moved & set(partitions)):
             self._restore_waiting(sorted({partition.number for partition in partitions}))
         self._cached = partitions
-        self.model_log.moved_by_others.clear()
+        moved.clear()
         return offsets
 
     def _restore_waiting(self, numbers: list[int]) -> None:
+        self._check_agreement()  # The label map is read again, and may have been edited.
         self.learner.close()
-        self.learner = self.new_learner()
+        self.open_learner()
         assert self.learner.join
         self.latest_time = 0.0
         mine = [Partition(self._changelog, number) for number in numbers]
@@ -164,7 +157,7 @@ class GroupWorker(Member):
         learned, entry_id = recorder.take(), f"{self.model_log.own_prefix}-{next(self._serial)}"
         if learned or moved:
             data = memoryview(learned) if learned else None
-            rollback = self.model_log.checkpoint.rollbacks.latest
+            rollback = self.checkpoint.rollbacks.latest
             delta = Delta(nest(moved), self.latest_time, data, rollback)
             write_entry(self.writer, self.model_topic, delta, entry_id)
         return entry_id
@@ -187,10 +180,8 @@ class GroupWorker(Member):
         return True
 
     def abandon(self) -> None:
-        log.warning(
-            "Topic %s keeps these settings: to try others, name a new --model-topic.",
-            self.model_topic,
-        )
+        topic = self.model_topic
+        log.warning(f"Topic {topic} keeps these settings: to try others, name a new --model-topic.")
 
     def _writes_bases(self) -> bool:
         return self.assigned and self.partitions[0] in self.feed.positions
@@ -211,14 +202,11 @@ class GroupWorker(Member):
                 return
             base = next_base(committed)
             # A base of an earlier release lacks some of what workers must agree on.
-            base.learning_options, base.changelog_id = (
-                self.context.learning_options | base.learning_options,
-                self._changelog_id,
-            )
+            base.learning_options = self.context.learning_options | base.learning_options
+            base.changelog_id = self._changelog_id
             last_kept = max((copy.time for copy in base.history), default=0.0)
-            self._write_base(
-                base, stopping or base.time > last_kept + self.options.checkpoint_seconds
-            )
+            is_due = base.time > last_kept + self.options.checkpoint_seconds
+            self._write_base(base, keep=stopping or is_due)
             self.clock.wait(self.closing, 0 if stopping else _DELETION_DELAY)
             self.client.delete_before({Partition(self.model_topic, 0): base.keep_from})
         except Interrupted as error:
@@ -226,13 +214,8 @@ class GroupWorker(Member):
 
     def _write_base(self, base: Base, keep: bool) -> None:
         reach = parse_duration(self.options.keep_checkpoints) if keep else None
-        write_base(
-            self.client,
-            self.model_topic,
-            base,
-            f"{self.group}-{self.context.worker_id}-base",
-            reach,
-        )
+        writer_id = f"{self.group}-{self.context.worker_id}-base"
+        write_base(self.client, self.model_topic, base, writer_id, reach)
 
     def _trim_changelog(self, watermark: float) -> None:
         """Delete the changes from two waits before the watermark, since none can still wait."""
@@ -244,7 +227,7 @@ class GroupWorker(Member):
         """Return whether the whole group has finished: a dead worker's partition may come here."""
         if self.context.ends_at is None or not self.feed.finished:
             return False
-        ends, stored = self.context.ends_at.offsets, self.model_log.checkpoint.offsets
+        ends, stored = self.context.ends_at.offsets, self.checkpoint.offsets
         unfinished = {p: end for p, end in ends.items() if stored.get(p, 0) < end}
         unread = [partition for partition in unfinished if partition not in stored]
         return reached(self.client.offsets(unread, "earliest"), unfinished)

@@ -9,9 +9,10 @@ waiting/            scratch for the late-label join
 """
 
 import fcntl
-import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -47,31 +48,22 @@ class CheckpointFolder(NamedTuple):
 
 
 class StateFolder:
-    """A lone worker's checkpoints and journal. It holds the folder's lock until it is closed."""
+    """A lone worker's checkpoints and journal. The caller must have the folder `locked`."""
 
     def __init__(self, folder: Path, clock: Clock = SYSTEM_CLOCK) -> None:
         self.folder, self._clock = folder, clock
         self.model_path = folder / "model.snb"
         self.rejected = folder / "rejected.jsonl"
-        self.scratch = folder / "waiting"
         self._checkpoints = folder / "checkpoints"
         self._checkpoints.mkdir(parents=True, exist_ok=True)
-        self._lock = lock_folder(folder)
-        try:
-            for unfinished in folder.glob(".model.snb.*.tmp"):
-                unfinished.unlink()
-            if not (folder / "id").exists():
-                with replacing(folder / "id") as file:
-                    file.write(uuid.uuid4().hex[:16].encode())
-                sync_folder(folder.absolute().parent)
-            self.id = (folder / "id").read_text().strip()
-            self.journal = Journal(folder / "journal")
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        os.close(self._lock)
+        for unfinished in folder.glob(".model.snb.*.tmp"):
+            unfinished.unlink()
+        if not (folder / "id").exists():
+            with replacing(folder / "id") as file:
+                file.write(uuid.uuid4().hex[:16].encode())
+            sync_folder(folder.absolute().parent)
+        self.id = (folder / "id").read_text().strip()
+        self.journal = Journal(folder / "journal")
 
     def checkpoints(self) -> list[CheckpointFolder]:
         found = []
@@ -153,15 +145,16 @@ class StateFolder:
             shutil.rmtree(checkpoint.folder)
 
 
-def lock_folder(folder: Path) -> int:
-    """Return a descriptor that locks a folder until it is closed, or its process dies."""
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other workers out of a state folder until the block ends, or the process dies."""
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise StreamnbError(
-            f"another worker is already using the state {folder}: stop it, or give another --state"
-        ) from None
-    return descriptor
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StreamnbError(
+                f"another worker is already using the state {folder}: stop it, or give another "
+                "--state"
+            ) from None
+        yield

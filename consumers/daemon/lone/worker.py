@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import closing
+from pathlib import Path
 
 import msgspec
 
@@ -32,14 +33,14 @@ def _marks(committed: dict[Partition, Committed]) -> set[str]:
 class LoneWorker(Worker):
     """Resumes from its last checkpoint, and learns the batches in its journal again."""
 
-    def __init__(self, context: Context, client: Client, state: StateFolder) -> None:
-        super().__init__(context, client)
-        self.state = state
+    def __init__(self, context: Context, client: Client, folder: Path) -> None:
+        super().__init__(context, client, folder)
+        self.state = state = StateFolder(folder, self.clock)
         self._guards = StartGuards(
             client,
             context,
             self.topics,
-            no_model=f"there is no model file in {state.folder}: use the --state",
+            no_model=f"there is no model file in {folder}: use the --state",
             other_group="this state belongs to group {group}: drop --group, or name that",
             start_again=f"start a new --state with --load {state.model_path} --start-at earliest",
         )
@@ -49,9 +50,9 @@ class LoneWorker(Worker):
 
     def restore(self) -> None:
         saved = self.state.load()
-        checkpoint, recovery = self._checkpoint, self.recovery = saved or self._begin()
-        if saved:
-            self.adjust_models(checkpoint)
+        checkpoint, recovery = saved or self._begin()
+        self.recovery = recovery
+        self.resume(checkpoint)
         self._guards.check_group(recovery.group)
         self._guards.check_topics(checkpoint.topic_ids)
         if self.client.has_members(recovery.group):
@@ -65,7 +66,7 @@ class LoneWorker(Worker):
         offsets = self._guards.resume_offsets(self.partitions, checkpoint.offsets | firsts)
 
         self.latest_time, self.publish_from = checkpoint.latest_time, unnest(recovery.publish_from)
-        self._open_learner(had_waiting=bool(saved and recovery.learning_options["labels_topic"]))
+        self._restore_learner(had_waiting=bool(saved and recovery.learning_options["labels_topic"]))
         self.reader = self.own(self.client.reader(recovery.group))
         self.start_feed(self._relearn(entries, offsets))
         self.needs_dry_run = recovery.new
@@ -130,15 +131,16 @@ class LoneWorker(Worker):
             )
         return max(counts[mark] for mark in _marks(committed))
 
-    def _open_learner(self, had_waiting: bool) -> None:
-        self.learner = self.own(self.learner_for(self._checkpoint, self.state.scratch))
+    def _restore_learner(self, had_waiting: bool) -> None:
+        self.open_learner()
+        self.own(self.learner)
         if self.learner.join and had_waiting:
-            if not self._checkpoint.waiting:
+            if not self.checkpoint.waiting:
                 raise StreamnbError(
                     f"the waiting messages of {self.state.model_path} are missing: to go on "
                     f"without them, start a new --state with --load {self.state.model_path}"
                 )
-            self.learner.join.store.restore(self._checkpoint.waiting)
+            self.learner.join.store.restore(self.checkpoint.waiting)
 
     def _relearn(self, entries: list[JournalEntry], offsets: Offsets) -> Offsets:
         """Learn the committed batches again in silence. Return the offsets after them."""
@@ -190,7 +192,7 @@ class LoneWorker(Worker):
         return True
 
     def _get_spares(self) -> None:
-        self._spares = {key: model.spare() for key, model in self._checkpoint.models.items()}
+        self._spares = {key: model.spare() for key, model in self.checkpoint.models.items()}
 
     def finished(self) -> bool:
         return self.feed.finished
@@ -206,7 +208,7 @@ class LoneWorker(Worker):
 
     def _start_checkpoint(self) -> None:
         """Copy the models as of the last commit. The copy is written while the stream goes on."""
-        folder, live = self.state.begin_checkpoint(), self._checkpoint
+        folder, live = self.state.begin_checkpoint(), self.checkpoint
         copy = Checkpoint(
             {key: model.copy(self._spares.pop(key, None)) for key, model in live.models.items()},
             Roles.of(self.context.stream),

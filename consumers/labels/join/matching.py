@@ -1,27 +1,32 @@
 """Matches late labels to the messages that they name, whichever comes first. See docs/labels.md.
 
-`_take_label` looks for a label's message, `_take_message` for a message's early labels, and
-`_relabel` acts on a match.
+In `Matcher`, `_take_label` looks for a label's message, `_take_message` looks for a message's early
+labels, and `_relabel` acts on a match.
 """
 
 import bisect
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.labels.classes import NO_LABEL
-from streamnb.consumers.labels.join.index import LabelState, Place, WaitingRecord
-from streamnb.consumers.labels.join.join import Join
+from streamnb.consumers.checkpoints.rollbacks import Rollbacks
+from streamnb.consumers.labels.classes import NO_LABEL, Classes
+from streamnb.consumers.labels.join.index import LabelState, Place, WaitingIndex, WaitingRecord
 from streamnb.consumers.labels.join.late_steps import LateSteps, pieces
-from streamnb.consumers.labels.join.store import EARLY, IDS
+from streamnb.consumers.labels.join.store import EARLY, IDS, WaitingStore
 from streamnb.consumers.labels.plan import Cut, ParsedBatch, Plan, Unmatched
-from streamnb.consumers.options.stream import RETRACT
+from streamnb.consumers.options.stream import RETRACT, StreamOptions
 from streamnb.consumers.stream.batch import WaitRank
 from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.fields import id_key
 from streamnb.engine.job import Job
+from streamnb.errors import SettingsError
+from streamnb.kernels.scoring.steps import AS_PREDICTED
+from streamnb.support.labels import label_text
+from streamnb.support.spans import parse_duration
 
 _MAX_EARLY_LABELS = 100
 """No more labels than this may wait for one id."""
@@ -29,9 +34,44 @@ _MAX_FIELD_NAMES = 100
 _MAX_EARLIER_STATES = 8
 
 
-def match_batch(join: Join, parsed: ParsedBatch, job: Job) -> Plan:
-    """Match as much of a batch as memory allows, and return the steps that follow from that."""
-    return Matcher(join, parsed, job).plan()
+class Join:
+    """The messages and labels that wait for each other, in the scratch `folder`.
+
+    In a group (`share`), each partition's records are kept apart, and every change is logged.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        options: StreamOptions,
+        classes: Classes,
+        rollbacks: Rollbacks,
+        share: bool,
+    ) -> None:
+        if options.default_label is not None and not label_text(options.default_label):
+            raise SettingsError("--default-label cannot be empty")
+        self.options, self.classes, self.rollbacks, self.share = options, classes, rollbacks, share
+        self.store = WaitingStore(folder, share)
+        self.index = WaitingIndex(self.store)
+        self.wait = parse_duration(options.label_wait)
+        self.to_give_up: list[bytes] | None = None
+        """Once the stream has ended, these are the addresses of the labels that still wait."""
+        self.silent_label()  # Numbered now, so that its number owes nothing to batching.
+
+    def plan(self, parsed: ParsedBatch, job: Job) -> Plan:
+        """Match as much of a batch as memory allows, and return the steps that follow from that."""
+        return Matcher(self, parsed, job).plan()
+
+    def silent_label(self) -> int:
+        """Return the class that a message is learned as when its wait ends with no label."""
+        default = self.options.default_label
+        return AS_PREDICTED if default is None else self.classes.number(default)
+
+    def time_reached(self, partition: int) -> float:
+        """Return the watermark that the stored waiting messages of a partition were left at."""
+        self.index.refresh()
+        state = self.index.partitions.get(partition if self.share else 0)
+        return state.watermark if state else 0.0
 
 
 class Matcher:

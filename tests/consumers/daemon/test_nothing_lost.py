@@ -78,7 +78,7 @@ def test_a_crash_between_the_parts_of_a_split_batch_changes_nothing(
     stream = LateLabels(200)
     settings = stream.put(client, topic, 3) | {"model": "adaptive"}
     daemon(connection, topic, tmp_path / "whole", **settings | {"output": None}).run()
-    monkeypatch.setattr("streamnb.consumers.pipeline.limits.BATCH_MEMORY", 30_000)
+    monkeypatch.setattr("streamnb.consumers.pipeline.planning.BATCH_MEMORY", 30_000)
     for name in "append", "confirm":
         with monkeypatch.context() as patches, pytest.raises(Crash):
             fail_once(patches, Journal, name, Crash, call=4)

@@ -122,7 +122,7 @@ def test_a_comparison_is_the_same_when_batches_are_split(replay, write, rows, mo
         "--json",
     )
     whole = replay(*given)
-    monkeypatch.setattr("streamnb.consumers.pipeline.limits.BATCH_MEMORY", 20_000)
+    monkeypatch.setattr("streamnb.consumers.pipeline.planning.BATCH_MEMORY", 20_000)
     parts = replay(*given)
     assert (parts.scores, parts.err) == (whole.scores, whole.err)
 
