@@ -80,6 +80,9 @@ class Running:
 class Scenario:
     def __init__(self, seed, folder, patch):
         chance = self.chance = random.Random(seed)
+        names = random.Random(seed)
+        patch(secrets, "token_hex", lambda size: names.randbytes(size).hex())
+        patch(uuid, "uuid4", lambda: uuid.UUID(bytes=names.randbytes(16)))
         self.clock = SimulatedClock(chance, START)
         self.cluster = Cluster(self.clock, chance)
         self.state, self._patch = folder / "state", patch
@@ -102,9 +105,6 @@ class Scenario:
 
         for name, choices in _LIMITS.items():
             patch(f"streamnb.consumers.{name}", chance.choice(choices))
-        names = random.Random(seed)
-        patch(secrets, "token_hex", lambda size: names.randbytes(size).hex())
-        patch(uuid, "uuid4", lambda: uuid.UUID(bytes=names.randbytes(16)))
         patch(os, "fsync", lambda _: (process := self.clock.task.process) and process.step("fsync"))
         self.commits = Recorder(self.cluster, patch)
 

@@ -18,7 +18,7 @@ def numbers(prefix, count):
 
 
 def test_the_same_messages_pass_the_limit_wherever_batches_are_cut(monkeypatch):
-    monkeypatch.setattr("streamnb.engine.statistics.FIELD_BUDGET", 100)
+    monkeypatch.setattr("streamnb.inputs.limits.FIELD_BUDGET", 100)
     stream = [numbers("a", 3) | {"label": f"c{n}"} for n in range(4)]
     stream += [numbers("b", 21) | {"label": "too wide with a fifth class"}]
     stream += [numbers("c", 26) | {"label": "c0"}, numbers("d", 20) | {"label": "c1"}]
@@ -34,7 +34,7 @@ def test_the_same_messages_pass_the_limit_wherever_batches_are_cut(monkeypatch):
 
 
 def test_a_recalled_message_meets_the_limit_as_of_its_label(monkeypatch, tmp_path):
-    monkeypatch.setattr("streamnb.engine.statistics.FIELD_BUDGET", 100)
+    monkeypatch.setattr("streamnb.inputs.limits.FIELD_BUDGET", 100)
     stream = [numbers("a", 40) | {"id": 0, "ts": 0}, {"id": 0, "ts": 1, "label": "a", "_late": 1}]
     stream += [{"id": 9, "ts": 2, "label": name, "_late": True} for name in "bcd"]
     for size in 1, 4:
