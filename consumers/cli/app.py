@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import typer
 
-from streamnb.consumers.cli import daemon, models, replay
+from streamnb.consumers.cli import daemon, models
+from streamnb.consumers.cli.command import command
 from streamnb.consumers.cli.logs import start_logging
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
@@ -24,7 +25,7 @@ app = typer.Typer(
 for function in (
     daemon.demo,
     daemon.run,
-    replay.replay,
+    models.replay,
     models.predict,
     models.inspect,
     models.merge,
@@ -32,7 +33,7 @@ for function in (
     daemon.export,
     daemon.rollback,
 ):
-    app.command()(function)
+    app.command(function.__name__, help=function.__doc__)(command(function))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,12 +1,11 @@
-"""Makes a command of a function that takes option dataclasses, with config file and variables."""
+"""Makes a command of a function that takes options, with config file and variables."""
 
 import dataclasses
-import functools
-import inspect
 import tomllib
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,8 +15,9 @@ from streamnb.consumers.cli.logs import start_logging
 from streamnb.consumers.options.option import flag, option
 from streamnb.errors import SettingsError
 
-_known: set[str] = set()
-"""This holds every option of every command, so that one config file can serve several."""
+_known: set[str] = (
+    set()
+)  # Every option of every command, so that one config file can serve several.
 
 
 @dataclass
@@ -54,56 +54,56 @@ def _spelled(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _parameters(group: Any) -> list[inspect.Parameter]:
-    hints, parameters = typing.get_type_hints(group), []
-    for field in dataclasses.fields(group):
-        hint, default = hints[field.name], field.default
-        _known.add(field.name)
-        if field.default_factory is not dataclasses.MISSING:
-            default = field.default_factory()
-        declaration = typer.Option(
-            *field.metadata["flags"] or [flag(field.name)],
-            help=field.metadata["help"],
-            metavar=field.metadata["metavar"],
-            envvar=f"STREAMNB_{field.name.upper()}",
-            show_envvar=False,
-            show_default=bool(default),
-            callback=_read_config if field.name == "config" else None,
-            is_eager=field.name == "config",
-        )
-        parameters.append(
-            inspect.Parameter(
-                field.name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=inspect.Parameter.empty if default is dataclasses.MISSING else default,
-                annotation=Annotated[hint, declaration],
-            )
-        )
-    return parameters
+def _parameter(name: str, hint: Any, field: dataclasses.Field[Any]) -> Parameter:
+    """Return the parameter by which typer knows an option."""
+    _known.add(name)
+    default = field.default if field.default_factory is MISSING else field.default_factory()
+    declaration = typer.Option(
+        *field.metadata["flags"] or [flag(name)],
+        help=field.metadata["help"],
+        metavar=field.metadata["metavar"],
+        envvar=f"STREAMNB_{name.upper()}",
+        show_envvar=False,
+        show_default=bool(default),
+        callback=_read_config if name == "config" else None,
+        is_eager=name == "config",
+    )
+    default = Parameter.empty if default is MISSING else default
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[hint, declaration]
+    )
+
+
+def _expanded(name: str, hint: Any, default: Any = None) -> list[Parameter]:
+    """Return what typer is shown for a group of options, a single option or an argument."""
+    if dataclasses.is_dataclass(hint):
+        hints = typing.get_type_hints(hint)
+        return [_parameter(f.name, hints[f.name], f) for f in dataclasses.fields(hint)]
+    if isinstance(default, dataclasses.Field):
+        return [_parameter(name, hint, default)]
+    return [Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)]
+
+
+def _filled(name: str, hint: Any, values: dict[str, Any]) -> Any:
+    """Return a parameter's value, which for a group of options is made of several."""
+    if not (isinstance(hint, type) and dataclasses.is_dataclass(hint)):
+        return values[name]
+    return hint(**{field.name: values[field.name] for field in dataclasses.fields(hint)})
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a function its flags, which win over `STREAMNB_*` variables and then `--config`."""
-    own = inspect.signature(function, eval_str=True).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
-    plain = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name not in groups]
-    expanded = {group: _parameters(group) for group in (*groups.values(), GeneralOptions)}
-    parameters = {p.name: p for p in plain + [p for group in expanded.values() for p in group]}
+    """Give a function its flags, which win over `STREAMNB_*` variables and then `--config`.
 
-    @functools.wraps(function)
+    Each parameter is a dataclass of options, a single `option(...)`, or one of typer's arguments.
+    """
+    own = signature(function).parameters.values()
+    shown = [each for p in own for each in _expanded(p.name, p.annotation, p.default)]
+    parameters = {p.name: p for p in shown + _expanded("general", GeneralOptions)}
+
     def run(**values: Any) -> None:
-        def filled(group: Any) -> Any:
-            given = {p.name: values[p.name] for p in expanded[group]}
-            return group(**{name: value for name, value in given.items() if value is not None})
+        start_logging(values["log_format"], values["quiet"])
+        function(**{p.name: _filled(p.name, p.annotation, values) for p in own})
 
-        general = filled(GeneralOptions)
-        start_logging(general.log_format, general.quiet)
-        function(
-            **{p.name: values[p.name] for p in plain},
-            **{name: filled(group) for name, group in groups.items()},
-        )
-
-    run.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    run.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: p.annotation for name, p in parameters.items()}
-    del run.__wrapped__
     return run

@@ -1,13 +1,11 @@
 """The commands that talk to Kafka."""
 
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from streamnb.consumers.cli.command import command
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.formats.options import FormatOptions
@@ -20,7 +18,6 @@ from streamnb.errors import SettingsError
 from streamnb.support.log import log
 
 
-@command
 def run(
     connection: ConnectionOptions,
     options: RunOptions,
@@ -35,48 +32,32 @@ def run(
     Daemon(connection, options, model, stream, monitor, registry).run()
 
 
-@dataclass
-class DemoOptions:
-    """The options of `streamnb demo`."""
-
-    messages: int = option(12_000, "How many messages to generate.", metavar="N")
-    rate: float = option(2000.0, "Messages a second.", metavar="N")
-
-    def __post_init__(self) -> None:
-        if self.messages < 1 or not self.rate > 0:
-            raise SettingsError("--messages and --rate must be more than 0")
-
-
-@command
-def demo(connection: ConnectionOptions, options: DemoOptions, model: ModelOptions) -> None:
+def demo(
+    connection: ConnectionOptions,
+    *,
+    messages: int = option(12_000, "How many messages to generate.", metavar="N"),
+    rate: float = option(2000.0, "Messages a second.", metavar="N"),
+    model: ModelOptions,
+) -> None:
     """Watch the daemon learn a generated, drifting stream; on Kafka if --bootstrap is given."""
     from streamnb.consumers.demo.run import run_demo
 
-    run_demo(connection, model, options.messages, options.rate)
+    if messages < 1 or not rate > 0:
+        raise SettingsError("--messages and --rate must be more than 0")
+    run_demo(connection, model, messages, rate)
 
 
-@dataclass
-class ProduceOptions:
-    """The options of `streamnb produce`."""
-
-    topic: str = option(..., "The topic to write to.", metavar="TOPIC")
-    partitions: int = option(1, "Partitions of the topic, if it has to be created.", metavar="N")
-    id: str = option("id", "The field that becomes each record's key.", metavar="FIELD")
-    timestamp: str | None = option(
-        None, "The field that becomes each record's timestamp. Default: now.", metavar="FIELD"
-    )
-    rate: float | None = option(None, "Messages a second. Default: no limit.", metavar="N")
-
-    def __post_init__(self) -> None:
-        if self.partitions < 1 or not (self.rate is None or self.rate > 0):
-            raise SettingsError("--partitions and --rate must be more than 0")
-
-
-@command
 def produce(
     logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="- is standard input.")],
     connection: ConnectionOptions,
-    options: ProduceOptions,
+    *,
+    topic: str = option(..., "The topic to write to.", metavar="TOPIC"),
+    partitions: int = option(1, "Partitions of the topic, if it has to be created.", metavar="N"),
+    id: str = option("id", "The field that becomes each record's key.", metavar="FIELD"),
+    timestamp: str | None = option(
+        None, "The field that becomes each record's timestamp. Default: now.", metavar="FIELD"
+    ),
+    rate: float | None = option(None, "Messages a second. Default: no limit.", metavar="N"),
     files: FileOptions,
 ) -> None:
     """Put logs on a topic, as JSON keyed by id."""
@@ -85,59 +66,52 @@ def produce(
     from streamnb.consumers.kafka.topics import ensure_topic
     from streamnb.consumers.outputs.produce import produce_batches
 
+    if partitions < 1 or not (rate is None or rate > 0):
+        raise SettingsError("--partitions and --rate must be more than 0")
     for path in set(logs) - {"-"}:
         Path(path).stat()  # A misspelt name should not leave half of the logs sent.
     known = KnownFields()
-    known.verbatim += filter(None, [options.id, options.timestamp])
+    known.verbatim += filter(None, [id, timestamp])
     batches = read_logs(logs, files, known)
     with closing(connection.connect()) as client:
         # Retention goes by timestamps, so it would delete old records as soon as they came.
-        settings = {"retention.ms": "-1"} if options.timestamp else {}
-        topic = ensure_topic(client, options.topic, options.partitions, settings)
-        sent = produce_batches(client, topic, batches, options.id, options.timestamp, options.rate)
-    log.info(f"Sent {sent:,} messages to {topic.name}.")
+        settings = {"retention.ms": "-1"} if timestamp else {}
+        target = ensure_topic(client, topic, partitions, settings)
+        sent = produce_batches(client, target, batches, id, timestamp, rate)
+    log.info(f"Sent {sent:,} messages to {topic}.")
 
 
-@dataclass
-class ExportOptions:
-    """The options of `streamnb export`."""
-
-    model_topic: str = option(..., "The group's model topic.", metavar="TOPIC")
-    out: Path = option(..., "The model file to write.", "-o", "--out", metavar="MODEL")
-
-
-@command
-def export(connection: ConnectionOptions, options: ExportOptions) -> None:
+def export(
+    connection: ConnectionOptions,
+    model_topic: str = option(..., "The group's model topic.", metavar="TOPIC"),
+    out: Path = option(..., "The model file to write.", "-o", "--out", metavar="MODEL"),
+) -> None:
     """Write a group's shared model as a file."""
     from streamnb.consumers.daemon.group.model_log import read_model_log
 
     with closing(connection.connect()) as client:
-        checkpoint = read_model_log(client, options.model_topic).checkpoint
-    checkpoint.save(options.out)
-    log.info(f"Wrote {options.out}, which has learned {checkpoint.model.learned:,} messages.")
+        checkpoint = read_model_log(client, model_topic).checkpoint
+    checkpoint.save(out)
+    log.info(f"Wrote {out}, which has learned {checkpoint.model.learned:,} messages.")
 
 
-@dataclass
-class RollbackOptions:
-    """The options of `streamnb rollback`."""
-
-    to: str = option(..., "A time (UTC unless it has a zone), or an age: 2h.", metavar="TIME")
-    state: Path | None = option(None, "The folder of a stopped lone worker.", metavar="DIR")
-    model_topic: str | None = option(None, "Or a group's model topic.", metavar="TOPIC")
-
-
-@command
-def rollback(options: RollbackOptions, connection: ConnectionOptions) -> None:
+def rollback(
+    *,
+    to: str = option(..., "A time (UTC unless it has a zone), or an age: 2h.", metavar="TIME"),
+    state: Path | None = option(None, "The folder of a stopped lone worker.", metavar="DIR"),
+    model_topic: str | None = option(None, "Or a group's model topic.", metavar="TOPIC"),
+    connection: ConnectionOptions,
+) -> None:
     """Go back to an earlier model, and don't relearn what came since."""
     from streamnb.consumers.daemon.rollback import roll_back_group, roll_back_state
     from streamnb.consumers.kafka.topics import format_time, parse_when
 
-    to = parse_when(options.to)
-    if options.model_topic:
+    moment = parse_when(to)
+    if model_topic:
         with closing(connection.connect()) as client:
-            restored = roll_back_group(client, options.model_topic, to)
-    elif options.state:
-        restored = roll_back_state(options.state, to)
+            restored = roll_back_group(client, model_topic, moment)
+    elif state:
+        restored = roll_back_state(state, moment)
     else:
         raise SettingsError("name what to roll back: --state, or --bootstrap and --model-topic")
     print(

@@ -6,6 +6,7 @@ import sys
 from datetime import UTC, datetime
 
 from streamnb.consumers.outputs.terminal import printable
+from streamnb.support.log import log
 
 
 class _Handler(logging.Handler):
@@ -29,6 +30,5 @@ class _Handler(logging.Handler):
 
 def start_logging(log_format: str = "text", quiet: bool = False) -> None:
     """Send the logs to standard error. A record's `data` extra adds keys to its JSON."""
-    log = logging.getLogger("streamnb")
     log.handlers = [_Handler(log_format == "json")]
     log.setLevel(logging.WARNING if quiet else logging.INFO)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,13 +11,12 @@ from typing import Any
 
 from streamnb.consumers.files.numbers import readings
 from streamnb.consumers.stream.times import SERIAL_EPOCH, parse_time
-from streamnb.models.store import FieldSummary
+from streamnb.models.base import NaiveBayes
 from streamnb.support.missing import spells_missing
 
 _MOST_AUDITED = 300
 _FEWEST_VALUES = 30
-_LEAK_ERROR = 0.02
-"""A field gives the label away if it leaves less than this share of a blind guess's errors."""
+_LEAK_ERROR = 0.02  # A field that leaves under this share of a blind guess's errors is a leak.
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|postcode|sku|no|key))$|[a-z](?:Id|ID|Code)$")
 _TOKEN = re.compile(r"(?=.*\d)[!-~]+")
 _UNIT = re.compile(r"(?<=\d) ?[^\W\d]{1,5}$")
@@ -34,21 +33,16 @@ class FieldReport:
     notes: list[str]
 
 
-def audit_fields(
-    fields: Sequence[FieldSummary],
-    sample: list[dict[str, Any]],
-    label: str,
-    declared: Container[str],
-) -> list[FieldReport]:
+def audit_fields(model: NaiveBayes, sample: list[dict[str, Any]], label: str) -> list[FieldReport]:
     """Return a report for each field that the model uses, judged on a sample of messages."""
-    by_name = defaultdict(list)
-    for field in sorted(fields, key=lambda field: -field.messages):
+    by_name, declared = defaultdict(list), model.declared_kinds()
+    for field in model.fields:
         by_name[field.name].append(field)
     labelled = [message for message in sample if _label(message.get(label))]
     labels = [_label(message[label]) for message in labelled]
     reports: list[FieldReport] = []
-    for name in dict.fromkeys(field.name for field in fields):
-        kinds = [field.kind for field in by_name[name]]
+    for name, fields in by_name.items():
+        kinds = [field.kind for field in sorted(fields, key=lambda field: -field.messages)]
         values = []
         if len(reports) < _MOST_AUDITED:
             values = [message[name] for message in sample if name in message]
@@ -56,7 +50,7 @@ def audit_fields(
         if values and _gives_away([message.get(name) for message in labelled], labels):
             flag = f"--ignore {shlex.quote(name)}"
             notes.insert(0, f"gives the label away; if it is set after the label, give {flag}")
-        terms = sum(field.terms for field in by_name[name])
+        terms = sum(field.terms for field in fields)
         example = str(values[0])[:80] if values else ""
         reports.append(FieldReport(name, " and ".join(kinds), terms, example, notes))
     return reports
@@ -80,7 +74,6 @@ def _misreadings(name: str, kinds: list[str], values: list[Any]) -> Iterator[str
         yield f"is mostly numbers, but some values are not{example}"
     if len(values) < _FEWEST_VALUES:
         return
-    integers = [value for value in values if type(value) is int]
     if len(strings) > 0.9 * len(values):
         few = strings[:100]
         if all(map(_is_date, few)):
@@ -92,30 +85,20 @@ def _misreadings(name: str, kinds: list[str], values: list[Any]) -> Iterator[str
                 yield f"holds numbers written as text: give --numeric {quoted}"
             elif all(len(text) < 30 and readings(_UNIT.sub("", text)) for text in few):
                 yield f"is not read as numbers, because they have units, as in {few[0]!r}"
-    elif len(integers) == len(values) and kinds[0] == "number":
+    elif all(type(value) is int for value in values) and kinds[0] == "number":
         named = bool(_ID_NAME.search(name))
-        digits = {len(str(value)) for value in integers}
-        distinct = len(set(integers))
-        if _nearly_unique(integers) and (
-            named or integers == sorted(integers) or (len(digits) == 1 and min(digits) >= 8)
-        ):
+        lengths, distinct = {len(str(value)) for value in values}, len(set(values))
+        digits = min(lengths) if len(lengths) == 1 else 0
+        # Postcodes, for example, are few, of one length and far apart.
+        scattered = digits >= 3 and 5 * distinct <= min(len(values), max(values) - min(values))
+        if _nearly_unique(values) and (named or values == sorted(values) or digits >= 8):
             yield f"looks like an id or a time: give --ignore {quoted}"
-        elif distinct > 2 and (named or _scattered(integers, digits)):
+        elif distinct > 2 and (named or scattered):
             yield f"looks like a code, but is read as a quantity: give --categorical {quoted}"
 
 
 def _nearly_unique(values: Sequence[Hashable]) -> bool:
     return len(set(values)) >= 0.98 * len(values)
-
-
-def _scattered(integers: list[int], digits: set[int]) -> bool:
-    """Return whether there are few values, of one length and far apart, as postcodes are."""
-    distinct = len(set(integers))
-    return (
-        len(digits) == 1
-        and min(digits) >= 3
-        and 5 * distinct <= min(len(integers), max(integers) - min(integers))
-    )
 
 
 def _is_date(text: str) -> bool:

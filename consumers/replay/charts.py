@@ -3,9 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -14,13 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from rich.cells import cell_len
 
+from streamnb.consumers.replay.summary import Summary
+from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.replay.wording import shortened
-from streamnb.evaluation.metrics import CALIBRATION_BINS, Calibration, Counts, Floats, LearningCurve
-
-Parameters = ParamSpec("Parameters")
+from streamnb.evaluation.metrics import CALIBRATION_BINS, Calibration, LearningCurve
 
 _BLUE, _LIGHT_BLUE, _ORANGE, _GREY, _INK = "#1f5fbf", "#9dbdea", "#d9730d", "#8a94a3", "#1c2430"
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9.5,
@@ -36,19 +34,28 @@ _SMOOTHED_POINTS = 40
 _LABEL_WIDTH = 26
 
 
-def _svg(draw: Callable[Parameters, Figure]) -> Callable[Parameters, str]:
-    @wraps(draw)
-    def render(*args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
-        file = io.StringIO()
-        style: list[Any] = ["default", _STYLE | {"svg.hashsalt": draw.__name__}]
-        with matplotlib.style.context(style), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            draw(*args, **kwargs).savefig(file, format="svg", metadata=metadata)
-        svg = file.getvalue()
-        return re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
+def draw(summary: Summary, trial: Trial, classes: list[str]) -> dict[str, str]:
+    """Return each chart by its name. The confusion matrix shows only `classes`."""
+    majority = summary.baselines["majority"]
+    drifts = [age - trial.first_age for age in summary.drifts]
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figures = {
+            "learning_curve": _learning_curve(trial.metrics.curve, majority, drifts),
+            "reliability": _reliability(trial.metrics.calibration),
+            "confusion_matrix": _confusion_matrix(summary, classes),
+        }
+        return {name: _svg(figure, name) for name, figure in figures.items()}
 
-    return render
+
+def _svg(figure: Figure, name: str) -> str:
+    file = io.StringIO()
+    matplotlib.rcParams["svg.hashsalt"] = name  # Each chart on the page needs ids of its own.
+    figure.savefig(
+        file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
+    svg = file.getvalue()
+    return re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg[svg.index("<svg") :], count=2)
 
 
 def _axes(width: float, height: float) -> tuple[Figure, Axes]:
@@ -59,25 +66,17 @@ def _axes(width: float, height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _smoothed(curve: LearningCurve) -> tuple[Counts, Floats, int]:
-    """Return the accuracy over a moving window, and the window's length."""
-    seen, hits = (np.r_[0, column] for column in curve.points())
-    span = max(len(seen) // _SMOOTHED_POINTS, -(-20 // seen[1]))
-    back = np.maximum(np.arange(1, len(seen)) - span, 0)
-    return seen[1:], (hits[1:] - hits[back]) / (seen[1:] - seen[back]), int(span * seen[1])
-
-
-@_svg
-def learning_curve(curve: LearningCurve, majority: float, drifts: Sequence[int]) -> Figure:
+def _learning_curve(curve: LearningCurve, majority: float, drifts: list[int]) -> Figure:
     figure, axes = _axes(7.4, 3.3)
     seen, hits = curve.points()
-    _, recent, window = _smoothed(curve)
-    axes.plot(seen, recent, color=_LIGHT_BLUE, linewidth=1.3, label=f"last {window:,}")
+    span = max((len(seen) + 1) // _SMOOTHED_POINTS, -(-20 // seen[0]))  # Intervals in the window.
+    back = np.maximum(np.arange(len(seen)) + 1 - span, 0)
+    recent = (hits - np.r_[0, hits][back]) / (seen - np.r_[0, seen][back])
+    axes.plot(seen, recent, color=_LIGHT_BLUE, linewidth=1.3, label=f"last {span * seen[0]:,}")
     axes.plot(seen, hits / seen, color=_BLUE, linewidth=2, label="so far")
     axes.axhline(majority, color=_GREY, linestyle="--", linewidth=1, label="commonest class")
     if drifts:
-        marks = {"color": _ORANGE, "linestyle": ":", "label": "drift", "gid": "drifts"}
-        axes.vlines(drifts, 0, 1, **marks)  # type: ignore[arg-type]
+        axes.vlines(drifts, 0, 1, color=_ORANGE, linestyle=":", label="drift", gid="drifts")
     lowest = min(majority, recent[len(recent) // 20 :].min())
     axes.set(xlim=(0, seen[-1]), ylim=(max(0, lowest - 0.08), 1.005), xlabel="labelled messages")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -85,8 +84,7 @@ def learning_curve(curve: LearningCurve, majority: float, drifts: Sequence[int])
     return figure
 
 
-@_svg
-def reliability(calibration: Calibration) -> Figure:
+def _reliability(calibration: Calibration) -> Figure:
     figure, axes = _axes(3.6, 3.3)
     used = calibration.counts > 0
     counts = calibration.counts[used]
@@ -103,8 +101,9 @@ def reliability(calibration: Calibration) -> Figure:
     return figure
 
 
-@_svg
-def confusion_matrix(counts: Counts, supports: Sequence[int], classes: Sequence[str]) -> Figure:
+def _confusion_matrix(summary: Summary, classes: list[str]) -> Figure:
+    counts = np.array([[summary.confusion.get(a, {}).get(b, 0) for b in classes] for a in classes])
+    supports = [summary.per_class[label].support for label in classes]
     size, names = len(classes), [shortened(name, _LABEL_WIDTH) for name in classes]
     # matplotlib cannot measure glyphs that its fonts lack, so margins are counted in characters.
     names_width = 0.083 * max(map(cell_len, names))

@@ -3,7 +3,6 @@
 from importlib import resources
 
 import jinja2
-import numpy as np
 
 from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay import charts, wording
@@ -23,7 +22,7 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
     )
     environment.filters |= {
         "printable": printable,
-        "shortened": lambda text, width: wording.shortened(str(text), width),
+        "shortened": wording.shortened,
         "percent": wording.percent,
     }
     template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
@@ -42,7 +41,7 @@ def render_report(source: str, summary: Summary, trial: Trial) -> str:
         fields=wording.field_table(summary, _MOST_ROWS),
         matrix_size=len(confused),
         unlearns=trial.model.half_life is None,
-        charts=_charts(summary, trial, confused) if trial.is_scored else {},
+        charts=charts.draw(summary, trial, confused) if trial.is_scored else {},
         terms={c: strongest[c] for c in list(summary.per_class)[:_MOST_ROWS] if strongest.get(c)},
         mistakes=trial.mistakes.explained(trial.model, _MISTAKES) if trial.mistakes else [],
     )
@@ -54,15 +53,3 @@ def _most_confused(summary: Summary) -> list[str]:
         return list(summary.per_class)
     mixed_up = [name for label, prediction, _ in summary.mix_ups() for name in (label, prediction)]
     return list(dict.fromkeys([*mixed_up, *summary.per_class]))[:_MATRIX_CLASSES]
-
-
-def _charts(summary: Summary, trial: Trial, classes: list[str]) -> dict[str, str]:
-    metrics = trial.evaluation.metrics
-    counts = [[summary.confusion.get(a, {}).get(b, 0) for b in classes] for a in classes]
-    supports = [summary.per_class[label].support for label in classes]
-    drifts = [age - trial.first_age for age in summary.drifts]
-    return {
-        "curve": charts.learning_curve(metrics.curve, summary.baselines["majority"], drifts),
-        "reliability": charts.reliability(metrics.calibration),
-        "confusion": charts.confusion_matrix(np.array(counts), supports, classes),
-    }

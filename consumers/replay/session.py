@@ -1,151 +1,105 @@
-"""One pass over a stream, which every candidate predicts and then learns."""
+"""`streamnb replay`: one pass over a stream, which every candidate predicts and then learns."""
 
 import gc
+import json
 import math
-import tempfile
+import sys
 import time
-from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from streamnb.consumers.files.known import listed, loose_name
+from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
+from streamnb.consumers.outputs.predictions import prediction_lines
 from streamnb.consumers.outputs.rejects import Rejects
-from streamnb.consumers.pipeline.loop import Sink, consume
+from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
-from streamnb.consumers.replay.audit import are_serial_dates
 from streamnb.consumers.replay.candidates import Candidate
+from streamnb.consumers.replay.inputs import ReplayInputs
 from streamnb.consumers.replay.options import OutputOptions, ReplayOptions
 from streamnb.consumers.replay.sample import Sample
 from streamnb.consumers.replay.summary import CandidateScores, Scores, Summary
+from streamnb.consumers.replay.terminal import ProgressBar, print_summary
 from streamnb.consumers.replay.trial import Trial
 from streamnb.consumers.stream.batch import END, Batch
 from streamnb.errors import SettingsError, StreamnbError
-from streamnb.support.spans import parse_span
+from streamnb.support.log import log
 
 _LOWER_IS_BETTER = ("log_loss", "ece")
 
 
-class Replay:
-    """Runs every candidate over one stream. `cleanup` clears away their waiting messages."""
+def run_replay(inputs: ReplayInputs, candidates: list[Candidate], output: OutputOptions) -> None:
+    """Replay a stream and print its summary. No file is written unless the replay succeeds."""
+    paths = {name: path for name, path in vars(output).items() if isinstance(path, Path)}
+    compares = len(candidates) > 1
+    if output.predictions and compares:
+        raise SettingsError("--predictions cannot be used with --compare: replay the winner alone")
+    taken = {STANDARD_OUTPUT: "where --json goes"} if output.json else {}
+    check_outputs(paths, inputs.paths, taken)
+    with ExitStack() as stack:
+        # Opened first, so that a mistyped folder is found before the work rather than after it.
+        files = {name: stack.enter_context(writing(path)) for name, path in paths.items()}
+        trials = [Trial(one, inputs.replay, output, stack, quiet=compares) for one in candidates]
+        rejects, sample = Rejects(files.get("rejected")), Sample()
 
-    def __init__(
-        self,
-        candidates: list[Candidate],
-        options: ReplayOptions,
-        output: OutputOptions,
-        cleanup: ExitStack,
-    ) -> None:
-        self._options, self._stream = options, candidates[0].stream
-        self._sample, self._records, self._messages = Sample(), 0, 0
-        self.trials: list[Trial] = []  # After `run`, the best is first.
-        delay = parse_span(options.delay) if options.delay else None
-        for candidate in candidates:
-            waiting = None
-            if options.labels:
-                waiting = Path(cleanup.enter_context(tempfile.TemporaryDirectory("-streamnb")))
-            self.trials.append(Trial(candidate, delay, waiting, output, len(candidates) > 1))
-            cleanup.callback(self.trials[-1].learner.close)
-
-    def run(self, batches: Iterable[Batch], rejects: Rejects, *sinks: Sink) -> Summary:
-        """Return the summary of the best candidate. Sinks see the first one's predictions."""
-
-        def name_rejects(batch: Batch, outcome: Outcome) -> None:
+        def record(batch: Batch, outcome: Outcome) -> None:
+            sample.add(batch, outcome.messages, outcome.rejects)
             rejects.add(batch, outcome)
-            if all(trial.learner.setup.is_over for trial in self.trials):
+            if all(trial.learner.setup.is_over for trial in trials):
                 rejects.say()
+            if "predictions" in files and len(outcome.predicted):
+                places = inputs.places(batch, outcome)
+                files["predictions"].writelines(prediction_lines(outcome, places))
+                files["predictions"].flush()
 
-        # A full collection would walk every object that numba and river imported.
-        gc.freeze()
-        try:
+        with ProgressBar(inputs.paths) as progress:
+            batches = chain(inputs.batches(trials, progress.add_bytes), [END])
+            gc.freeze()  # A full collection would walk every object that numba and river imported.
+            stack.callback(gc.unfreeze)
             started = time.perf_counter()
-            consume(chain(batches, [END]), self._process, name_rejects, *sinks)
+            consume(batches, partial(_process, trials), record, progress.add_batch)
             seconds = time.perf_counter() - started
-        finally:
-            gc.unfreeze()
         rejects.finish()
-        return self._summary(seconds)
+        best, summary = _best(trials, inputs.replay, seconds, sample.messages())
+        if "save" in files:
+            files["save"].write(inputs.checkpoint(best).to_bytes())
+        if "write_config" in files:
+            files["write_config"].write(best.candidate.config(best.model.name).encode())
+        if "report" in files:
+            from streamnb.consumers.replay.report import render_report
 
-    def _process(self, batch: Batch) -> Outcome:
-        """Give the first candidate as much of a batch as it takes, and the others the same."""
-        first: Outcome | None = None
-        bad_for_others: dict[int, str] = {}
-        for trial in (trial for trial in self.trials if not trial.error):
-            try:
-                if first is None:
-                    first = trial.process(batch)
-                else:
-                    bad_for_others = _rejects_of(trial, first.batch) | bad_for_others
-            except StreamnbError as error:
-                trial.error = str(error)
-                if all(trial.error for trial in self.trials):
-                    raise
-        assert first
-        if bad_for_others:
-            first = replace(first, rejects=dict(sorted((bad_for_others | first.rejects).items())))
-        taken, labels = first.batch, first.batch.from_labels
-        self._records += taken.size
-        self._messages += taken.size - (0 if labels is None else int(labels.sum()))
-        self._sample.add(taken, first.messages, first.rejects)
-        return first
+            files["report"].write(render_report(inputs.name, summary, best).encode())
 
-    def _summary(self, seconds: float) -> Summary:
-        fpr, sample = self._options.fpr, self._sample.messages()
-        if not any(trial.evaluation.labelled or trial.evaluation.learned for trial in self.trials):
-            raise StreamnbError(self._why_no_labels({name: None for m in sample for name in m}))
-        compared = []
-        if self._options.compare:
-            scores = {trial: trial.scores(fpr) for trial in self.trials}
-            self.trials.sort(key=lambda trial: (bool(trial.error), self._rank(scores[trial])))
-            compared = [
-                CandidateScores(**vars(scores[trial]), settings=trial.name, error=trial.error)
-                for trial in self.trials
-            ]
-            if self.trials[0].is_scored and self._rank(compared[0]) == math.inf:
-                raise SettingsError(f"--rank-by {self._options.rank_by} needs --positive")
-        summary = self.trials[0].summary(self._records, self._messages, seconds, fpr, sample)
-        summary.compared = compared
-        summary.warnings += self._misreadings(summary, sample)
-        summary.warnings += [f"Not ranked: {c.settings}: {c.error}." for c in compared if c.error]
-        return summary
+    if output.json:
+        print(json.dumps(asdict(summary)))
+    else:
+        print_summary(summary, stderr=STANDARD_OUTPUT in paths.values())
+    sys.stdout.flush()
+    for warning in summary.warnings:
+        log.warning(warning)
 
-    def _misreadings(self, summary: Summary, sample: list[dict[str, Any]]) -> Iterator[str]:
-        reads_time = self.trials[0].learner.needs_time and not self._options.time_format
-        if reads_time and are_serial_dates([message.get(self._stream.time) for message in sample]):
-            yield (
-                f"The time field {self._stream.time!r} is read as seconds. If it holds a "
-                "spreadsheet's dates, give --time-format serial."
-            )
-        unlabelled = summary.messages - summary.labelled - summary.rejected
-        if 0 < unlabelled <= 2 < summary.labelled / 10 and not self._options.labels:
-            yield (
-                f"All rows but {unlabelled} have a label. A row of totals or units counts as a "
-                "message, but is not learned."
-            )
 
-    def _rank(self, scores: Scores) -> float:
-        metric = self._options.rank_by or "accuracy"
-        value = getattr(scores.recall_at_fpr if metric == "recall" else scores, metric, None)
-        if value is None:
-            return math.inf
-        return float(value if metric in _LOWER_IS_BETTER else -value)
-
-    def _why_no_labels(self, fields: Iterable[str]) -> str:
-        label, names = self._stream.label, list(fields)
-        if not self._messages:
-            return "there are no messages to replay"
-        if self._options.labels:
-            return (
-                "no label was joined to a message: check --id, --label, --time and --label-wait. "
-                f"The fields are {listed(names)}"
-            )
-        alike = next((n for n in names if loose_name(n) == loose_name(label) != n), None)
-        remedy = (
-            f"give --label {alike!r}" if alike and label not in names else "name one with --label"
-        )
-        return f"no message has a label in {label!r}. The fields are {listed(names)}: {remedy}"
+def _process(trials: list[Trial], batch: Batch) -> Outcome:
+    """Give the first candidate as much of a batch as it takes, and the others the same."""
+    first: Outcome | None = None
+    bad_for_others: dict[int, str] = {}
+    for trial in (trial for trial in trials if not trial.error):
+        try:
+            if first is None:
+                first = trial.process(batch)
+            else:
+                bad_for_others = _rejects_of(trial, first.batch) | bad_for_others
+        except StreamnbError as error:
+            trial.error = str(error)
+            if all(trial.error for trial in trials):
+                raise
+    assert first
+    first.rejects = dict(sorted((bad_for_others | first.rejects).items()))
+    return first
 
 
 def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:
@@ -160,3 +114,51 @@ def _rejects_of(trial: Trial, batch: Batch) -> dict[int, str]:
 
     consume([batch], trial.process, note)
     return rejects
+
+
+def _best(
+    trials: list[Trial], options: ReplayOptions, seconds: float, sample: list[dict[str, Any]]
+) -> tuple[Trial, Summary]:
+    """Return the candidate that ranks first, and its summary with the ranking of all."""
+    if not any(trial.labelled or trial.learned for trial in trials):
+        raise StreamnbError(_why_no_labels(trials, options, sample))
+    compared, metric = [], options.rank_by or "accuracy"
+    if options.compare:
+        trials = sorted(
+            trials, key=lambda trial: (bool(trial.error), _rank(trial.scores(), metric))
+        )
+        compared = [
+            CandidateScores(
+                **vars(trial.scores()), settings=trial.candidate.name, error=trial.error
+            )
+            for trial in trials
+        ]
+        if trials[0].is_scored and _rank(compared[0], metric) == math.inf:
+            raise SettingsError(f"--rank-by {metric} needs --positive")
+    summary = trials[0].summary(seconds, sample)
+    summary.compared = compared
+    summary.warnings += [f"Not ranked: {c.settings}: {c.error}." for c in compared if c.error]
+    return trials[0], summary
+
+
+def _rank(scores: Scores, metric: str) -> float:
+    value = getattr(scores.recall_at_fpr if metric == "recall" else scores, metric, None)
+    if value is None:
+        return math.inf
+    return float(value if metric in _LOWER_IS_BETTER else -value)
+
+
+def _why_no_labels(
+    trials: list[Trial], options: ReplayOptions, sample: list[dict[str, Any]]
+) -> str:
+    label, names = trials[0].candidate.stream.label, list(dict.fromkeys(chain(*sample)))
+    if not any(trial.messages for trial in trials):
+        return "there are no messages to replay"
+    if options.labels:
+        return (
+            "no label was joined to a message: check --id, --label, --time and --label-wait. "
+            f"The fields are {listed(names)}"
+        )
+    alike = next((n for n in names if loose_name(n) == loose_name(label) != n), None)
+    remedy = f"give --label {alike!r}" if alike and label not in names else "name one with --label"
+    return f"no message has a label in {label!r}. The fields are {listed(names)}: {remedy}"

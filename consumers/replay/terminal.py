@@ -3,17 +3,17 @@
 import io
 import sys
 from pathlib import Path
-from typing import Self
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
+from rich.table import Column, Table
 
 from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay import wording
 from streamnb.consumers.replay.summary import Summary
 from streamnb.consumers.stream.batch import Batch
+from streamnb.consumers.stream.books import Books
 
 _MOST_ROWS = 20
 
@@ -26,53 +26,39 @@ def _console(stderr: bool) -> Console:
     return console
 
 
-class ProgressBar:
+class ProgressBar(Progress):
     """A progress bar that is drawn only on a terminal, and is gone when its `with` block ends."""
 
     def __init__(self, paths: list[str]) -> None:
         sized = paths and all(path != "-" and Path(path).is_file() for path in paths)
         total = sum(Path(path).stat().st_size for path in paths) if sized else None
-        self._bar = Progress(
-            console=_console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=not sys.stderr.isatty(),
+        console = _console(stderr=True)
+        console.quiet = not sys.stderr.isatty()
+        super().__init__(
+            console=console, transient=True, redirect_stdout=False, disable=console.quiet
         )
-        self._task = self._bar.add_task("Replaying", total=total)
-        self._bytes = self._rows = 0
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self._task, self._rows = self.add_task("Replaying", total=total), 0
 
     def add_bytes(self, count: int) -> None:
-        self._bytes += count
+        self.advance(self._task, count)
 
     def add_batch(self, batch: Batch, outcome: object) -> None:
         self._rows += batch.size
-        if not self._bar.disable:
-            self._bar.update(self._task, completed=self._bytes, description=f"{self._rows:,} rows")
+        self.update(self._task, description=f"{self._rows:,} rows")
 
 
 def print_summary(summary: Summary, stderr: bool) -> None:
     console = _console(stderr)
     if isinstance(console.file, io.TextIOWrapper):
         console.file.reconfigure(errors="backslashreplace")
-    if summary.compared:
-        _print_table(console, wording.comparison_table(summary))
+    _print_table(console, wording.comparison_table(summary))
     console.print(wording.overview(summary), style="bold")
-    if outcomes := wording.label_outcomes(summary):
-        console.print(outcomes)
+    if summary.records != summary.messages:  # Some were late labels.
+        console.print(f"{summary.records:,} messages and labels: {Books(**summary.outcomes)}")
     console.print()
     if lines := wording.score_lines(summary):
-        scores = Table.grid(padding=(0, 2))
-        scores.add_column()
-        scores.add_column(justify="right", style="bold")
-        scores.add_column(style="dim")
+        columns = Column(), Column(justify="right", style="bold"), Column(style="dim")
+        scores = Table.grid(*columns, padding=(0, 2))
         for line in lines:
             scores.add_row(*line)
         console.print(scores, "")

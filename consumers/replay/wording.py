@@ -7,16 +7,7 @@ from rich.cells import cell_len, set_cell_size
 
 from streamnb.consumers.outputs.terminal import printable
 from streamnb.consumers.replay.summary import Summary
-from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.metrics import ROLLING_WINDOW
-
-
-class ScoreLine(NamedTuple):
-    """One score as it is shown."""
-
-    name: str
-    value: str
-    remark: str = ""
 
 
 class SummaryTable(NamedTuple):
@@ -39,8 +30,8 @@ def decimal(value: float | None) -> str:
     return "–" if value is None else f"{value:.4f}"
 
 
-def shortened(text: str, width: int) -> str:
-    text = printable(text[: 4 * width])
+def shortened(value: object, width: int) -> str:
+    text = printable(str(value)[: 4 * width])
     return text if cell_len(text) <= width else set_cell_size(text, width - 1).rstrip() + "…"
 
 
@@ -53,45 +44,33 @@ def overview(summary: Summary) -> str:
     )
 
 
-def label_outcomes(summary: Summary) -> str:
-    """Return what became of the records, if some were late labels, or else an empty string."""
-    if summary.records == summary.messages:
-        return ""
-    return f"{summary.records:,} messages and labels: {Books(**summary.outcomes)}"
-
-
-def score_lines(summary: Summary) -> list[ScoreLine]:
+def score_lines(summary: Summary) -> list[tuple[str, str, str]]:
+    """Return each score's name, its value and a remark on it."""
     if summary.accuracy is None:
         return []
     majority, repeat = map(percent, summary.baselines.values())
+    baselines = f"commonest class {majority}, previous label {repeat}"
+    window = f"the last {min(ROLLING_WINDOW, summary.labelled):,} labels"
     lines = [
-        ScoreLine(
-            "Accuracy",
-            percent(summary.accuracy),
-            f"commonest class {majority}, previous label {repeat}",
-        ),
-        ScoreLine(
-            "Recent accuracy",
-            percent(summary.rolling_accuracy),
-            f"the last {min(ROLLING_WINDOW, summary.labelled):,} labels",
-        ),
-        ScoreLine("Macro F1", percent(summary.macro_f1), "every class counts the same"),
-        ScoreLine("Kappa", decimal(summary.kappa), "0 is chance, 1 is perfect"),
-        ScoreLine("Log loss", decimal(summary.log_loss), "lower is better"),
-        ScoreLine("Calibration error", decimal(summary.ece), "confidence against accuracy"),
+        ("Accuracy", percent(summary.accuracy), baselines),
+        ("Recent accuracy", percent(summary.rolling_accuracy), window),
+        ("Macro F1", percent(summary.macro_f1), "every class counts the same"),
+        ("Kappa", decimal(summary.kappa), "0 is chance, 1 is perfect"),
+        ("Log loss", decimal(summary.log_loss), "lower is better"),
+        ("Calibration error", decimal(summary.ece), "confidence against accuracy"),
     ]
     if sure := summary.sure:
         remark = f"{percent(sure.share)} reach --min-confidence"
-        lines.append(ScoreLine("Accuracy when sure", percent(sure.accuracy), remark))
+        lines.append(("Accuracy when sure", percent(sure.accuracy), remark))
     if point := summary.recall_at_fpr:
         positive = f"for {shortened(summary.positive or '', 30)}"
         how = "no threshold flags so few"
         if point.threshold is not None:
             how = f"{positive}, with --threshold {_rounded_down(point.threshold)}"
         lines += [
-            ScoreLine("ROC AUC", decimal(summary.roc_auc), "0.5 is chance"),
-            ScoreLine("PR AUC", decimal(summary.pr_auc), positive),
-            ScoreLine(f"Recall at {100 * point.limit:g}% FPR", percent(point.recall), how),
+            ("ROC AUC", decimal(summary.roc_auc), "0.5 is chance"),
+            ("PR AUC", decimal(summary.pr_auc), positive),
+            (f"Recall at {100 * point.limit:g}% FPR", percent(point.recall), how),
         ]
     return lines
 
@@ -116,8 +95,8 @@ def comparison_table(summary: Summary) -> SummaryTable:
         shares, values = [one.accuracy, one.macro_f1], [one.kappa, one.log_loss, one.ece]
         rows.append([one.settings, *map(percent, shares), *map(decimal, values)])
         if summary.recall_at_fpr:
-            rows[-1] += [decimal(one.roc_auc), decimal(one.pr_auc)]
-            rows[-1].append(percent(one.recall_at_fpr.recall if one.recall_at_fpr else None))
+            recall = one.recall_at_fpr.recall if one.recall_at_fpr else None
+            rows[-1] += [decimal(one.roc_auc), decimal(one.pr_auc), percent(recall)]
     heads += ["ROC AUC", "PR AUC", "Recall"] if summary.recall_at_fpr else []
     return SummaryTable("Comparison, best first", heads, rows, range(1, len(heads)))
 

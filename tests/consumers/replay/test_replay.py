@@ -61,7 +61,7 @@ def test_every_format_gives_the_same_summary(replay, write, rows, name):
 def test_several_files_and_standard_input_are_one_stream(replay, write, rows, monkeypatch):
     whole = replay(write(rows), "--json").scores
     piped = gzip.compress(Path(write(rows[400:900], "b")).read_bytes())
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(piped))))
     monkeypatch.setattr(source, "HEAD_BYTES", 999)
     assert replay(write(rows[:400], "a"), "-", write(rows[900:], "c"), "--json").scores == whole
 
