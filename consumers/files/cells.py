@@ -5,19 +5,10 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from streamnb.consumers.files import packing
 from streamnb.consumers.files.dialect import IGNORED, NUMBERS, VERBATIM, Column
 from streamnb.consumers.files.numbers import read_number
-from streamnb.consumers.files.packing import (
-    FALSE,
-    FLOAT,
-    INTEGER,
-    NIL,
-    STRING,
-    TRUE,
-    ColumnCells,
-    Integers,
-    blank_cells,
-)
+from streamnb.consumers.files.packing import FALSE, FLOAT, STRING, TRUE, ColumnCells, Integers
 from streamnb.kernels.runtime.compiler import inline, kernel
 from streamnb.kernels.runtime.hashing import Bytes
 
@@ -28,50 +19,46 @@ _INTEGER_DIGITS = 18
 _SPELLED = 1  # A kind for cells of a column of numbers that are not plain numbers.
 
 
-class CellConverter:
-    """Gives each cell its type and value, as the mode and decimal mark of its column say."""
+def convert_cells(
+    columns: list[Column], offsets: Integers, data: Bytes
+) -> tuple[ColumnCells, dict[int, str]]:
+    """Give text, column by column, its types and values. Return the cells and the bad rows."""
+    modes = np.array([column.mode for column in columns], np.uint8)
+    marks = np.array([ord(column.mark or ".") for column in columns], np.uint8)
+    cells = packing.blank_cells(len(offsets) - 1, data)
+    float_offsets, float_text = np.zeros_like(offsets), np.empty_like(data)
+    if count := _read_cells(offsets, modes, marks, cells, float_offsets, float_text):
+        # Rounding decimals correctly is a job for a library.
+        buffers = [None, pa.py_buffer(float_offsets), pa.py_buffer(float_text)]
+        floats = pa.Array.from_buffers(pa.large_string(), count, buffers).cast(pa.float64())
+        cells.numbers[cells.kinds == FLOAT] = np.frombuffer(floats.buffers()[1], np.int64, count)
+    return cells, _read_spelled(columns, cells)
 
-    def __init__(self, columns: list[Column]) -> None:
-        self._columns = columns
-        self._modes = np.array([column.mode for column in columns], np.uint8)
-        self._marks = np.array([ord(column.mark or ".") for column in columns], np.uint8)
 
-    def convert(self, offsets: Integers, data: Bytes) -> tuple[ColumnCells, dict[int, str]]:
-        """Return the cells of text that is given column by column, and the rows that are bad."""
-        cells = blank_cells(len(offsets) - 1, data)
-        float_offsets, float_text = np.zeros_like(offsets), np.empty_like(data)
-        count = _read_cells(offsets, self._modes, self._marks, cells, float_offsets, float_text)
-        if count:
-            # Rounding decimals correctly is a job for a library.
-            buffers = [None, pa.py_buffer(float_offsets), pa.py_buffer(float_text)]
-            floats = pa.Array.from_buffers(pa.large_string(), count, buffers).cast(pa.float64())
-            bits = np.frombuffer(floats.buffers()[1], np.int64, count)
-            cells.numbers[cells.kinds == FLOAT] = bits
-        return cells, self._read_spelled(cells)
-
-    def _read_spelled(self, cells: ColumnCells) -> dict[int, str]:
-        spelled = np.flatnonzero(cells.kinds == _SPELLED)
-        if not len(spelled):
-            return {}
-        columns, rows = np.divmod(spelled, len(cells.kinds) // len(self._columns))
-        data = cells.data.tobytes()
-        spans = map(slice, cells.starts[spelled].tolist(), cells.ends[spelled].tolist())
-        keys = list(zip(columns.tolist(), map(data.__getitem__, spans), strict=True))
-        kinds, values, errors = dict.fromkeys(keys, STRING), dict.fromkeys(keys, 0.0), {}
-        for key in kinds:
-            column = self._columns[key[0]]
-            try:
-                if (value := read_number(key[1].decode(), column.mark)) is not None:
-                    kinds[key], values[key] = NIL if math.isnan(value) else FLOAT, value
-            except ValueError as error:
-                errors[key] = f"{column.name}: {error}"
-        cells.kinds[spelled] = list(map(kinds.__getitem__, keys))
-        is_float = cells.kinds[spelled] == FLOAT
-        floats = np.array(list(map(values.__getitem__, keys)))
-        cells.numbers[spelled[is_float]] = floats[is_float].view(np.int64)
-        if not errors:
-            return {}
-        return {int(row): errors[key] for row, key in zip(rows, keys, strict=True) if key in errors}
+def _read_spelled(columns: list[Column], cells: ColumnCells) -> dict[int, str]:
+    """Read the cells that the kernel left, each spelling once. Return the bad rows."""
+    spelled = np.flatnonzero(cells.kinds == _SPELLED)
+    if not len(spelled):
+        return {}
+    indices, rows = np.divmod(spelled, len(cells.kinds) // len(columns))
+    data = cells.data.tobytes()
+    spans = map(slice, cells.starts[spelled].tolist(), cells.ends[spelled].tolist())
+    keys = list(zip(indices.tolist(), map(data.__getitem__, spans), strict=True))
+    kinds, values, errors = dict.fromkeys(keys, STRING), dict.fromkeys(keys, 0.0), {}
+    for key in kinds:
+        column = columns[key[0]]
+        try:
+            if (value := read_number(key[1].decode(), column.mark)) is not None:
+                kinds[key], values[key] = packing.NIL if math.isnan(value) else FLOAT, value
+        except ValueError as error:
+            errors[key] = f"{column.name}: {error}"
+    cells.kinds[spelled] = list(map(kinds.__getitem__, keys))
+    is_float = cells.kinds[spelled] == FLOAT
+    floats = np.array(list(map(values.__getitem__, keys)))
+    cells.numbers[spelled[is_float]] = floats[is_float].view(np.int64)
+    if not errors:
+        return {}
+    return {int(row): errors[key] for row, key in zip(rows, keys, strict=True) if key in errors}
 
 
 @kernel
@@ -117,7 +104,7 @@ def _read_plain(text: Bytes, mark: int) -> tuple[int, int]:
     at, value = _read_digits(text, signed)
     digits = at - signed
     if at == len(text) and 0 < digits <= _INTEGER_DIGITS:
-        return INTEGER, -value if text[0] == MINUS else value
+        return packing.INTEGER, -value if text[0] == MINUS else value
     if at < len(text) and text[at] == mark:
         at = _read_digits(text, at + 1)[0]
         digits = at - signed - 1

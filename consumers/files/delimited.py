@@ -2,23 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from streamnb.consumers.files.cells import CellConverter
+from streamnb.consumers.files.cells import convert_cells
 from streamnb.consumers.files.dialect import Dialect, find_dialect
 from streamnb.consumers.files.known import KnownFields
 from streamnb.consumers.files.log_file import unreadable, whole_lines
 from streamnb.consumers.files.options import FileOptions
-from streamnb.consumers.files.origins import TableOrigin
 from streamnb.consumers.files.packing import Integers, RowPacker, pack_strings, readonly_bytes
 from streamnb.consumers.files.rows import find_rows, split_row
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.kernels.runtime.hashing import Bytes
+
+
+@dataclass
+class TableOrigin:
+    """The origin of a table's rows, which may each run over several lines."""
+
+    file: str
+    block: bytes
+    starts: Integers
+    ends: Integers
+    lines: Integers
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "line": int(self.lines[row])}
+
+    def raw(self, row: int) -> bytes:
+        return self.block[self.starts[row] : self.ends[row]]
 
 
 def read_delimited(
@@ -49,7 +67,6 @@ class _BlockDecoder:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._converter = CellConverter(dialect.columns)
         self.packer = RowPacker([column.name for column in dialect.columns])
         names = [str(index) for index in range(len(dialect.columns))]
         self._options = (
@@ -61,7 +78,7 @@ class _BlockDecoder:
     def decode(self, rows: TableOrigin, standard: bool) -> Batch:
         problems: dict[int, str] = {}
         text = (standard and self._parse_whole(rows)) or self._parse_each(rows, problems)
-        cells, bad_numbers = self._converter.convert(*text)
+        cells, bad_numbers = convert_cells(self._dialect.columns, *text)
         problems |= bad_numbers
         size = len(rows.starts)
         return Batch(self.packer.messages(cells, size, list(problems)), size, rows, problems)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import msgspec
 
 from streamnb.consumers.files.log_file import unreadable, whole_lines
-from streamnb.consumers.files.origins import LinesOrigin
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES, decode_values
 from streamnb.consumers.stream.batch import Batch
 from streamnb.kernels.parsing.characters import WINDOW
@@ -14,9 +16,30 @@ from streamnb.kernels.runtime.compiler import kernel
 from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros
 from streamnb.support.packing import array_header, pack_items
 
-_PIECE_BYTES = 2**14
-"""This much is decoded at a time, so that Python's objects reuse memory that is in the cache."""
+_PIECE_BYTES = (
+    2**14
+)  # Decoded at a time, so that Python's objects reuse memory that is in the cache.
 _decode_lines = msgspec.json.Decoder().decode_lines
+
+
+@dataclass
+class LinesOrigin:
+    """The origin of JSON Lines: each line of `block` that is not blank is a row."""
+
+    file: str
+    first_line: int
+    block: bytes
+
+    @cached_property
+    def rows(self) -> list[tuple[int, bytes]]:
+        numbered = enumerate(self.block.splitlines(), self.first_line)
+        return [(number, line) for number, line in numbered if line.strip()]
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "line": self.rows[row][0]}
+
+    def raw(self, row: int) -> bytes:
+        return self.rows[row][1]
 
 
 def read_json_lines(name: str, chunks: Iterator[bytes]) -> Iterator[Batch]:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import ijson
 
-from streamnb.consumers.files.origins import ItemsOrigin
+from streamnb.consumers.files.log_file import ItemsOrigin
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError

@@ -3,13 +3,8 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from streamnb.consumers.options.stream import StreamOptions
 from streamnb.errors import StreamnbError
-
-if TYPE_CHECKING:
-    from streamnb.models.base import NaiveBayes
 
 _GAPS = re.compile(r"[\s_-]+")
 _MOST_LISTED = 40
@@ -23,8 +18,9 @@ class KnownFields:
     """The cells of these fields stay strings, so that an id such as 007 is not read as 7."""
     others: list[str] = field(default_factory=list)
     numeric: list[str] = field(default_factory=list)
-    required: dict[str, str] = field(default_factory=dict)
-    """A table must have these columns. Each maps to the flag that named it."""
+    required: dict[str, str] = field(
+        default_factory=dict
+    )  # Columns, with the flags that name them.
 
     def spellings(self) -> dict[str, str]:
         names = [*self.verbatim, *self.required, *self.numeric, *self.others]
@@ -51,16 +47,6 @@ class KnownFields:
                 )
         self.others = list(dict.fromkeys(self.others + named))
         return names
-
-
-def known_fields(model: "NaiveBayes", options: StreamOptions) -> KnownFields:
-    """Return the fields that a model has learned or declares, and those that the options name."""
-    whole = *(model.text or ()), *(model.categorical or ())
-    return KnownFields(
-        verbatim=[options.label, options.id, options.time, *map(str, whole)],
-        others=[*model.declared_kinds(), *options.passthrough, *(f.name for f in model.fields)],
-        numeric=[*map(str, model.numeric or ()), *filter(None, [options.weight])],
-    )
 
 
 def loose_name(name: str) -> str:

@@ -8,14 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from isal import igzip, igzip_lib
 
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.errors import StreamnbError
+from streamnb.support.packing import split_messages, unpack
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -67,6 +70,28 @@ class LogFile:
         return bool(select.select([self.file], [], [], max(0, deadline - time.monotonic()))[0])
 
 
+@dataclass
+class ItemsOrigin:
+    """The origin of rows in a format without lines. They count from 1, and are shown as JSON."""
+
+    file: str
+    first_row: int
+    messages: bytes
+
+    @cached_property
+    def _items(self) -> list[msgspec.Raw]:
+        return split_messages(self.messages)
+
+    def position(self, row: int) -> dict[str, Any]:
+        return {"file": self.file, "row": self.first_row + row}
+
+    def raw(self, row: int) -> bytes:
+        try:
+            return msgspec.json.encode(unpack(self._items[row]))
+        except RecursionError:
+            return bytes(self._items[row])
+
+
 def chunk_bytes(read: int) -> int:
     """Return the size of the next chunk: small at first, so that learning starts soon."""
     return min(HEAD_BYTES + read // 2, LARGEST_CHUNK)  # Each batch has a fixed cost.
@@ -78,7 +103,6 @@ def open_log(path: str, encoding: str) -> Iterator[LogFile]:
     name = "standard input" if path == "-" else path.encode(errors="backslashreplace").decode()
     with ExitStack() as stack:
         file: Any = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        file = file if hasattr(file, "peek") else io.BufferedReader(file)  # It may be a BytesIO.
         magic, plain = file.peek(4), file
         if magic.startswith(_GZIP):
             plain = stack.enter_context(igzip.open(file))  # type: ignore[no-untyped-call]

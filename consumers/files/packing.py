@@ -30,8 +30,7 @@ class ColumnCells(NamedTuple):
     numbers: Integers  # The bits of a number, or the length of a string or an array.
     starts: Integers
     ends: Integers
-    data: Bytes
-    """data[start:end] is a string, the packed items of an array, or a whole PACKED value."""
+    data: Bytes  # From start to end is a string, an array's packed items, or a whole PACKED value.
 
 
 def blank_cells(count: int, data: Bytes) -> ColumnCells:
@@ -64,8 +63,8 @@ class RowPacker:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._key_offsets, self._keys = pack_strings([msgspec.msgpack.encode(n) for n in names])
+        # A wide, sparse table grows a lot when unpacked, so its batches must be short.
         self.most_rows = 1 + _BATCH_BYTES // (1 + len(self._keys) + _BYTES_PER_CELL * len(names))
-        """A batch has at most this many rows: a wide, sparse table grows a lot when unpacked."""
 
     def messages(self, cells: ColumnCells, rows: int, bad_rows: Sequence[int] = ()) -> bytes:
         """Return the rows as `Batch.messages`, with nil for each bad one."""

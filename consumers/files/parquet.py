@@ -15,17 +15,16 @@ from pyarrow import types
 
 from streamnb.consumers.files import packing
 from streamnb.consumers.files.known import KnownFields
-from streamnb.consumers.files.log_file import HEAD_BYTES, LogFile, chunk_bytes
-from streamnb.consumers.files.origins import ItemsOrigin, split_messages
+from streamnb.consumers.files.log_file import HEAD_BYTES, ItemsOrigin, LogFile, chunk_bytes
 from streamnb.consumers.files.packing import ColumnCells, Integers, RowPacker, readonly_bytes
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
 from streamnb.kernels.runtime.hashing import Bytes
-from streamnb.support.packing import pack
+from streamnb.support.packing import pack, split_messages
 
 _BATCH_ROWS = 8192
-_BATCH_CELLS, _FEWEST_ROWS = 2**15, 512
-"""Columns of few values take little room in the file. Each column of a batch has a fixed cost."""
+_BATCH_CELLS = 2**15  # A limit in bytes is not enough: columns of few values are small in the file.
+_FEWEST_ROWS = 512  # Each column of a batch has a fixed cost.
 
 
 def read_parquet(log: LogFile, known: KnownFields) -> Iterator[Batch]:
@@ -109,13 +108,10 @@ def _values(column: pa.Array) -> ColumnCells:
         data = readonly_bytes(characters)[offsets[0] : offsets[-1]]
         return _spans(packing.STRING, offsets - offsets[0], data)
     # Maps, and bytes that are not text, are rare enough to go through Python.
-    objects = [_as_text(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
+    objects = column.to_pylist(maps_as_pydicts="lossy")
+    objects = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in objects]
     packed = split_messages(pack(msgspec.to_builtins(objects)))
     return _spans(packing.PACKED, *packing.pack_strings(list(map(bytes, packed))))
-
-
-def _as_text(value: object) -> object:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _spans(kind: int, offsets: Integers, data: Bytes) -> ColumnCells:

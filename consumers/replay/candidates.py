@@ -89,8 +89,8 @@ def _candidate(change: _Change, model: ModelOptions, stream: StreamOptions) -> C
         else:
             values[name] = _parse(name, text, hints[name])
     words = [v if name == "model" else f"{name.replace('_', '-')}={v}" for name, v in change]
-    name = " ".join(words) or "as given"
-    return Candidate(name, ModelOptions(**of_model), StreamOptions(**of_stream))
+    title = " ".join(words) or "as given"
+    return Candidate(title, ModelOptions(**of_model), StreamOptions(**of_stream))
 
 
 def _parse(name: str, text: str, hint: Any) -> Any:

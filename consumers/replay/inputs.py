@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from streamnb.consumers.checkpoints.checkpoint import Checkpoint, Roles
-from streamnb.consumers.files.known import KnownFields, known_fields
+from streamnb.consumers.files.known import KnownFields
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
 from streamnb.consumers.formats.options import FormatOptions
 from streamnb.consumers.kafka.batch_spec import KafkaOrigin
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.range import read_range
+from streamnb.consumers.options.stream import StreamOptions
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.replay.options import ReplayOptions, TopicOptions
 from streamnb.consumers.replay.timeline import merge_by_time
@@ -21,6 +22,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
 from streamnb.consumers.stream.times import TimeField
 from streamnb.errors import SettingsError
+from streamnb.models.base import NaiveBayes
 from streamnb.support.spans import parse_span
 
 
@@ -97,6 +99,16 @@ class ReplayInputs:
         loaded = Checkpoint.of(trial.model)
         roles, offsets = Roles.of(trial.candidate.stream), loaded.offsets | self._offsets
         return replace(loaded, roles=roles, offsets=offsets)
+
+
+def known_fields(model: NaiveBayes, options: StreamOptions) -> KnownFields:
+    """Return the fields that a model has learned or declares, and those that the options name."""
+    whole = *(model.text or ()), *(model.categorical or ())
+    return KnownFields(
+        verbatim=[options.label, options.id, options.time, *map(str, whole)],
+        others=[*model.declared_kinds(), *options.passthrough, *(f.name for f in model.fields)],
+        numeric=[*map(str, model.numeric or ()), *filter(None, [options.weight])],
+    )
 
 
 def _known(trials: list[Trial], required: dict[str, str]) -> KnownFields:

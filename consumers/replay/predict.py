@@ -2,7 +2,6 @@
 
 from typing import BinaryIO
 
-from streamnb.consumers.files.known import known_fields
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
 from streamnb.consumers.options.stream import StreamOptions
@@ -11,6 +10,7 @@ from streamnb.consumers.outputs.rejects import Rejects
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.loop import consume
 from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.replay.inputs import known_fields
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import SettingsError
 from streamnb.models.base import NaiveBayes

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.fields import flatten
 from streamnb.inputs.parser import Values
-from streamnb.support.packing import array_header, unpack
+from streamnb.support.packing import array_header, split_messages, unpack
 
 _SIZE = 2000
 _LARGEST_MESSAGE = 2**14

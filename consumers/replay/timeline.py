@@ -11,14 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamnb.consumers.files.origins import split_messages
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.stream.batch import Batch, Origin
 from streamnb.consumers.stream.fields import field_value
 from streamnb.consumers.stream.times import TimeField, latest_believable_time
 from streamnb.consumers.stream.watermarks import NEIGHBOURS, judge_times
 from streamnb.errors import StreamnbError
-from streamnb.support.packing import unpack
+from streamnb.support.packing import split_messages, unpack
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 2**20

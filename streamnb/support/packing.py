@@ -28,6 +28,7 @@ def _builtin(value: Any) -> Any:
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_builtin, decimal_format="number").encode
 unpack = msgspec.msgpack.Decoder().decode
+split_messages = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
 def pack(messages: Sequence[Any]) -> bytes:
