@@ -43,6 +43,7 @@ class AdaptiveVariant(Variant):
     starting_weights: Floats
     """(kinds of field, weights)"""
     least_weights: Floats
+    """Tuning takes no weight below its item here."""
     weight_at: NDArray[np.int64]
     """(kinds of field, slots): the weight that is stored there, or -1."""
     most_views: int
@@ -55,11 +56,9 @@ class AdaptiveVariant(Variant):
 
     def check_saved(self, saved: Saved, classes: int) -> None:
         """Check the held labels, and replace what overflowed on numbers of extreme sizes."""
-        weights, held, counters = (
-            saved[self.saved[name].key] for name in ("weights", "held", "tuning")
-        )
+        weights, held = saved[self.saved["weights"].key], saved[self.saved["held"].key]
         require(not len(weights) or weights.shape[1] <= self.weight_at.shape[1], "the views")
-        tuning.check_held(held, counters[0], len(weights), classes)
+        tuning.check_held(held, saved[self.saved["tuning"].key][0], len(weights), classes)
         held[~np.isfinite(held)] = 0
         weights[np.isnan(weights["weight"])] = 0  # Which stands for the starting weight.
         weights["squares"] = np.fmin(weights["squares"], FINITE.high)
@@ -133,11 +132,9 @@ def adaptive_variant(name: str, views: Sequence[View]) -> AdaptiveVariant:
     for weight, view in enumerate(weights):
         for kind, value in view.starting_weights.items():
             starting[kind, weight], weight_at[kind, slots[weight]] = value, weight
+    # The number of views of each kind of field.
     of = [sum(kind in view.starting_weights for view in views) for kind in range(len(KINDS))]
-    tables: tuple[type[Tables], ...] = (
-        AdaptiveTables,
-        *(view.tables for view in views if view.tables),
-    )
+    tables: list[type[Tables]] = [AdaptiveTables, *filter(None, (view.tables for view in views))]
     return AdaptiveVariant(
         name=name,
         tables=tables,

@@ -1,4 +1,8 @@
-"""Walks a field's terms once, taking the sums of all the views that have a `TermSum`."""
+"""Walks a field's terms once, taking the sums of all the views that have a `TermSum`.
+
+Each step of the walk is compiled once for each view, and `each` joins those into one. So a token's
+row is read once, and the running sums of the first block of classes stay in registers.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -68,21 +72,18 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
     def add_block(
         tables: AdaptiveTables, token: Record, reading: Reading, block: int, sums: Any
     ) -> Vector:
-        value, weights = reading
-        by_class = vectors(tables.class_weights[row])[block]
-        gain = evidence(
-            dense_block(tables.pair_values[values], token, block), weights[row], by_class
-        )
+        (value, weights), by_class = reading, vectors(tables.class_weights[row])[block]
+        pairs = dense_block(tables.pair_values[values], token, block)
+        gain = evidence(pairs, weights[row], by_class)
         if is_product:
             return multiply_block(sums[row], tables.term_sums[row, _LOGS], block, gain, value)
         return sums[row] + gain
 
     @inline
     def add_pair(tables: AdaptiveTables, reading: Reading, pair: int, label: int) -> None:
-        (value, weights), sums = reading, tables.term_sums[row]
-        gain = evidence(
-            tables.pair_values[values][pair], weights[row], tables.class_weights[row, label]
-        )
+        (value, weights), by_class = reading, tables.class_weights[row, label]
+        gain = evidence(tables.pair_values[values][pair], weights[row], by_class)
+        sums = tables.term_sums[row]
         if is_product:
             multiply(sums[_RUNNING], sums[_LOGS], label, gain, value)
         else:
@@ -96,10 +97,8 @@ def compile_walk(sums: Sequence[tuple[int, TermSum]], names: Sequence[str]) -> H
 
     `names` are those of the arrays in `Tables.pair_values`.
     """
-    steps = zip(
-        *(_compile_steps(row, *given, names) for row, given in enumerate(sums)), strict=True
-    )
-    begin, weigh, weights_of, load, store, add_block, add_pair = map(each, steps)
+    steps = [_compile_steps(row, kinds, terms, names) for row, (kinds, terms) in enumerate(sums)]
+    begin, weigh, weights_of, load, store, add_block, add_pair = map(each, zip(*steps, strict=True))
 
     @inline
     def walk(tables: AdaptiveTables, message: Message, part: Record, alpha: float) -> None:
@@ -115,9 +114,8 @@ def compile_walk(sums: Sequence[tuple[int, TermSum]], names: Sequence[str]) -> H
                 reading = token.value, weights_of(tables, token.value, index - start)
                 first = add_block(tables, token, reading, 0, first)
                 for block in range(1, blocks(signed(token.size))):
-                    store(
-                        tables, block, add_block(tables, token, reading, block, load(tables, block))
-                    )
+                    before = load(tables, block)
+                    store(tables, block, add_block(tables, token, reading, block, before))
             store(tables, 0, first)
             for at in between(0, pairs):
                 pair, place = tables.listed[at].pair, tables.listed[at].token

@@ -2,7 +2,7 @@
 
 import math
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,8 @@ Hook = Callable[..., Any]
 Saved = Mapping[tuple[str, str], NDArray[Any]]
 """A variant's saved arrays, by `ArraySpec.key`."""
 
+_by_name: dict[str, "Variant"] = {}
+
 
 @inline
 def nothing(*_: Any) -> int:
@@ -37,7 +39,7 @@ class Variant:
 
     name: str
     """It must be unique, for it names the compiled type of the tables."""
-    tables: tuple[type[Tables], ...] = ()
+    tables: Sequence[type[Tables]] = ()
     """Subclasses that declare its own arrays. See `Tables`."""
     half_lives: tuple[float, ...] = (math.inf,)
     """Each field keeps its moments once for each of these memories, in messages."""
@@ -79,6 +81,7 @@ class Variant:
     """What each memory keeps from one message to the next."""
 
     def __post_init__(self) -> None:
+        assert _by_name.setdefault(self.name, self) is self, f"two variants are called {self.name}"
         self.kept_shares = tuple(0.5 ** (1 / half_life) for half_life in self.half_lives)
         own = _declared(*self.tables)
         self.saved = {name: spec for name, spec in own.items() if spec.stored_as}

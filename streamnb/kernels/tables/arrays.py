@@ -49,7 +49,7 @@ class ArraySpec(NamedTuple):
     scratch: bool = False
     """Whether predicting writes in it, so that each thread needs its own."""
     stored_as: str = ""
-    """Its name in model files, if it is saved. "progress.NAME" puts a record in the header."""
+    """Its name in model files, if it is saved. Format 1 keeps "progress.NAME" in the header."""
     bounds: Bounds | Mapping[str, Bounds] = FINITE
     """For records, this gives the stored name and the bounds of each member, in order."""
     export: Callable[[Any], NDArray[Any]] | None = None

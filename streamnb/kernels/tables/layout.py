@@ -124,6 +124,7 @@ class Tables(tuple[Any, ...]):
     Shared code grows, copies, evicts and saves them, and the hooks of `Variant` do the rest.
     A variant's value for a term is kept in the term's entry, and read as `term.NAME`.
     Saved values for a field are taken to be parameters, which a delta carries whole.
+    An array with an axis of classes cannot be saved.
     """
 
     _asdict: Callable[[], dict[str, NDArray[Any]]]
