@@ -9,6 +9,8 @@ from tests.simulation.planted import FAULTS
 from tests.simulation.scenario import simulate
 
 SEEDS = range(24)
+LIKELIEST_SEEDS = {"timestamps": 4}
+"""A fault's seed is tried first. If it no longer finds the fault, the test only takes longer."""
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +38,7 @@ def test_a_planted_fault_is_found_and_its_seed_named(fault, monkeypatch):
     FAULTS[fault](monkeypatch.setattr)
     advice = r"Repeat it with: python -m tests\.simulation --first \d+"
     with pytest.raises(Exception, match=advice) as found:
-        for seed in SEEDS:
+        for seed in sorted(SEEDS, key=lambda seed: seed != LIKELIEST_SEEDS.get(fault)):
             simulate(seed)
     # Those would mean that the planting itself is out of date.
     assert not isinstance(found.value, AttributeError | NameError | TypeError)

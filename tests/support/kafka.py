@@ -25,6 +25,14 @@ from streamnb.support.packing import pack
 from tests.support.streams import holdings
 
 CLIENTS = ["kafka-python", "confluent"]
+BAD_VALUES = [
+    b"{not json",
+    b"\xff\xfe",
+    None,
+    b"[1, 2]",
+    b"[" * 5000 + b"]" * 5000,
+    b'{"label": {"a": 1}}',
+]
 
 
 def in_process():

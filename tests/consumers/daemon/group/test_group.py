@@ -100,14 +100,21 @@ def test_workers_share_partitions_and_one_exact_model(connection, client, topic)
     ],
     ids=str,
 )
-def test_every_model_works_in_a_group(connection, client, topic, state, settings, exact):
+def test_every_model_works_in_a_group(
+    connection, client, topic, state, settings, exact, monkeypatch
+):
+    monkeypatch.setattr("streamnb.consumers.daemon.worker.POLL_SECONDS", 0.01)
     messages = [m | {"size": len(m["text"]) + len(m["label"]) * 9} for m in tickets(900)]
+    put(client, "warm-up", messages[:20])
+    member(connection, "warm-up", **settings).run()  # Compiling could outlast the waits below.
     ensure_topic(client, topic, 6)
     workers = [member(connection, topic, until_end=False, **settings) for _ in range(3)]
     with running(workers[0]), running(workers[1]), running(workers[2]):
         sent = feed_until_all_have_work(client, topic, workers, messages)
         put(client, topic, messages[sent:])
         eventually(lambda: sum(worker.status().messages for worker in workers) == 900)
+        for worker in workers:  # Together, to save two rebalances.
+            worker.stop()
     assert min(worker.status().learned for worker in workers) > 100
     daemon(connection, topic, state, output=None, **settings).run()
     shared, alone = export_model(client, f"{topic}-model"), load(state / "model.snb")
