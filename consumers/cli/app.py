@@ -9,8 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from streamnb.consumers.cli import daemon, models
-from streamnb.consumers.cli.command import command
-from streamnb.consumers.cli.logs import start_logging
+from streamnb.consumers.cli.command import command, start_logging
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.support.log import log

@@ -1,19 +1,24 @@
-"""Makes a command of a function that takes options, with config file and variables."""
+"""Every command takes options from flags, variables or a config file, and logs in the same way."""
 
 import dataclasses
+import json
+import logging
+import sys
 import tomllib
 import typing
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass
+from datetime import UTC, datetime
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from streamnb.consumers.cli.logs import start_logging
 from streamnb.consumers.options.option import flag, option
+from streamnb.consumers.outputs.terminal import printable
 from streamnb.errors import SettingsError
+from streamnb.support.log import log
 
 _known: set[str] = (
     set()
@@ -107,3 +112,28 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(list(parameters.values()))  # type: ignore[attr-defined]
     run.__annotations__ = {name: p.annotation for name, p in parameters.items()}
     return run
+
+
+class _Handler(logging.Handler):
+    """Writes each log record as one line on standard error."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, level = record.getMessage(), record.levelname.lower()
+        if self._as_json:
+            moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            entry = {"time": moment, "level": level, "message": message}
+            line = json.dumps(entry | getattr(record, "data", {}), default=str)
+        else:
+            line = "error: " * (record.levelno >= logging.ERROR) + printable(message)
+        # Looked up each time, because a progress bar replaces it.
+        print(line, file=sys.stderr, flush=True)
+
+
+def start_logging(log_format: str = "text", quiet: bool = False) -> None:
+    """Send the logs to standard error. A record's `data` extra adds keys to its JSON."""
+    log.handlers = [_Handler(log_format == "json")]
+    log.setLevel(logging.WARNING if quiet else logging.INFO)

@@ -1,6 +1,5 @@
 """The commands that make and use model files: `replay`, `predict`, `inspect` and `merge`."""
 
-import dataclasses
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -62,7 +61,7 @@ def predict(
         taken = {path: "the model", STANDARD_OUTPUT: "where predictions go"}
         check_outputs({"rejected": rejected}, logs or [], taken)
     model = ModelOptions(load=path, prior=prior).build()  # type: ignore[call-arg]
-    options = StreamOptions(**dataclasses.asdict(decision))
+    options = StreamOptions(**vars(decision))
     with writing(rejected) if rejected else nullcontext() as file:
         predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer, file)
 

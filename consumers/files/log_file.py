@@ -34,7 +34,7 @@ _DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, igzip_lib.IsalError, zs
 
 @dataclass
 class LogFile:
-    """An open log."""
+    """An open log gives its bytes as they are stored, decompressed, or as UTF-8."""
 
     name: str
     file: io.BufferedReader  # As stored, for formats that seek and for measuring progress.
@@ -45,7 +45,9 @@ class LogFile:
         """Return the first bytes, from which to tell the format, and all bytes as they arrive."""
         chunks = self._chunks()
         if codecs.lookup(self.encoding).name != "utf-8":
-            chunks = _as_utf8(chunks, self.encoding)
+            # A bad byte comes out as invalid UTF-8, so that only its row is rejected.
+            texts = codecs.iterdecode(chunks, self.encoding, "surrogateescape")
+            chunks = (text.encode(errors="surrogatepass") for text in texts)
         head = b""
         # A stream that trickles is judged on the lines that it has, rather than kept waiting.
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -140,9 +142,3 @@ def unreadable(row: bytes) -> str | None:
         if row.decode().count("\0") * 3 <= len(row):
             return None
     return "invalid UTF-8; if the file is in another encoding, give --encoding"
-
-
-def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    # A bad byte comes out as invalid UTF-8, so that only its row is rejected.
-    for text in codecs.iterdecode(chunks, encoding, "surrogateescape"):
-        yield text.encode(errors="surrogatepass")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import PurePath
 
-from streamnb.consumers.files.json_lines import count_objects, read_json_lines
+from streamnb.consumers.files.json import count_objects, read_json_lines, read_json_values
 from streamnb.consumers.files.known import KnownFields
 from streamnb.consumers.files.log_file import LogFile, open_log
 from streamnb.consumers.files.options import FileOptions, Format
@@ -114,8 +114,6 @@ def _read(
         return read_delimited(log.name, head, chunks, options, known)
     _refuse_table_options(log, options)
     if file_format == "json":
-        from streamnb.consumers.files.json_values import read_json_values
-
         return read_json_values(log.name, head, chunks)
     return read_json_lines(log.name, chunks)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamnb.consumers.files.json_lines import LinesOrigin
+from streamnb.consumers.files.json import LinesOrigin
 from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Client, Topic
 from streamnb.consumers.outputs.rejects import place
 from streamnb.consumers.stream.batch import Batch

@@ -33,8 +33,7 @@ class Explanation:
     prediction: Hashable = None
     runner_up: Hashable = None
     log_odds: float = 0.0
-    contributions: dict[str, float] = field(default_factory=dict)
-    """Largest first."""
+    contributions: dict[str, float] = field(default_factory=dict)  # The largest come first.
 
     def shortened(self, count: int = SHOWN) -> dict[str, float]:
         """Return the largest contributions, and the sum of the rest."""
@@ -48,9 +47,8 @@ class Explanation:
         if self.runner_up is None:
             known = "no class" if self.prediction is None else f"only {self.prediction!r}"
             return f"The model has learned {known}."
-        lines = [
-            f"{self.prediction!r} rather than {self.runner_up!r}: log-odds {self.log_odds:.2f}"
-        ]
+        classes = f"{self.prediction!r} rather than {self.runner_up!r}"
+        lines = [f"{classes}: log-odds {self.log_odds:.2f}"]
         for name, value in self.shortened().items():
             lines.append(f"{value:+8.2f}  {name if name.isprintable() else repr(name)}")
         return "\n".join(lines)
@@ -63,20 +61,18 @@ def _title(name: str, kind: int, term: str) -> str:
 
 
 def explain(engine: Engine, features: Extractor, row: int) -> Explanation:
-    """Explain the prediction for a row of the batch that `features` has taken. Learns nothing."""
+    """Explain the prediction for a row of the batch that `features` has taken, without learning."""
     top = engine.examine(features, row)
     best, rival = top["label"][:2].tolist()
-    labels = engine.statistics.labels
+    statistics, labels = engine.statistics, engine.statistics.labels
     if rival < 0:
         return Explanation(labels[best] if best >= 0 else None)
     message = engine.message.arrays
     parts = message.parts[: message.state["parts"][0]]
     tokens = message.tokens[: message.state["tokens"][0]]
     by_part, by_token = np.zeros(len(parts)), np.zeros(len(tokens))
-    attribute(engine.statistics.box, engine.message.box, best, rival, by_part, by_token)
-    engine.variant.finish_shares(
-        engine.statistics.arrays, by_part, by_token, top["probability"][:2]
-    )
+    attribute(statistics.box, engine.message.box, best, rival, by_part, by_token)
+    engine.variant.finish_shares(statistics.arrays, by_part, by_token, top["probability"][:2])
 
     shares: dict[str, float] = {}
     for part, share in zip(parts, by_part.tolist(), strict=True):
@@ -106,13 +102,11 @@ def strongest_terms(
     """
     terms, fields, names = snapshot.terms, snapshot.fields, snapshot.field_names()
     term_of = snapshot.term_of_pair()
-    if variant.scales_counts:  # This restores about 1 for each token.
-        per_message = fields.totals[:, MASS].sum(axis=1) / fields.pooled["weight"][:, 0].clip(
-            1e-300
-        )
-        fields.totals[:, MASS] *= per_message[:, None]
-        terms = terms._replace(counts=terms.counts * per_message[terms.fields[term_of]])
     field_of, mass = terms.fields[term_of], fields.totals[:, MASS]
+    if variant.scales_counts:  # This restores about 1 for each token.
+        per_message = mass.sum(axis=1) / fields.pooled["weight"][:, 0].clip(1e-300)
+        mass *= per_message[:, None]
+        terms = terms._replace(counts=terms.counts * per_message[field_of])
     own_mass, size = mass[field_of, terms.labels], np.bincount(terms.fields)[field_of]
     elsewhere = np.bincount(term_of, terms.counts)[term_of] - terms.counts
     other_mass = (mass.sum(axis=1)[field_of] - own_mass).clip(0)

@@ -53,7 +53,7 @@ class Confusion:
 
     @property
     def majority_accuracy(self) -> float:
-        """The accuracy of always answering with the class that turned out commonest."""
+        """Return the accuracy of always answering with the class that turned out commonest."""
         return max(self._support.values()) / self.total
 
     @property
@@ -99,7 +99,7 @@ class Calibration:
 
     @property
     def error(self) -> float:
-        """The expected calibration error of the top label."""
+        """Return the expected calibration error of the top label."""
         return float(np.abs(self.confidence_sums - self.hits).sum() / self.counts.sum())
 
 
@@ -149,7 +149,7 @@ class Ranking:
 
     @property
     def pr_auc(self) -> float:
-        """The area under the precision-recall curve, as average precision."""
+        """Return the area under the precision-recall curve, as average precision."""
         _, false, true = self._flagged()
         # Not `@`, after which BLAS keeps every other core spinning for a while.
         return float((np.diff(true, prepend=0) * true / (true + false)).sum() / true[-1])
@@ -235,5 +235,5 @@ class Metrics:
 
     @property
     def repeat_accuracy(self) -> float:
-        """The accuracy of always answering with the previous label."""
+        """Return the accuracy of always answering with the previous label."""
         return self._repeats / self.confusion.total

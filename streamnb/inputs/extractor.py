@@ -1,5 +1,6 @@
 """Holds the features of a batch's rows, as many at a time as suit the processor's cache."""
 
+import itertools
 import secrets
 import sys
 from collections.abc import Callable
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.errors import SettingsError
 from streamnb.kernels.parsing import features
 from streamnb.kernels.parsing.features import Features
 from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime.hashing import hash_of, index_of
 from streamnb.kernels.runtime.workspace import Workspace, enlarged, record
 from streamnb.text.settings import TextSettings
-from streamnb.text.terms import WEIGHTINGS, combination_patterns, stop_word_table
 
 Extract = Callable[..., int]
 """An extracting kernel takes the features, then its source, the rows and a budget."""
@@ -21,12 +23,17 @@ Extract = Callable[..., int]
 _BUDGET = 2**14  # Parts and tokens at a time.
 _AHEAD_BUDGET = 2**18
 
+WEIGHTINGS = {"count": features.BY_COUNT, "binary": features.BINARY, "tfidf": features.TFIDF}
+MAX_COMBINATIONS = 2000  # For each word.
 MAX_TERMS = 4_000_000
 MAX_TERMS_BYTES = 2**28
 """One message may make this many terms, repeats included, with this many bytes together."""
 _MOST = {"tokens": MAX_TERMS + 1024, "spelling": MAX_TERMS_BYTES}
 _SMALL = 2**20  # Items, up to which an array grows in large steps.
 
+_ROUND, _PARTS, _TOKENS, _SPELLING = map(
+    (features.STATE.names or ()).index, ("round", "parts", "tokens", "spelling")
+)
 _FULL_ARRAYS = {
     status.PARTS_FULL: "parts",
     status.TOKENS_FULL: "tokens",
@@ -47,7 +54,8 @@ class Extractor(Workspace[Features]):
             round=1,
         )
         self._counters = state.view(np.int64).data
-        self._source: tuple[Any, ...] = ()
+        words: Any = text.stop_words or ()
+        stop_words = np.array([(hash_of(word.encode()),) for word in words], features.STOP_WORD)
         super().__init__(
             Features(
                 state=state,
@@ -56,9 +64,10 @@ class Extractor(Workspace[Features]):
                 tokens=np.zeros(1024, features.TOKEN),
                 spelling=np.zeros(4096, np.uint8),
                 seen=np.zeros(4096, np.uint32),
-                patterns=np.array(combination_patterns(text), np.int64),
+                patterns=np.array(_combination_patterns(text), np.int64),
                 order=np.zeros(text.combine_window, np.int64),
-                **stop_word_table(text),
+                stop_words=stop_words,
+                stop_slots=index_of(stop_words),
             )
         )
 
@@ -118,6 +127,19 @@ class Extractor(Workspace[Features]):
         return [str(text[start:end], "utf-8") for start, end in sources[["start", "end"]].tolist()]
 
 
-_ROUND, _PARTS, _TOKENS, _SPELLING = map(
-    (features.STATE.names or ()).index, ("round", "parts", "tokens", "spelling")
-)
+def _combination_patterns(text: TextSettings) -> list[int]:
+    """Return, as bits, each set of places in the window that holds the first and some others."""
+    sets = itertools.chain.from_iterable(
+        itertools.combinations(range(1, text.combine_window), size)
+        for size in range(1, text.combine)
+    )
+    patterns = [
+        1 + sum(1 << place for place in places)
+        for places in itertools.islice(sets, MAX_COMBINATIONS + 1)
+    ]
+    if len(patterns) > MAX_COMBINATIONS:
+        raise SettingsError(
+            f"combine {text.combine} in a window of {text.combine_window} makes over "
+            f"{MAX_COMBINATIONS:,} terms for each word: lower one of them"
+        )
+    return patterns

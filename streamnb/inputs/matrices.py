@@ -87,7 +87,7 @@ class MatrixPieces:
         return Matrix(ends, columns, values.reshape(-1), *self._columns)
 
     def take(self, first: int, parser: MessageParser) -> range:
-        """Give a parser's extractor a piece of a plain matrix. Returns its rows."""
+        """Give a parser's extractor a piece of a plain matrix. Return its rows."""
         piece = self._piece(first)
         size = len(piece.row_ends) - 1
         parser.features.take(size, extract_matrix, Box(piece), self._kind, self._most_repeats)

@@ -20,8 +20,11 @@ from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.support.missing import spells_missing
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_strictly, unpack
 from streamnb.text.folding import CHARACTERS, add_characters
+from streamnb.text.segmenter import rewriter
 from streamnb.text.settings import TextSettings
-from streamnb.text.terms import MAX_EXPANDED_BYTES, MAX_REWRITTEN_BYTES, rewriter, terms_per_word
+
+MAX_EXPANDED_BYTES = 64 * 2**20  # A message's text times the terms made for each word.
+MAX_REWRITTEN_BYTES = 8 * 2**20  # Of text that Python folds or splits, which takes far more memory.
 
 _FIRST_ROW = np.zeros(1, np.int32)
 
@@ -51,8 +54,7 @@ class Routing(NamedTuple):
     number_kind: int
     boolean_kind: int
     declared_number_kind: int = cells.NUMBER
-    short_string_kind: int = IGNORED
-    """A short ASCII string without spaces is kept whole as this kind. IGNORED splits it."""
+    short_string_kind: int = IGNORED  # Keeps short ASCII without spaces whole, unless IGNORED.
 
 
 class Values(NamedTuple):
@@ -107,8 +109,8 @@ class MessageParser(Workspace[CellTable]):
         picks: Sequence[str] = (),
     ) -> None:
         self._rewrite, python_sees = rewriter(text)
-        self._safe_bytes = MAX_TERMS // 2 // terms_per_word(text)
-        """A message with no more text than this cannot make too many terms."""
+        terms_per_word = text.ngrams + len(features.arrays.patterns)
+        self._safe_bytes = MAX_TERMS // 2 // terms_per_word  # Less text cannot make too many terms.
         self._picks = {name: index for index, name in enumerate(dict.fromkeys(picks))}
         if routing.short_string_kind == cells.CATEGORY and not only:
             kinds = {"text": cells.TEXT, **kinds}  # Plain strings go to this field too.
@@ -126,7 +128,7 @@ class MessageParser(Workspace[CellTable]):
             undeclared_kind=IGNORED if only else BY_VALUE,
             accepts_plain_text=plain_text,
             python_sees=python_sees,
-            max_text_bytes=MAX_EXPANDED_BYTES // terms_per_word(text),
+            max_text_bytes=MAX_EXPANDED_BYTES // terms_per_word,
         )
         if callable(text.tokenizer):
             state["short_string_kind"] = IGNORED
@@ -156,7 +158,7 @@ class MessageParser(Workspace[CellTable]):
         self.features.reserve(rows)
 
     def read(self, data: bytes, memory: float = math.inf) -> dict[int, str]:
-        """Read a MessagePack array of messages. Returns what is wrong with each bad row.
+        """Read a MessagePack array of messages. Return what is wrong with each bad row.
 
         Raises TooMuchToRead if a row after the first needs an array of over `memory` bytes to grow.
         """
@@ -275,7 +277,7 @@ class MessageParser(Workspace[CellTable]):
         rows = self.arrays.rows[: self.size]
         if cells.BAD_NAME in rows["problem"]:
             return self.read(pack_strictly(self.messages().decoded()))
-        table = self.arrays.cells[: self.arrays.state["cells"][0]]
+        table = self.arrays.cells[: self.counters[CELLS]]
         problems = {
             row: self._describe(rows["problem"][row], self.arrays.cells[rows["first"][row] :])
             for row in np.flatnonzero(rows["problem"]).tolist()
@@ -308,7 +310,7 @@ class MessageParser(Workspace[CellTable]):
         )
 
     def _parse_number(self, index: int) -> str | None:
-        """Read a string in a field declared numeric. Returns what is wrong with it."""
+        """Read a string in a field declared numeric. Return what is wrong with it."""
         cell = self.arrays.cells[index]
         text = self.data[cell["start"] : cell["end"]].decode().strip()
         if spells_missing(text):

@@ -3,11 +3,12 @@
 import math
 import struct
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +20,13 @@ from streamnb.engine.unlearning import prepare_unlearn
 from streamnb.errors import LimitError
 from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.inputs.batches import InputRows, distinct_values, to_list
-from streamnb.inputs.parser import CELLS, MessageParser
-from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT
+from streamnb.inputs.parser import CELLS, MessageParser, Routing
+from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT, TEXT
 from streamnb.kernels.scoring.steps import LEARN, PREDICT
+from streamnb.models.settings import CountSmoothing
 from streamnb.models.store import StoredModel
 from streamnb.support.packing import pack
+from streamnb.text.settings import TextSettings
 
 X = str | Mapping[Any, Any]
 Time = float | datetime | None
@@ -32,13 +35,6 @@ _KEPT_BYTES = 2**25
 _MOST_UNUSED = 0.25
 _set_step = struct.Struct("=iiddi").pack_into
 """This sets a step's action, label, weight, time and source, much faster than numpy does."""
-
-
-class _Scratch(NamedTuple):
-    """The working memory of a `*_many` call, which is kept for the next."""
-
-    parser: MessageParser
-    job: Job
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -54,18 +50,15 @@ class NaiveBayes(StoredModel, base.Classifier):
     """
 
     _learning = LEARN  # The action of a step that learns.
+    _multiclass = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._one = Job(ranks=1)
         self._step = self._one.arrays.steps.view(np.uint8).data
         self._best = self._one.arrays.top.view(np.int64).reshape(-1).data[1:2]
-        self._scratch: list[_Scratch] = []  # The last batch's, unless it ended in an exception.
+        self._kept: list[tuple[MessageParser, Job]] = []
         self._in_seconds = self.forgets_by_time
-
-    @property
-    def _multiclass(self) -> bool:
-        return True
 
     def _more_tags(self) -> set[str]:
         return {base.tags.POSITIVE_INPUT} if self._routing.number_kind == COUNT else set()
@@ -85,7 +78,7 @@ class NaiveBayes(StoredModel, base.Classifier):
 
     @property
     def classes_(self) -> list[Any]:
-        """The classes, sorted or, if they cannot be compared, in order of first appearance."""
+        """Return the classes, sorted or, if they cannot be compared, in order of appearance."""
         with self.lock:
             return [self.engine.statistics.labels[number] for number in self._live_classes()]
 
@@ -167,25 +160,22 @@ class NaiveBayes(StoredModel, base.Classifier):
     def explain_one(self, x: X) -> Explanation:
         """Return what moved the decision between the two likeliest classes. Print it to read it."""
         with self.lock:
-            features = self._parser.read_one(pack([x]))
-            return explain(self.engine, features, 0)
+            return explain(self.engine, self._parser.read_one(pack([x])), 0)
 
     @property
     def _parser_factory(self) -> Callable[[], MessageParser] | None:
-        """What makes parsers for other threads, or None: a user's tokenizer may not allow them."""
+        """Return what makes parsers for other threads, which a user's tokenizer may not allow."""
         return None if callable(self._text.tokenizer) else self._own_parser
 
-    def _take_scratch(self) -> _Scratch:
-        """Take scratch for a batch. An exception may spoil it, so only success gives it back."""
-        return self._scratch.pop() if self._scratch else _Scratch(self._own_parser(), Job(ranks=1))
-
-    def _keep_scratch(self, scratch: _Scratch) -> None:
-        """Keep scratch for the next batch, without the caller's data, unless it has grown large."""
-        parser, job = scratch
+    @contextmanager
+    def _scratch(self) -> Iterator[tuple[MessageParser, Job]]:
+        """Lend working memory for a batch, and keep it for the next unless it has grown large."""
+        parser, job = self._kept.pop() if self._kept else (self._own_parser(), Job(ranks=1))
+        yield parser, job  # An exception may spoil them, so only success gives them back.
         if parser.nbytes + parser.features.nbytes <= _KEPT_BYTES:
             parser.let_go()
             job.let_go()
-            self._scratch.append(scratch)
+            self._kept.append((parser, job))
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, *, t: Any = None, **kwargs: Any) -> None:
         """Learn each row in order, as `learn_one` would. If any row is bad, none is learned."""
@@ -200,19 +190,19 @@ class NaiveBayes(StoredModel, base.Classifier):
         seconds = _per_row("times", np.asarray(times, np.float64), rows.size)
 
         def learn() -> None:
-            classes = self.engine.statistics.check_labels(distinct)
-            own, job = scratch = self._take_scratch()
-            pieces, numbers = rows.pieces(own, classes), None
-            for piece, parser in read_in_order(pieces, own, self._parser_factory):
-                for span, steps in planned(piece, job):
-                    if numbers is None:  # Only now is every row known to be good.
-                        self.engine.statistics.add_labels(distinct)
-                        numbers = np.array(list(map(self.engine.statistics.numbers.get, distinct)))
-                    steps["action"] = (weights[span] > 0) * self._learning
-                    steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
-                    steps["time"] = seconds[span]
-                    self.engine.run(parser.features, job, 0, len(steps))
-            self._keep_scratch(scratch)
+            statistics = self.engine.statistics
+            classes = statistics.check_labels(distinct)
+            with self._scratch() as (own, job):
+                pieces, numbers = rows.pieces(own, classes), None
+                for piece, parser in read_in_order(pieces, own, self._parser_factory):
+                    for span, steps in planned(piece, job):
+                        if numbers is None:  # Only now is every row known to be good.
+                            statistics.add_labels(distinct)
+                            numbers = np.array(list(map(statistics.numbers.get, distinct)))
+                        steps["action"] = (weights[span] > 0) * self._learning
+                        steps["label"], steps["weight"] = numbers[labels[span]], weights[span]
+                        steps["time"] = seconds[span]
+                        self.engine.run(parser.features, job, 0, len(steps))
 
         with self.lock:
             self._within_limits(learn)
@@ -220,10 +210,9 @@ class NaiveBayes(StoredModel, base.Classifier):
     def _predict_many(self, rows: InputRows, classes: list[int]) -> Answers:
         table = np.empty((rows.size, len(classes)))
         answers = Answers(np.empty(rows.size, np.int64), table, np.array(classes, np.int64))
-        parser, job = scratch = self._take_scratch()
-        pieces = rows.pieces(parser)
-        predict_pieces(pieces, answers, self.engine, parser, job, self._parser_factory)
-        self._keep_scratch(scratch)
+        with self._scratch() as (parser, job):
+            pieces = rows.pieces(parser)
+            predict_pieces(pieces, answers, self.engine, parser, job, self._parser_factory)
         return answers
 
     def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
@@ -240,6 +229,13 @@ class NaiveBayes(StoredModel, base.Classifier):
             best = self._predict_many(rows, []).best
             labels = self.engine.statistics.labels if self.classes_ else [None]
             return rows.answer_labels(_label_array(labels)[best])
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CountModel(CountSmoothing, NaiveBayes, TextSettings):
+    """The base of models that take a string, `{term: count}`, or a dict of text fields."""
+
+    _routing = Routing(TEXT, COUNT, COUNT, declared_number_kind=COUNT)
 
 
 def _check_keywords(given: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from streamnb.errors import SettingsError
 from streamnb.kernels.parsing.features import BINARY
 from streamnb.kernels.textbook.bernoulli import BERNOULLI
-from streamnb.models.counts import CountModel
+from streamnb.models.base import CountModel
 
 
 class BernoulliNB(CountModel):

@@ -1,7 +1,7 @@
 """Complement Naive Bayes."""
 
 from streamnb.kernels.textbook.complement import COMPLEMENT
-from streamnb.models.counts import CountModel
+from streamnb.models.base import CountModel
 
 
 class ComplementNB(CountModel):

@@ -1,6 +1,5 @@
 """What one worker learned since it last said, as statistics that the others add to theirs."""
 
-import logging
 from collections.abc import Hashable
 
 import numpy as np
@@ -15,9 +14,8 @@ from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
 from streamnb.kernels.tables.arrays import PER_FIELD
 from streamnb.models.base import NaiveBayes
 from streamnb.persistence import model_file
+from streamnb.support.log import log
 from streamnb.support.packing import pack, unpack
-
-log = logging.getLogger("streamnb")
 
 
 class DeltaRecorder:

@@ -1,7 +1,7 @@
 """Multinomial Naive Bayes."""
 
 from streamnb.kernels.textbook.mixed import MIXED
-from streamnb.models.counts import CountModel
+from streamnb.models.base import CountModel
 
 
 class MultinomialNB(CountModel):

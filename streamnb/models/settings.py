@@ -87,5 +87,4 @@ class VarianceSmoothing:
     var_smoothing: float = setting(1e-9, float, "Smoothing of variances. Default: 1e-9.")
 
 
-ALL_SETTINGS = CountSmoothing, VarianceSmoothing, Settings, TextSettings
-"""The command line's options for a model are made from these classes, in this order."""
+ALL_SETTINGS = CountSmoothing, VarianceSmoothing, Settings, TextSettings  # In the order of --help.

@@ -15,7 +15,7 @@ from streamnb.engine.statistics import Statistics
 from streamnb.engine.storage import TableSpec
 from streamnb.errors import LimitError, SettingsError
 from streamnb.evaluation.explanation import strongest_terms
-from streamnb.inputs.extractor import Extractor
+from streamnb.inputs.extractor import WEIGHTINGS, Extractor
 from streamnb.inputs.parser import MessageParser, Routing
 from streamnb.kernels.parsing.cells import CATEGORY, COUNT, IGNORED, KINDS, NUMBER, PRIOR, TEXT
 from streamnb.kernels.scoring.variant import Variant
@@ -27,12 +27,10 @@ from streamnb.support.labels import label_key
 from streamnb.support.locks import model_lock
 from streamnb.support.spans import parse_span
 from streamnb.text.settings import TextSettings
-from streamnb.text.terms import WEIGHTINGS
 
 OWN_TOKENIZER = "own:"  # Starts the saved name of a user's tokenizer.
 
-ADJUSTABLE = ("prior", "max_terms")
-"""These settings can change without changing what the statistics mean."""
+ADJUSTABLE = ("prior", "max_terms")  # These can change without changing what the statistics mean.
 
 _DECLARED_KINDS = dict(zip(DECLARATIONS, (TEXT, CATEGORY, NUMBER, IGNORED), strict=True))
 _PRIORS = {"learned": tables.LEARNED_PRIOR, "uniform": tables.UNIFORM_PRIOR}
@@ -92,12 +90,16 @@ class StoredModel(Settings):
             "rate": 1 / length,
             "in_seconds": in_seconds,
             "max_terms": self.max_terms,
-            "alpha": _checked_smoothing("alpha", getattr(self, "alpha", 1.0)),
-            "var_smoothing": _checked_smoothing(
-                "var_smoothing", getattr(self, "var_smoothing", 0.0)
-            ),
+            "alpha": self._smoothing("alpha", 1.0),
+            "var_smoothing": self._smoothing("var_smoothing", 0.0),
             "shared_floor": getattr(self, "shared_floor", False),
         }
+
+    def _smoothing(self, name: str, default: float) -> float:
+        value: Any = getattr(self, name, default)
+        if isinstance(value, str | None) or not (value == 0 or 1e-30 <= value <= 1e30):
+            raise SettingsError(f"{name} must be 0 or a positive number: got {value!r}")
+        return float(value)
 
     def _own_parser(self) -> MessageParser:
         return self._new_parser(self._routing, self.declared_kinds(), plain_text=True)
@@ -139,7 +141,7 @@ class StoredModel(Settings):
         return parser
 
     def _drop_unused(self) -> bool:
-        """Free the places of classes and fields that unlearning has emptied. Says if any were."""
+        """Free the places of classes and fields that unlearning emptied. Say if any were."""
         if self._stream_parsers or not any(self.engine.statistics.unused_shares()):
             return False
         snapshot = self.engine.snapshot()
@@ -162,7 +164,7 @@ class StoredModel(Settings):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings as a model file holds them."""
+        """Return the settings as a model file holds them."""
         settings = self.parameters
         if callable(tokenizer := settings.get("tokenizer")):
             name = getattr(tokenizer, "__name__", type(tokenizer).__name__)
@@ -171,7 +173,7 @@ class StoredModel(Settings):
 
     @property
     def learned(self) -> int:
-        """The number of messages learned, less those unlearned."""
+        """Return the number of messages learned, less those unlearned."""
         return int(self.engine.statistics.state["learned"])
 
     @property
@@ -180,7 +182,7 @@ class StoredModel(Settings):
 
     @property
     def class_counts(self) -> dict[Any, int]:
-        """The number of messages learned for each class, whatever their weights and ages."""
+        """Return the number of messages learned for each class, whatever their weights and ages."""
         with self.lock:
             statistics = self.engine.statistics
             counts = statistics.arrays.classes["messages"].tolist()
@@ -188,7 +190,7 @@ class StoredModel(Settings):
 
     @property
     def fields(self) -> list[FieldSummary]:
-        """The fields that hold something, in order of first appearance."""
+        """Return the fields that hold something, in order of first appearance."""
         with self.lock:
             statistics = self.engine.statistics
             weights = statistics.arrays.pooled["weight"][:, 0]
@@ -228,25 +230,18 @@ class StoredModel(Settings):
         if differences := self.disagreements(other):
             raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
         snapshot = other.snapshot()
+
+        def check() -> None:
+            self.engine.statistics.check_merge(snapshot, self.spell_labels(snapshot.labels))
+
         with self.lock:
-            self.engine.merge(*self._fitted(snapshot))
+            try:
+                check()
+            except LimitError:  # They may fit without what either no longer uses.
+                snapshot = snapshot.without_unused()
+                self._within_limits(check)
+            self.engine.merge(snapshot, self.spell_labels(snapshot.labels))
         return self
-
-    def _fitted(self, other: Snapshot) -> tuple[Snapshot, list[Hashable]]:
-        """Return another model's statistics, and its labels as this one spells them.
-
-        Raises LimitError if there is no room for them, even without what either no longer uses.
-        """
-
-        def checked(other: Snapshot) -> tuple[Snapshot, list[Hashable]]:
-            labels = self.spell_labels(other.labels)
-            self.engine.statistics.check_merge(other, labels)
-            return other, labels
-
-        try:
-            return checked(other)
-        except LimitError:
-            return self._within_limits(lambda: checked(other.without_unused()))
 
     def spell_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
         """Return another model's labels as this one spells them, if a stream has fed it."""
@@ -289,9 +284,8 @@ class StoredModel(Settings):
 
     def to_bytes(self, stream_header: Mapping[str, Any] | None = None) -> bytes:
         """Return a model file, which `streamnb.loads` reads. A checkpoint gives its own header."""
-        return b"".join(
-            self._encoded(self.stream_header if stream_header is None else stream_header)
-        )
+        header = self.stream_header if stream_header is None else stream_header
+        return b"".join(self._encoded(header))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, whole or not at all. `streamnb.load` reads it."""
@@ -311,9 +305,3 @@ class StoredModel(Settings):
     @property
     def _raw_memory_usage(self) -> int:
         return self.engine.statistics.nbytes
-
-
-def _checked_smoothing(name: str, value: Any) -> float:
-    if isinstance(value, str | None) or not (value == 0 or 1e-30 <= value <= 1e30):
-        raise SettingsError(f"{name} must be 0 or a positive number: got {value!r}")
-    return float(value)

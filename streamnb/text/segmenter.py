@@ -1,12 +1,14 @@
-"""Chinese word segmentation. Only runs of Han characters go to jieba; kernels split the rest."""
+"""Python splits text for a user's tokenizer, and runs of Han for jieba. Kernels split the rest."""
 
 import functools
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from streamnb.text.folding import HAN_RANGES, QUOTE_MARK, fold
+from streamnb.kernels.parsing import cells
+from streamnb.text.folding import HAN_RANGES, QUOTE_MARK, fold, quote
+from streamnb.text.settings import TextSettings, Tokenizer
 from streamnb.text.wordlists import UserWord
 
 _HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in HAN_RANGES)
@@ -14,6 +16,25 @@ _HAN_RUN = re.compile(f"([{_HAN}]+)")
 _WORD_CHARACTER = f"[^\\W{_HAN}]"
 _BETWEEN_TEXTS = "\x02"
 _BETWEEN_WORDS = 2 * QUOTE_MARK
+
+
+def rewriter(text: TextSettings) -> tuple[Callable[[list[str]], list[str]], int]:
+    """Return what Python does to text, and which text needs it besides what kernels cannot fold."""
+    if callable(tokenizer := text.tokenizer):
+        return lambda texts: [quote(_terms(tokenizer, text)) for text in texts], cells.ALL_TEXT
+    if tokenizer == "jieba":
+        given: Any = (text.user_dict or (), text.keep_pos or (), text.drop_pos or ())
+        segmenter = Segmenter(*given)
+        return segmenter, cells.ALL_TEXT if segmenter.has_ascii_words else cells.NON_ASCII_TEXT
+    return lambda texts: list(map(fold, texts)), cells.NO_TEXT
+
+
+def _terms(tokenizer: Tokenizer, text: str) -> list[str]:
+    terms = tokenizer(text)
+    listed = [None] if isinstance(terms, str) or not isinstance(terms, Iterable) else list(terms)
+    if not all(isinstance(term, str) for term in listed):
+        raise TypeError(f"a tokenizer must return a list of strings: got {terms!r:.80}")
+    return listed  # type: ignore[return-value]
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,24 +1,27 @@
-"""JSON Lines, decoded a block at a time."""
+"""JSON Lines are decoded a block at a time, and arrays or indented objects as they arrive."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import msgspec
 
-from streamnb.consumers.files.log_file import unreadable, whole_lines
+from streamnb.consumers.files.log_file import ItemsOrigin, unreadable, whole_lines
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES, decode_values
 from streamnb.consumers.stream.batch import Batch
+from streamnb.errors import StreamnbError
 from streamnb.kernels.parsing.characters import WINDOW
 from streamnb.kernels.runtime.compiler import kernel
 from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros
-from streamnb.support.packing import array_header, pack_items
+from streamnb.support.packing import array_header, pack, pack_items
 
 _PIECE_BYTES = (
     2**14
 )  # Decoded at a time, so that Python's objects reuse memory that is in the cache.
+_FED_BYTES = 2**16  # Given to ijson at a time.
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
@@ -101,3 +104,33 @@ def _decode_each(origin: LinesOrigin) -> Batch:
     messages, problems = decode_values(lines)
     problems = {row: unreadable(lines[row]) or reason for row, reason in problems.items()}
     return Batch(messages, len(lines), origin, problems)
+
+
+def read_json_values(name: str, head: bytes, chunks: Iterator[bytes]) -> Iterator[Batch]:
+    """Yield batches of objects. An error stops the read, for there is no place to resume."""
+    import ijson
+
+    messages = ijson.sendable_list()
+    prefix = "item" if head.lstrip().startswith(b"[") else ""
+    parser = ijson.items_coro(messages, prefix, multiple_values=True)
+    pieces = (c[at : at + _FED_BYTES] for c in chunks for at in range(0, len(c), _FED_BYTES))
+    row, unfinished = 1, 0
+    for piece in chain(pieces, [b""]):
+        try:
+            parser.send(piece) if piece else parser.close()
+        except (ijson.JSONError, ValueError, ArithmeticError) as error:
+            raise StreamnbError(f"{name}, row {row + len(messages)}: {_reason(error)}") from None
+        unfinished = 0 if messages else unfinished + len(piece)
+        if unfinished > MAX_MESSAGE_BYTES:
+            raise StreamnbError(f"{name}, row {row}: too large: over {MAX_MESSAGE_BYTES:,} bytes")
+        if messages:
+            packed = pack(list(messages))
+            yield Batch(packed, len(messages), ItemsOrigin(name, row, packed))
+            row += len(messages)
+            messages.clear()
+
+
+def _reason(error: Exception) -> str:
+    detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+    reason = str(detail).splitlines()[0]
+    return f"{reason} Check --encoding." if "UTF8" in reason else f"JSON is malformed: {reason}"
