@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import typer
 
-from streamnb.consumers.cli import daemon, models
 from streamnb.consumers.cli.command import command, start_logging
+from streamnb.consumers.cli.daemon import demo, export, produce, rollback, run
+from streamnb.consumers.cli.models import inspect, merge, predict, replay
 from streamnb.consumers.pipeline.garbage import collecting_rarely
 from streamnb.errors import SettingsError, StreamnbError
 from streamnb.support.log import log
@@ -21,17 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in (
-    daemon.demo,
-    daemon.run,
-    models.replay,
-    models.predict,
-    models.inspect,
-    models.merge,
-    daemon.produce,
-    daemon.export,
-    daemon.rollback,
-):
+for function in (demo, run, replay, predict, inspect, merge, produce, export, rollback):
     app.command(function.__name__, help=function.__doc__)(command(function))
 
 

@@ -1,6 +1,5 @@
 """The commands that make and use model files: `replay`, `predict`, `inspect` and `merge`."""
 
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +14,7 @@ from streamnb.consumers.options.option import option
 from streamnb.consumers.options.stream import DecisionOptions, StreamOptions
 from streamnb.consumers.outputs.files import STANDARD_OUTPUT, check_outputs, writing
 from streamnb.consumers.replay.options import OutputOptions, ReplayOptions, TopicOptions
+from streamnb.errors import SettingsError, StreamnbError
 from streamnb.support.log import log
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", show_default=False)]
@@ -55,6 +55,7 @@ def predict(
     logs: PredictLogs = None,
 ) -> None:
     """Write a JSON prediction for each message of a log, or of standard input. Never learns."""
+    from streamnb.consumers.outputs.rejects import Rejects
     from streamnb.consumers.replay.predict import predict_logs
 
     if rejected:
@@ -63,7 +64,7 @@ def predict(
     model = ModelOptions(load=path, prior=prior).build()  # type: ignore[call-arg]
     options = StreamOptions(**vars(decision))
     with writing(rejected) if rejected else nullcontext() as file:
-        predict_logs(model, options, logs or ["-"], files, sys.stdout.buffer, file)
+        predict_logs(model, options, logs or ["-"], files, Rejects(file))
 
 
 def inspect(
@@ -88,7 +89,6 @@ def merge(
     from streamnb import load
     from streamnb.consumers.checkpoints.checkpoint import DEFAULT_KEY, Checkpoint
     from streamnb.consumers.labels.mapping import adopt_label_rules, read_label_map
-    from streamnb.errors import SettingsError, StreamnbError
 
     merged = load(paths[0])
     for path in paths[1:]:

@@ -11,6 +11,7 @@ from streamnb.kernels.parsing import msgpack
 from streamnb.kernels.parsing.msgpack import HEADER_BYTES, put_head
 from streamnb.kernels.runtime.compiler import inline, kernel
 from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.machine import copy_bytes
 
 Integers = NDArray[np.int64]
 
@@ -114,8 +115,9 @@ def _pack_maps(
             for column in range(len(key_offsets) - 1):
                 cell = column * rows + row
                 if cells.kinds[cell] != NIL:
-                    at = _put_bytes(out, at, keys[key_offsets[column] : key_offsets[column + 1]])
-                    at = _put_cell(out, at, cells, cell)
+                    size = key_offsets[column + 1] - key_offsets[column]
+                    copy_bytes(out, at, keys, key_offsets[column], size)
+                    at = _put_cell(out, at + size, cells, cell)
                     count += 1
             put_head(out, offsets[row], MAP, count)
         offsets[row + 1] = at
@@ -136,12 +138,6 @@ def _put_cell(out: Bytes, at: int, cells: ColumnCells, cell: int) -> int:
         return put_head(out, at, kind, 0, 0)
     if kind != PACKED:
         at = put_head(out, at, kind, cells.numbers[cell])
-    return _put_bytes(out, at, cells.data[cells.starts[cell] : cells.ends[cell]])
-
-
-@inline
-def _put_bytes(out: Bytes, at: int, source: Bytes) -> int:
-    target = out[at:]  # Indexing from zero lets the compiler vectorise the copy.
-    for byte in range(len(source)):
-        target[byte] = source[byte]
-    return at + len(source)
+    size: int = cells.ends[cell] - cells.starts[cell]
+    copy_bytes(out, at, cells.data, cells.starts[cell], size)
+    return at + size

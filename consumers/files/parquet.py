@@ -78,8 +78,6 @@ def _cells(column: pa.Array) -> ColumnCells:
 def _values(column: pa.Array) -> ColumnCells:
     kind = column.type
     cells = packing.blank_cells(len(column), readonly_bytes(b""))
-    if types.is_null(kind):
-        return cells
     if types.is_boolean(kind):
         return cells._replace(kinds=packing.FALSE + _numpy(column, np.uint8))
     if types.is_integer(kind):

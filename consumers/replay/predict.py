@@ -1,6 +1,6 @@
 """`streamnb predict`: the one loop, with learning off."""
 
-from typing import BinaryIO
+import sys
 
 from streamnb.consumers.files.options import FileOptions
 from streamnb.consumers.files.read import read_logs
@@ -23,15 +23,13 @@ def predict_logs(
     options: StreamOptions,
     paths: list[str],
     files: FileOptions,
-    out: BinaryIO,
-    rejected: BinaryIO | None,
+    rejects: Rejects,
 ) -> None:
-    """Write a prediction for each message of some logs. Bad ones are named in the log."""
+    """Print a prediction for each message of some logs. Bad ones are named in the log."""
     classes = {label_key(label, False) for label in model.classes_}
     if options.positive is not None and label_key(options.positive, False) not in classes:
         raise SettingsError(f"--positive {options.positive!r} is not among {model.classes_!r:.200}")
     learner = Learner(model, options, learn=False)
-    rejects = Rejects(rejected)
     evidence = predicted = 0
 
     def write(batch: Batch, outcome: Outcome) -> None:
@@ -39,8 +37,8 @@ def predict_logs(
         learner.check_setup()
         rejects.add(batch, outcome)
         rejects.say()
-        out.writelines(prediction_lines(outcome))
-        out.flush()
+        sys.stdout.buffer.writelines(prediction_lines(outcome))
+        sys.stdout.buffer.flush()
         predicted += len(outcome.published)
         evidence += int(outcome.steps["evidence"][outcome.published].sum())
 

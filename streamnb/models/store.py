@@ -230,18 +230,23 @@ class StoredModel(Settings):
         if differences := self.disagreements(other):
             raise SettingsError(f"cannot merge models that differ: {'; '.join(differences)}")
         snapshot = other.snapshot()
-
-        def check() -> None:
-            self.engine.statistics.check_merge(snapshot, self.spell_labels(snapshot.labels))
-
         with self.lock:
-            try:
-                check()
-            except LimitError:  # They may fit without what either no longer uses.
-                snapshot = snapshot.without_unused()
-                self._within_limits(check)
+            snapshot = self._fitted(snapshot)
             self.engine.merge(snapshot, self.spell_labels(snapshot.labels))
         return self
+
+    def _fitted(self, other: Snapshot) -> Snapshot:
+        """Return statistics that fit in this model, if need be without what either left unused."""
+
+        def checked() -> Snapshot:
+            self.engine.statistics.check_merge(other, self.spell_labels(other.labels))
+            return other
+
+        try:
+            return checked()
+        except LimitError:
+            other = other.without_unused()
+            return self._within_limits(checked)
 
     def spell_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
         """Return another model's labels as this one spells them, if a stream has fed it."""
