@@ -135,7 +135,7 @@ def visibility(data):
             writer = stack.enter_context(
                 closing(stack.enter_context(closing(connection.connect())).writer())
             )
-            time.sleep(5)  # For the group to settle.
+            time.sleep(5)  # For the group to become stable.
             delays = []
             for count, message in enumerate(read_set(data, "sms_spam")[:50], 1):
                 started = time.perf_counter()

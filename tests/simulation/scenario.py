@@ -204,7 +204,7 @@ class Scenario:
             ended = {p for c in commits for p, at in c.read_until.items() if at > last_wait_ends}
             return ended.issuperset(cluster.topics["in"].partitions)
 
-        def is_settled():
+        def is_stable():
             processes = [getattr(w, "process", None) for w in cluster.open_transactions().values()]
             processes += [running.process for running in self._workers + self._followers]
             return (
@@ -220,7 +220,7 @@ class Scenario:
 
         if "labels_topic" in self.settings:
             self._wait("the waits to end", have_waits_ended)
-        self._wait("the group to settle", is_settled)
+        self._wait("the group to be stable", is_stable)
         if self.most_workers:
             end = len(cluster.logs[Partition("model", 0)])
 

@@ -40,7 +40,7 @@ def test_delay_agrees_with_river(replay, write, rows, model, delay):
     assert summary["learned"] == 700
 
 
-def test_time_format_settles_ambiguous_dates(replay, write, rows):
+def test_time_format_resolves_ambiguous_dates(replay, write, rows):
     rows = timed(rows[:300])
     spelled = [r | {"ts": f"{datetime.fromtimestamp(r['ts'], UTC):%d/%m/%Y %H:%M}"} for r in rows]
     assert "--time-format" in replay(write(spelled), "--delay=5h").err
