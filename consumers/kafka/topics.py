@@ -1,7 +1,6 @@
 """Finding topics, and places in them."""
 
 import functools
-import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,9 +17,8 @@ from streamnb.consumers.kafka.client import (
 from streamnb.consumers.stream.offsets import Partition
 from streamnb.consumers.stream.times import parse_time
 from streamnb.errors import SettingsError, StreamnbError
+from streamnb.support.log import log
 from streamnb.support.spans import parse_duration
-
-log = logging.getLogger("streamnb")
 
 
 def find_topic(client: Client, name: str) -> Topic:

@@ -24,7 +24,6 @@ from streamnb.consumers.monitor.exchange import (
     unavailable,
 )
 from streamnb.consumers.monitor.guard import Guard
-from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.history import StatusHistory
 from streamnb.consumers.monitor.metrics import PrometheusMetrics
 from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
@@ -73,8 +72,8 @@ class App:
             "/fields": Route(self._fields),
             "/predict": Route(self._predict, methods=("POST",)),
             "/metrics": Route(self._scrape, private=False),
-            "/healthz": Route(partial(self._probe, why_unhealthy), private=False),
-            "/readyz": Route(partial(self._probe, why_unready), private=False),
+            "/healthz": Route(partial(self._probe, Status.why_unhealthy), private=False),
+            "/readyz": Route(partial(self._probe, Status.why_unready), private=False),
         }
 
     def answer(self, request: Request) -> Response:
@@ -114,6 +113,7 @@ class App:
         return Response(encode(self._metrics.registry), kind)
 
     def _probe(self, why: Callable[[Status, float], str | None], _: Request) -> Response:
+        """Answer from the status alone, so that a stuck model cannot block a probe."""
         problem = why(self._daemon.status(), self._stuck_after)
         status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
         return Response(f"{problem or 'ok'}\n".encode(), "text/plain; charset=utf-8", status)
@@ -124,7 +124,7 @@ class App:
         facts |= {
             "topics": self._daemon.options.inputs,
             "model": learner and learner.model.name,
-            "problem": why_unready(status, self._stuck_after),
+            "problem": status.why_unready(self._stuck_after),
             "checkpoint_age": status.checkpoint_age,
             "history": self._history.points(status),
             "classes": self._history.class_mix(status),

@@ -22,9 +22,8 @@ from streamnb.consumers.monitor.guard import Guard
 from streamnb.consumers.monitor.history import SAMPLE_SECONDS
 from streamnb.consumers.monitor.options import TOKEN_VARIABLE, MonitorOptions
 from streamnb.errors import StreamnbError
+from streamnb.support.log import log
 from streamnb.support.threads import Helpers
-
-log = logging.getLogger("streamnb")
 
 MAX_CONNECTIONS = 256
 IDLE_SECONDS = 30

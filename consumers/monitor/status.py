@@ -19,6 +19,7 @@ WINDOW = 1000
 HIGH_REJECT_RATE = 0.5
 _FEWEST_TO_JUDGE = 100
 _RATE_SECONDS = 10.0
+_RESTORING_PATIENCE = 10  # Compiling and loading take longer than any turn of the loop.
 
 
 @dataclass
@@ -65,6 +66,21 @@ class Status:
     @property
     def checkpoint_age(self) -> float | None:
         return None if self.checkpoint_time is None else time.time() - self.checkpoint_time
+
+    def why_unhealthy(self, stuck_after: float) -> str | None:
+        """Return a problem that a restart might cure, if any. An outage of Kafka is not one."""
+        if self.loop_age > stuck_after * (1 if self.ready else _RESTORING_PATIENCE):
+            return f"the loop has been stuck for {self.loop_age:.0f} seconds"
+        return None
+
+    def why_unready(self, stuck_after: float) -> str | None:
+        if stuck := self.why_unhealthy(stuck_after):
+            return stuck
+        if not self.ready:
+            return "going back to the last commit" if self.interruptions else "starting"
+        if self.high_reject_rate:
+            return f"{self.reject_rate:.0%} of the latest messages were rejected"
+        return None
 
     def __str__(self) -> str:
         accuracy = "" if self.accuracy is None else f"accuracy {self.accuracy:.1%}, "

@@ -2,8 +2,8 @@
 
 import os
 import re
-from pathlib import Path
 
+from streamnb.consumers.options.secret import read_setting
 from streamnb.errors import SettingsError
 
 # Settings go by librdkafka's names. These are the ones that kafka-python calls something else.
@@ -79,10 +79,5 @@ def _resolve(key: str, value: str) -> str:
             raise SettingsError(f"-X {key}: the variable {name} is not set")
         return os.environ[name]
     if colon and source == "file":
-        try:
-            return Path(name).read_text(encoding="utf-8-sig").rstrip("\r\n")
-        except OSError as error:
-            raise SettingsError(f"-X {key}: cannot read {name}: {error.strerror}") from None
-        except UnicodeError:
-            raise SettingsError(f"-X {key}: {name} is not UTF-8 text") from None
+        return read_setting(name, f"-X {key}: ").rstrip("\r\n")
     return value

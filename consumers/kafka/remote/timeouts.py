@@ -1,13 +1,11 @@
 """A time limit for calls into the client libraries that have none, or that overrun their own."""
 
-import logging
 from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
 
+from streamnb.support.log import log
 from streamnb.support.threads import Helpers
-
-log = logging.getLogger("streamnb")
 
 _CLOSE_SECONDS = 5.0
 

@@ -6,7 +6,6 @@ import time
 import pytest
 
 from streamnb.consumers.daemon.lone.state import StateFolder
-from streamnb.consumers.monitor.health import why_unhealthy, why_unready
 from streamnb.consumers.monitor.metrics import MAX_CLASS_LABELS
 from streamnb.consumers.monitor.status import Status
 from tests.support.broker import free_port
@@ -105,6 +104,6 @@ def test_while_restoring_it_is_alive_but_not_ready(serve, monkeypatch):
 
 def test_an_outage_or_a_long_restore_is_no_reason_to_restart():
     status = Status(ready=False, interruptions=3, last_turn=time.time() - 120)
-    assert why_unhealthy(status, 60) is None
-    assert why_unready(status, 60) == "going back to the last commit"
-    assert "stuck for 120 seconds" in why_unhealthy(status, 10)
+    assert status.why_unhealthy(60) is None
+    assert status.why_unready(60) == "going back to the last commit"
+    assert "stuck for 120 seconds" in status.why_unhealthy(10)
