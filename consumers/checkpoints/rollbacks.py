@@ -4,13 +4,13 @@ import msgspec
 
 from streamnb.consumers.stream.offsets import NestedOffsets, Offsets, nest, unnest
 
-Bounds = tuple[NestedOffsets, NestedOffsets]
+OffsetSpan = tuple[NestedOffsets, NestedOffsets]
 
 
 class Rollbacks(msgspec.Struct, omit_defaults=True):
     """The parts of a stream that rollbacks have given up, each from a start to an end."""
 
-    bounds: list[Bounds] = msgspec.field(default=[], name="rolled_back_offsets")
+    bounds: list[OffsetSpan] = msgspec.field(default=[], name="rolled_back_offsets")
     times: list[tuple[float, float]] = msgspec.field(default=[], name="rolled_back")
     """Times serve for labels stored with no offset. Labels can share one, so they are inexact."""
     latest: str = msgspec.field(default="", name="latest_rollback")
