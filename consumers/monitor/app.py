@@ -10,30 +10,26 @@ from http import HTTPStatus
 from importlib import resources
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import parse_qs
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client.exposition import choose_encoder
 
 from streamnb.consumers.formats.json import decode_json
 from streamnb.consumers.monitor.budget import Budget
-from streamnb.consumers.monitor.exchange import (
-    MAX_BODY_BYTES,
-    Refusal,
-    Request,
-    Response,
-    unavailable,
-)
+from streamnb.consumers.monitor.exchange import Refusal, Response, unavailable
 from streamnb.consumers.monitor.guard import Guard
 from streamnb.consumers.monitor.history import StatusHistory
 from streamnb.consumers.monitor.metrics import PrometheusMetrics
 from streamnb.consumers.monitor.predictor import Predictor, compile_explaining
 from streamnb.consumers.monitor.status import Status
 from streamnb.consumers.pipeline.learner import Learner
-from streamnb.support.log import log
 from streamnb.support.packing import MAX_DEPTH
 
+MAX_BODY_BYTES = 2**20
 MAX_MESSAGES = 1000
 _FIELDS_SHOWN = 30
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Monitored(Protocol):
@@ -51,13 +47,13 @@ class Monitored(Protocol):
 class Route(NamedTuple):
     """How one path is answered, and whether that needs the token."""
 
-    answer: Callable[[Request], Response]
+    answer: Callable[[WSGIEnvironment], Response]
     private: bool = True
     methods: tuple[str, ...] = ("GET", "HEAD")
 
 
 class App:
-    """Answers requests about one daemon, on any number of threads."""
+    """A WSGI application that answers requests about one daemon, on any number of threads."""
 
     def __init__(self, daemon: Monitored, guard: Guard, stuck_after: float) -> None:
         self._daemon, self._guard, self._stuck_after = daemon, guard, stuck_after
@@ -76,20 +72,24 @@ class App:
             "/readyz": Route(partial(self._probe, Status.why_unready), private=False),
         }
 
-    def answer(self, request: Request) -> Response:
-        """Return the response to any request, which may take a wait for the model."""
+    def __call__(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         started = time.monotonic()
         try:
             response = self._route(request)
         except Refusal as refusal:
             response = refusal.response
-        except Exception:
-            log.exception("HTTP server: cannot answer a request for %s", request.path)
-            response = Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "see the daemon's log").response
-        if request.path == "/predict":
+        if request["PATH_INFO"] == "/predict":
             self._metrics.predict_requests.labels(response.status.value).inc()
             self._metrics.predict_seconds.observe(time.monotonic() - started)
-        return response
+        body, kind, status, own_headers = response
+        headers = {
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            **_HEADERS,
+            **own_headers,
+        }
+        start_response(f"{status.value} {status.phrase}", list(headers.items()))
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
 
     def sample(self) -> None:
         """Add the daemon's status to the history that the page draws."""
@@ -98,27 +98,27 @@ class App:
         if predictor and predictor.stream is not self._daemon.learner:
             self._predictor = None  # Or it would keep a replaced model in memory.
 
-    def _route(self, request: Request) -> Response:
-        route = self._routes.get(request.path)
+    def _route(self, request: WSGIEnvironment) -> Response:
+        route = self._routes.get(request["PATH_INFO"])
         if route is None:
             raise Refusal(HTTPStatus.NOT_FOUND, f"the paths are {', '.join(self._routes)}")
         self._guard.check(request, private=route.private)
-        if request.method not in route.methods:
+        if request["REQUEST_METHOD"] not in route.methods:
             allowed = {"Allow": ", ".join(route.methods)}
             raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"use {route.methods[0]}", allowed)
         return route.answer(request)
 
-    def _scrape(self, request: Request) -> Response:
-        encode, kind = choose_encoder(request.headers.get("Accept", ""))
+    def _scrape(self, request: WSGIEnvironment) -> Response:
+        encode, kind = choose_encoder(request.get("HTTP_ACCEPT", ""))
         return Response(encode(self._metrics.registry), kind)
 
-    def _probe(self, why: Callable[[Status, float], str | None], _: Request) -> Response:
+    def _probe(self, why: Callable[[Status, float], str | None], _: WSGIEnvironment) -> Response:
         """Answer from the status alone, so that a stuck model cannot block a probe."""
         problem = why(self._daemon.status(), self._stuck_after)
         status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
         return Response(f"{problem or 'ok'}\n".encode(), "text/plain; charset=utf-8", status)
 
-    def _status(self, _: Request) -> Response:
+    def _status(self, _: WSGIEnvironment) -> Response:
         status, learner = self._daemon.status(), self._daemon.learner
         facts = {name: value for name, value in vars(status).items() if name != "predictions"}
         facts |= {
@@ -131,20 +131,20 @@ class App:
         }
         return Response(msgspec.json.encode(facts))
 
-    def _fields(self, _: Request) -> Response:
+    def _fields(self, _: WSGIEnvironment) -> Response:
         with self._budget.turn():
             fields = sorted(self._learner().model.fields, key=lambda field: -field.terms)
         return Response(msgspec.json.encode([f._asdict() for f in fields[:_FIELDS_SHOWN]]))
 
-    def _predict(self, request: Request) -> Response:
-        if request.body is None:
+    def _predict(self, request: WSGIEnvironment) -> Response:
+        if int(request.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
             raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
-        query = parse_qs(request.query, keep_blank_values=True)
+        query = parse_qs(request["QUERY_STRING"], keep_blank_values=True)
         explain = query.get("explain", ["0"])[-1].lower() not in ("0", "false", "no")
         if explain:
             compile_explaining(type(self._learner().model))
         with self._budget.turn():
-            asked = _decoded(request.body)
+            asked = _decoded(request["wsgi.input"].read())
             many = isinstance(asked, list)
             if many and len(asked) > MAX_MESSAGES:
                 raise _too_large(f"{MAX_MESSAGES:,} messages")

@@ -1,22 +1,10 @@
-"""Requests, responses and refusals, as the routes see them whichever server carries them."""
+"""What a route answers with: a response, or a refusal."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
 import msgspec
-
-MAX_BODY_BYTES = 2**20
-
-
-class Request(NamedTuple):
-    """An HTTP request. Its `body` is None if it is over MAX_BODY_BYTES."""
-
-    method: str
-    path: str
-    query: str
-    headers: Mapping[str, str]
-    body: bytes | None
 
 
 class Response(NamedTuple):

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import urlsplit
+from wsgiref.types import WSGIEnvironment
 
-from streamnb.consumers.monitor.exchange import Refusal, Request
+from streamnb.consumers.monitor.exchange import Refusal
 from streamnb.consumers.monitor.options import TOKEN_VARIABLE
 
 
@@ -19,9 +20,9 @@ class Guard:
     loopback: bool
     token: bytes | None = field(repr=False)
 
-    def check(self, request: Request, *, private: bool) -> None:
+    def check(self, request: WSGIEnvironment, *, private: bool) -> None:
         """Raise Refusal unless a request may go on. A `private` one can read from the model."""
-        if request.method == "POST" and _is_cross_site(request):
+        if request["REQUEST_METHOD"] == "POST" and _is_cross_site(request):
             raise Refusal(HTTPStatus.FORBIDDEN, "other sites may not post here")
         if self.token and hmac.compare_digest(_offered_token(request), self.token):
             return
@@ -36,24 +37,24 @@ class Guard:
                 HTTPStatus.FORBIDDEN,
                 f"off loopback this needs a token: start the daemon with {TOKEN_VARIABLE} set",
             )
-        if self.loopback and not _names_this_machine(request.headers.get("Host", "localhost")):
+        if self.loopback and not _names_this_machine(request.get("HTTP_HOST", "localhost")):
             raise Refusal(HTTPStatus.FORBIDDEN, "ask for localhost or an IP address")
 
 
-def _offered_token(request: Request) -> bytes:
-    scheme, _, secret = request.headers.get("Authorization", "").encode("latin-1").partition(b" ")
+def _offered_token(request: WSGIEnvironment) -> bytes:
+    scheme, _, secret = request.get("HTTP_AUTHORIZATION", "").encode("latin-1").partition(b" ")
     if scheme.lower() == b"basic":
         with suppress(ValueError):
             return base64.b64decode(secret).partition(b":")[2]
     return secret.strip() if scheme.lower() == b"bearer" else b""
 
 
-def _is_cross_site(request: Request) -> bool:
+def _is_cross_site(request: WSGIEnvironment) -> bool:
     """Return whether a browser posted for another site. Other clients send neither header."""
-    if site := request.headers.get("Sec-Fetch-Site"):
+    if site := request.get("HTTP_SEC_FETCH_SITE"):
         return site not in ("same-origin", "none")
-    origin = request.headers.get("Origin")
-    return origin is not None and origin.partition("://")[2] != request.headers.get("Host")
+    origin = request.get("HTTP_ORIGIN")
+    return origin is not None and origin.partition("://")[2] != request.get("HTTP_HOST")
 
 
 def _names_this_machine(host: str) -> bool:

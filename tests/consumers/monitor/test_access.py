@@ -72,9 +72,12 @@ def test_loopback_refuses_other_names_and_other_sites(serve):
     assert served.url.startswith("http://127.0.0.1:")
     for host in ("localhost:1", "LOCALHOST", "127.0.0.1:1", "[::1]:1"):
         assert private_statuses(served, Host=host) == {200}
-    for host in ("other.example", "localhost.other.example", "127.0.0.1.example", "[", ""):
+    for host in ("other.example", "localhost.other.example", "127.0.0.1.example"):
         assert private_statuses(served, Host=host) == {403}
         assert served.ask("/metrics", Host=host).status == 403
+    for malformed in ("[", ""):  # Some versions of waitress refuse these themselves.
+        assert private_statuses(served, Host=malformed) <= {400, 403}
+        assert served.ask("/metrics", Host=malformed).status in (400, 403)
     for headers, status in [
         ({"Origin": served.url}, 200),
         ({"Origin": "http://other.example"}, 403),

@@ -9,8 +9,7 @@ import pytest
 
 from streamnb import MultinomialNB
 from streamnb.consumers.monitor import budget
-from streamnb.consumers.monitor.app import MAX_MESSAGES
-from streamnb.consumers.monitor.exchange import MAX_BODY_BYTES
+from streamnb.consumers.monitor.app import MAX_BODY_BYTES, MAX_MESSAGES
 from streamnb.consumers.monitor.predictor import compile_explaining
 from streamnb.consumers.options.model import DEFAULT_MODEL
 from streamnb.errors import Interrupted
