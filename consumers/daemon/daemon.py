@@ -3,9 +3,10 @@
 import gc
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from streamnb.consumers.daemon.context import Context
 from streamnb.consumers.daemon.group.follower import Follower
 from streamnb.consumers.daemon.group.worker import GroupWorker
-from streamnb.consumers.daemon.lone.state import locked
+from streamnb.consumers.daemon.lone.state import StateFolder, locked
 from streamnb.consumers.daemon.lone.worker import LoneWorker
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.daemon.worker import Worker
@@ -104,17 +105,12 @@ class Daemon:
 
         A broker that cannot be reached at the start is an error; later outages are ridden out.
         """
-        clock, options = self._context.clock, self.options
-        kind = (
-            (Follower if options.no_learn else GroupWorker) if options.model_topic else LoneWorker
-        )
+        clock = self._context.clock
         with ExitStack() as stack:
             stack.enter_context(self._stopping_on_signals())
             stack.enter_context(collecting_rarely())
             stack.callback(self._tracker.set_ready, False)
-            # A group's worker needs no --state, since it only caches waiting messages there.
-            folder = options.state or Path(stack.enter_context(TemporaryDirectory("", "streamnb-")))
-            stack.enter_context(locked(folder))
+            new_worker = self._worker_factory(stack)
             if self._monitor.http is not None:
                 from streamnb.consumers.monitor.server import Server
 
@@ -125,7 +121,7 @@ class Daemon:
                 committed = self.status().messages
                 try:
                     with closing(client or self.connection.connect()) as connected:
-                        self._session(kind(self._context, connected, folder))
+                        self._session(new_worker(connected))
                     break
                 except Interrupted as error:
                     if self.learner is None and clock.monotonic() > deadline:
@@ -139,6 +135,16 @@ class Daemon:
                     break
         self._tracker.log("Stopped after ")
         return self.status()
+
+    def _worker_factory(self, stack: ExitStack) -> Callable[[Client], Worker]:
+        # A group's worker needs no --state, since it only caches waiting messages there.
+        context, options = self._context, self.options
+        folder = options.state or Path(stack.enter_context(TemporaryDirectory("", "streamnb-")))
+        stack.enter_context(locked(folder))
+        if options.model_topic:
+            return partial(Follower if options.no_learn else GroupWorker, context, folder=folder)
+        # It is opened once, or a folder that vanished would come back as a new state.
+        return partial(LoneWorker, context, state=StateFolder(folder, context.clock))
 
     def _session(self, worker: Worker) -> None:
         context = self._context

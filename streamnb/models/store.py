@@ -283,18 +283,21 @@ class StoredModel(Settings):
             model.engine.become(self.engine, spare)
             return model
 
-    def _encoded(self, stream_header: Mapping[str, Any]) -> list[bytes]:
+    def _encoded(self, stream_header: Mapping[str, Any] | None = None) -> list[bytes]:
+        stream_header = dict(self.stream_header if stream_header is None else stream_header)
+        if self.case_sensitive_labels is not None:
+            rule = {"case_sensitive_labels": self.case_sensitive_labels}
+            stream_header["stream"] = stream_header.get("stream", {}) | rule
         contents = model_file.Contents(self.name, self.settings, stream_header, self.snapshot())
         return model_file.encode(contents)
 
     def to_bytes(self, stream_header: Mapping[str, Any] | None = None) -> bytes:
         """Return a model file, which `streamnb.loads` reads. A checkpoint gives its own header."""
-        header = self.stream_header if stream_header is None else stream_header
-        return b"".join(self._encoded(header))
+        return b"".join(self._encoded(stream_header))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, whole or not at all. `streamnb.load` reads it."""
-        pieces = self._encoded(self.stream_header)
+        pieces = self._encoded()
         with replacing(Path(path)) as file:
             file.writelines(pieces)
 

@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 
@@ -33,14 +32,14 @@ def _marks(committed: dict[Partition, Committed]) -> set[str]:
 class LoneWorker(Worker):
     """Resumes from its last checkpoint, and learns the batches in its journal again."""
 
-    def __init__(self, context: Context, client: Client, folder: Path) -> None:
-        super().__init__(context, client, folder)
-        self.state = state = StateFolder(folder, self.clock)
+    def __init__(self, context: Context, client: Client, state: StateFolder) -> None:
+        super().__init__(context, client, state.folder)
+        self.state = state
         self._guards = StartGuards(
             client,
             context,
             self.topics,
-            no_model=f"there is no model file in {folder}: use the --state",
+            no_model=f"there is no model file in {state.folder}: use the --state",
             other_group="this state belongs to group {group}: drop --group, or name that",
             start_again=f"start a new --state with --load {state.model_path} --start-at earliest",
         )

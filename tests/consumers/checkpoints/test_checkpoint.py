@@ -8,6 +8,7 @@ import pytest
 from streamnb import MultinomialNB, load, loads
 from streamnb.consumers.checkpoints.checkpoint import DEFAULT_KEY, Checkpoint, Recovery, Roles
 from streamnb.consumers.checkpoints.rollbacks import Rollbacks
+from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import ModelFileError
 
@@ -55,6 +56,11 @@ def test_a_model_that_is_changed_in_python_keeps_its_offsets_and_its_rule_for_la
     model = change(loads(at(5).to_bytes())).merge(knowing("at 5"))
     opened = Checkpoint.of(loads(model.to_bytes()))
     assert (opened.offsets, opened.model.class_counts) == ({("t", 0): 5}, {"At 5": 2})
+
+
+def test_a_model_that_a_stream_has_fed_is_saved_with_its_rule_for_labels():
+    fed = Learner(knowing("Spam")).model
+    assert loads(fed.to_bytes()).merge(knowing("spam")).class_counts == {"Spam": 2}
 
 
 def test_a_file_of_format_1_is_a_checkpoint():

@@ -105,6 +105,22 @@ def test_a_commit_in_doubt_is_ridden_out(
     assert_exactly_once(client, topic, state, messages)
 
 
+@on("memory")
+def test_a_state_that_vanishes_between_sessions_is_not_begun_again(
+    connection, client, topic, state
+):
+    def lose_the_state(*_):
+        shutil.rmtree(state, ignore_errors=True)
+        worker.observers.clear()
+        raise Interrupted("the broker is away")
+
+    put(client, topic, tickets(10))
+    worker = daemon(connection, topic, state, observers=[lose_the_state])
+    with pytest.raises(StreamnbError, match="has committed offsets, but there is no model file"):
+        worker.run()
+    assert worker.status().predicted == 10
+
+
 def test_at_least_once_repeats_predictions_but_learns_once(
     connection, client, topic, state, messages, monkeypatch
 ):
