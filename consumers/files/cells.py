@@ -9,8 +9,7 @@ from streamnb.consumers.files import packing
 from streamnb.consumers.files.dialect import IGNORED, NUMBERS, VERBATIM, Column
 from streamnb.consumers.files.numbers import read_number
 from streamnb.consumers.files.packing import FALSE, FLOAT, STRING, TRUE, ColumnCells, Integers
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
 
 ZERO, NINE, PLUS, MINUS, POINT, SPACE, TAB, LOWER_E = b"09+-. \te"
 _TRUE, _FALSE = tuple(b"true"), tuple(b"false")

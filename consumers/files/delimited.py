@@ -19,7 +19,7 @@ from streamnb.consumers.files.packing import Integers, RowPacker, pack_strings, 
 from streamnb.consumers.files.rows import find_rows, split_row
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.consumers.stream.batch import Batch
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes
 
 
 @dataclass

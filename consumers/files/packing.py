@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing import msgpack
 from streamnb.kernels.parsing.msgpack import HEADER_BYTES, put_head
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
 from streamnb.kernels.runtime.machine import copy_bytes
 
 Integers = NDArray[np.int64]

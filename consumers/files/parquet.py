@@ -19,7 +19,7 @@ from streamnb.consumers.files.log_file import HEAD_BYTES, ItemsOrigin, LogFile, 
 from streamnb.consumers.files.packing import ColumnCells, Integers, RowPacker, readonly_bytes
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes
 from streamnb.support.packing import pack, split_messages
 
 _BATCH_ROWS = 8192

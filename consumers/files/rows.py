@@ -12,8 +12,7 @@ import numpy as np
 
 from streamnb.consumers.files.packing import Integers, readonly_bytes
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.labels.plan import ParsedBatch, Plan, interleave
 from streamnb.engine.job import Job
 from streamnb.inputs.parser import Values
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, RECALL, STEP
 from streamnb.support.spans import Span
 

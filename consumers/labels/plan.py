@@ -15,7 +15,7 @@ from streamnb.consumers.stream.batch import Batch, WaitRank
 from streamnb.consumers.stream.books import Books
 from streamnb.engine.job import Job
 from streamnb.inputs.parser import MessageParser
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
 
 Integers = NDArray[np.int64]

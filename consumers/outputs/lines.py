@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.characters import WINDOW, copy_text
 from streamnb.kernels.parsing.msgpack import BINARY32, HEADER_BYTES, put_head
-from streamnb.kernels.runtime.compiler import kernel
-from streamnb.kernels.runtime.hashing import PADDING, Bytes
+from streamnb.kernels.runtime.compiler import Bytes, kernel
+from streamnb.kernels.runtime.hashing import PADDING
 from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros, unsigned
 from streamnb.support.packing import array_header, unpack
 

@@ -12,7 +12,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.explanation import Explanation
 from streamnb.inputs.parser import Values
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
 from streamnb.kernels.scoring.steps import SCORED, list_judged
 
 RESERVED_NAMES = (

@@ -1,8 +1,7 @@
 """The second stage of the pipeline: how much of a parsed batch is taken, and by which steps."""
 
 from streamnb.consumers.labels.plan import Cut, ParsedBatch, Plan, Planner
-from streamnb.engine.job import Job
-from streamnb.engine.memos import most_memo_bytes
+from streamnb.engine.job import Job, most_memo_bytes
 from streamnb.engine.statistics import Statistics
 from streamnb.errors import StreamnbError
 from streamnb.inputs.limits import class_limit, field_limit

@@ -13,33 +13,26 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.engine.engine import Engine
 from streamnb.engine.job import Job
 from streamnb.inputs.batches import Piece
 from streamnb.inputs.parser import MessageParser
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import Floats, Integers, RecordArray
 from streamnb.kernels.scoring.steps import PREDICT
 
 _STEPS = 2048
-_PIECES_PER_THREAD = 4
-"""Fewer would not repay starting it."""
-_MOST_THREADS = 8
-"""More would only wait for the GIL."""
-_MOST_COPIED_BYTES = 2**25
-"""Each thread needs its own copy of the tables' scratch."""
+_PIECES_PER_THREAD = 4  # Fewer would not repay starting it.
+_MOST_THREADS = 8  # More would only wait for the GIL.
+_MOST_COPIED_BYTES = 2**25  # Each thread needs its own copy of the tables' scratch.
 
 
 class Answers(NamedTuple):
     """Holds the arrays into which a batch's predictions are written."""
 
-    best: NDArray[np.int64]
-    """Each row's likeliest class."""
-    probabilities: NDArray[np.float64]
-    """(rows, columns)"""
-    columns: NDArray[np.int64]
-    """The class of each."""
+    best: Integers  # Each row's likeliest class.
+    probabilities: Floats  # (rows, columns)
+    columns: Integers  # The class of each.
 
 
 def planned(rows: range, job: Job) -> Iterator[tuple[slice, RecordArray]]:
@@ -54,7 +47,8 @@ def read_in_order(
 ) -> Iterator[tuple[range, MessageParser]]:
     """Yield each piece's rows and their parser. If there are many, a thread reads the next."""
     if _threads(pieces) < 2 or new_parser is None:
-        yield from ((piece(parser), parser) for piece in pieces)
+        for piece in pieces:
+            yield piece(parser), parser
         return
     tasks: SimpleQueue[tuple[Piece, MessageParser] | None] = SimpleQueue()
     results: SimpleQueue[tuple[range, MessageParser] | BaseException] = SimpleQueue()
@@ -104,21 +98,22 @@ def predict_pieces(
         return
     # The first piece does whatever the model had put off, so that the rest only read it.
     _predict(pieces[0], answers, engine, parser, job)
-    left, errors = list(enumerate(pieces))[:0:-1], {}
+    numbered, errors = list(enumerate(pieces))[1:], {}
+    left = iter(numbered)  # The threads share it. It ends as soon as the list is cleared.
     # A helper holds its lock while it has a piece, and so while it may be reading the tables.
     locks = [threading.RLock() for _ in range(threads)]
 
     def work(busy: Any, *tools: Any) -> None:
         with busy:
-            while piece := _take(left):
+            for number, piece in left:
                 try:
-                    _predict(piece[1], answers, *tools)
+                    _predict(piece, answers, *tools)
                 except BaseException as error:
-                    errors[piece[0] if isinstance(error, ValueError) else -1] = error
-                    left.clear()
+                    errors[number if isinstance(error, ValueError) else -1] = error
+                    numbered.clear()
 
     def stop() -> None:
-        left.clear()
+        numbered.clear()
         for busy in locks[1:]:
             with busy:
                 pass
@@ -133,13 +128,6 @@ def predict_pieces(
         raise
     if errors:
         raise errors[min(errors)]
-
-
-def _take(left: list[tuple[int, Piece]]) -> tuple[int, Piece] | None:
-    try:
-        return left.pop()
-    except IndexError:
-        return None
 
 
 def _despite_interrupts(finish: Callable[[], None]) -> None:

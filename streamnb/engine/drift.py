@@ -32,8 +32,7 @@ class DriftDetector:
 
     def __init__(self, history: Iterable[float] = ()) -> None:
         self.history = list(history)
-        self._adwin: Any = None
-        """Made from the history when it is next needed."""
+        self._adwin: Any = None  # Made from the history when it is next needed.
 
     def update(self, error: float) -> bool:
         """Take the next block, and return whether the error has risen. A fall is not drift."""

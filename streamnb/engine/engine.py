@@ -1,7 +1,6 @@
 """Runs a model's kernel, and does what the kernel stops for: growth, eviction and drift."""
 
 import copy
-import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -30,8 +29,7 @@ from streamnb.kernels.tables.eviction import term_worth
 from streamnb.kernels.tables.layout import DRIFT_BLOCK, LEAP, RISE
 from streamnb.kernels.tables.message import Message
 from streamnb.support.locks import kernel_lock
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 KEPT_SHARE = 0.8
 """Eviction leaves this much of the cap, so that its cost is spread over many new terms."""
@@ -42,17 +40,14 @@ _SPARE_TOKENS = 2**18
 Run = Callable[..., int]
 
 
+def _token_arrays(size: int) -> dict[str, NDArray[Any]]:
+    tokens, queue = zeros((size,), message.TOKEN), zeros((size,), np.dtype(np.int32))
+    return {"tokens": tokens, "queue": queue, "shares": np.ones(size)}
+
+
 def _new_message(weighting: int) -> Workspace[Message]:
-    return Workspace(
-        Message(
-            state=record(message.STATE, weighting=weighting),
-            parts=np.zeros(64, message.PART),
-            tokens=np.zeros(1024, message.TOKEN),
-            shares=np.ones(1024),
-            queue=np.zeros(1024, np.int32),
-            hints=np.zeros(AHEAD, np.int32),
-        )
-    )
+    state, parts = record(message.STATE, weighting=weighting), np.zeros(64, message.PART)
+    return Workspace(Message(state, parts, hints=np.zeros(AHEAD, np.int32), **_token_arrays(1024)))
 
 
 class Engine:
@@ -161,10 +156,8 @@ class Engine:
         return drifts
 
     def stop_restarting(self) -> None:
-        statistics = self.statistics
-        statistics.spec = statistics.spec._replace(
-            state={**statistics.spec.state, "may_restart": 0}
-        )
+        statistics, spec = self.statistics, self.statistics.spec
+        statistics.spec = spec._replace(state={**spec.state, "may_restart": 0})
         statistics.state["may_restart"], statistics.state["pause_at"] = False, math.inf
         self.standby = None
 
@@ -181,17 +174,12 @@ class Engine:
         return job.arrays.top[0]  # type: ignore[no-any-return]
 
     def _attend(self, outcome: int, job: Job) -> None:
-        statistics, state = self.statistics, self.statistics.state
-        needed = int(self.message.arrays.state["needed"][0])
+        state = self.statistics.state
+        needed = int(state["needed"])
         if outcome == status.PARTS_FULL:
             self.message.grow("parts", at_least=needed, factor=2, keep=0)
         elif outcome == status.TOKENS_FULL:
-            size = needed + min(needed, _SPARE_TOKENS)
-            self.message.replace(
-                tokens=zeros((size,), message.TOKEN),
-                queue=zeros((size,), np.dtype(np.int32)),
-                shares=np.ones(size),
-            )
+            self.message.replace(**_token_arrays(needed + min(needed, _SPARE_TOKENS)))
         elif outcome == status.TRACES_FULL:
             job.grow("traces")
         elif outcome == status.BLOCKS_ENDED:
@@ -211,7 +199,7 @@ class Engine:
         elif outcome == status.TERMS_FULL and state["terms"] > 2 * state["live_terms"] + 512:
             self._rebuild()  # Most entries are of terms since unlearned.
         else:
-            statistics.make_room(outcome, int(state["needed"]))
+            self.statistics.make_room(outcome, needed)
 
     def _report_fields(self) -> None:
         statistics = self.statistics
@@ -303,31 +291,27 @@ class Engine:
         snapshot = self.statistics.snapshot()
         snapshot.progress |= {"evicted": self.evicted, "block_errors": self.drift.history.copy()}
         if self.standby:
-            snapshot.standby = self.standby.statistics.snapshot()
-            snapshot.progress["standby"] = self.standby.progress()
+            progress = snapshot.progress["standby"] = vars(self.standby).copy()
+            snapshot.standby = progress.pop("statistics").snapshot()
         return snapshot
 
     def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
         """Become a snapshot's model. `labels` renames its classes."""
         changes, progress = Changes(), snapshot.progress
         changes.set(self, statistics=self._resumed(snapshot, labels), standby=None)
-        if snapshot.standby:
-            waiting = self._resumed(
-                snapshot.standby, labels and labels[: len(snapshot.standby.labels)]
-            )
+        if saved := snapshot.standby:
+            waiting = self._resumed(saved, labels and labels[: len(saved.labels)])
             waiting.state["may_restart"] = False
             changes.set(self, standby=Standby(waiting, **progress["standby"]))
-        changes.set(
-            self, evicted=progress["evicted"], drift=DriftDetector(progress["block_errors"])
-        )
+        drift = DriftDetector(progress["block_errors"])
+        changes.set(self, evicted=progress["evicted"], drift=drift)
         self._apply(changes)
 
     def become(self, other: "Engine", spare: Statistics | None) -> None:
         """Copy another engine's state, faster than through a snapshot."""
         self.statistics = other.statistics.copy(spare)
-        self.standby = other.standby and replace(
-            other.standby, statistics=other.standby.statistics.copy()
-        )
+        waiting = other.standby
+        self.standby = waiting and replace(waiting, statistics=waiting.statistics.copy())
         self.evicted, self.drift = other.evicted, DriftDetector(other.drift.history)
 
     def merge(

@@ -1,11 +1,14 @@
 """The steps to take on a batch's rows, and what came of them."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.engine.statistics import Statistics
+from streamnb.kernels.runtime.compiler import Floats, Integers, RecordArray
 from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.kernels.scoring import steps as layout
+from streamnb.kernels.scoring.memo import HEAD_ROWS
+
+_FLOAT_BYTES = 8
 
 
 class Job(Workspace[layout.JobArrays]):
@@ -14,8 +17,7 @@ class Job(Workspace[layout.JobArrays]):
     def __init__(self, **settings: float) -> None:
         state = record(layout.STATE, **{"threshold": np.nan, "ranks": layout.TOP} | settings)
         self.state = state[0]
-        self.drifts: list[int] = []
-        """The model's age at each drift noticed so far."""
+        self.drifts: list[int] = []  # The model's age at each drift noticed so far.
         super().__init__(
             layout.JobArrays(
                 state=state,
@@ -44,7 +46,7 @@ class Job(Workspace[layout.JobArrays]):
         if self.arrays.probabilities.base is not None:
             self.replace(probabilities=np.zeros((0, 0)), columns=np.zeros(0, np.int64))
 
-    def recall(self, trace: NDArray[np.float64]) -> tuple[int, int]:
+    def recall(self, trace: Floats) -> tuple[int, int]:
         """Make traces from an earlier batch available to steps. Return their span."""
         start = int(self.state["traces"])
         end = self.state["traces"] = start + len(trace)
@@ -52,3 +54,10 @@ class Job(Workspace[layout.JobArrays]):
             self.grow("traces", at_least=end)
         self.arrays.traces[start:end] = trace
         return start, end
+
+
+def most_memo_bytes(statistics: Statistics, values: Integers, keeps_memos: int) -> Integers:
+    """Return an upper bound on the memos of messages that hold these numbers of `values`."""
+    each = statistics.variant.memo_rows_per_value * (keeps_memos != layout.MEMO_HEADS)
+    rows = np.maximum(each * (1 + values), HEAD_ROWS)
+    return np.asarray(rows * (_FLOAT_BYTES * (len(statistics.labels) + 2)))

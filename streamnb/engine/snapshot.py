@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.cells import PRIOR
+from streamnb.kernels.runtime.compiler import Integers
 from streamnb.kernels.tables.arrays import PER_FIELD, PER_PAIR, PER_TERM
 from streamnb.kernels.tables.layout import M2, MEAN, WEIGHT
 from streamnb.kernels.tables.transfer import FieldColumns, TermColumns
-
-INLIERS = "inliers"
-"""An optional item of `progress`: a list of field, class, weight, mean and M2."""
 
 
 @dataclass
@@ -21,14 +19,13 @@ class Snapshot:
     """Holds a copy of a model's statistics, without spare room or hashes."""
 
     labels: list[Hashable]
-    messages: NDArray[np.int64]
+    messages: Integers
     """Each label has its count of messages learned. A class that was unlearned keeps its place."""
     progress: dict[str, Any]
-    """This holds the clocks and counters."""
+    """The clocks and counters, and any `inliers` as lists of field, class, weight, mean and M2."""
     fields: FieldColumns
     terms: TermColumns
-    own: dict[tuple[str, str], NDArray[Any]]
-    """The variant's saved arrays, by `ArraySpec.key`."""
+    own: dict[tuple[str, str], NDArray[Any]]  # The variant's saved arrays, by `ArraySpec.key`.
     standby: "Snapshot | None" = None
     renumbered: bool = False
     """Whether fields or classes have been left out, which changes the numbers of the rest."""
@@ -37,14 +34,13 @@ class Snapshot:
         names, ends = self.fields.names.tobytes(), np.cumsum(self.fields.name_sizes).tolist()
         return [names[start:end].decode() for start, end in zip([0, *ends], ends, strict=False)]
 
-    def spell(self, terms: NDArray[np.int64]) -> list[str]:
-        ends = np.cumsum(self.terms.text_sizes, dtype=np.int64)[terms]
-        spans = zip((ends - self.terms.text_sizes[terms]).tolist(), ends.tolist(), strict=True)
-        return [
-            self.terms.text[start:end].tobytes().decode(errors="replace") for start, end in spans
-        ]
+    def spell(self, terms: Integers) -> list[str]:
+        text, sizes = self.terms.text, self.terms.text_sizes
+        ends = np.cumsum(sizes, dtype=np.int64)[terms]
+        spans = zip((ends - sizes[terms]).tolist(), ends.tolist(), strict=True)
+        return [text[start:end].tobytes().decode(errors="replace") for start, end in spans]
 
-    def term_of_pair(self) -> NDArray[np.int64]:
+    def term_of_pair(self) -> Integers:
         return np.repeat(np.arange(len(self.terms.fields)), self.terms.row_sizes)
 
     def _keeping(self, marks: dict[str, NDArray[np.bool_]], **changes: Any) -> "Snapshot":

@@ -7,19 +7,17 @@ of odd messages or wrong labels loses nothing.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from streamnb.engine.job import Job
 from streamnb.engine.statistics import Statistics
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL
 from streamnb.kernels.tables.layout import CLASS_FIELD
 
-LENGTH = 5000
-"""Messages after a fresh start at which the old statistics are let go."""
+LENGTH = 5000  # Messages after a fresh start at which the old statistics are let go.
 PROBATION = 1000
 """Messages that fresh statistics get to prove themselves, when errors have only risen."""
 BLOCK = 20
@@ -35,11 +33,7 @@ class Standby:
     ends_at: float
     is_older: bool = True
     errors: float = 0.0
-    rival_errors: float = 0.0
-    """Those of the statistics in charge. Both fade from block to block."""
-
-    def progress(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "statistics"}
+    rival_errors: float = 0.0  # Those of the statistics in charge. Both fade from block to block.
 
     def review(
         self, changes: Changes, in_charge: Statistics
@@ -90,9 +84,7 @@ def plan_shadow(job: Job, steps: RecordArray) -> int:
     chosen = np.flatnonzero((steps["action"] & LEARN > 0) & (steps["label"] >= 0))
     shadow = job.plan(len(chosen))
     steps.take(chosen, out=shadow)
-    action = shadow["action"]
-    shadow["action"] = np.where(
-        shadow["weight"] > 0, PREDICT | LEARN | action & JUDGE, LEARN | RECALL
-    )
+    learning = PREDICT | LEARN | shadow["action"] & JUDGE
+    shadow["action"] = np.where(shadow["weight"] > 0, learning, LEARN | RECALL)
     shadow["source"], shadow["memo_end"] = -1, shadow["memo_start"]
     return len(chosen)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.engine import inliers
 from streamnb.engine.snapshot import Snapshot
 from streamnb.engine.storage import Storage, TableSpec
 from streamnb.errors import LimitError
@@ -16,43 +15,15 @@ from streamnb.kernels.parsing.cells import PRIOR
 from streamnb.kernels.parsing.features import AHEAD, TFIDF
 from streamnb.kernels.runtime.box import Box
 from streamnb.kernels.runtime.changes import Changes
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.kernels.runtime.hashing import PADDING
 from streamnb.kernels.runtime.workspace import copied, padded
-from streamnb.kernels.tables import transfer
-from streamnb.kernels.tables.arrays import (
-    AGE,
-    FINITE,
-    FLAG,
-    MAX_AGE,
-    PER_FIELD,
-    PER_PAIR,
-    PER_TERM,
-    TALLY,
-    Bounds,
-)
-from streamnb.kernels.tables.layout import (
-    CLASS_FIELD,
-    DRIFT_BLOCK,
-    DRIFT_BLOCKS,
-    MAX_CLASSES,
-    MAX_FIELDS,
-    WEIGHT,
-)
+from streamnb.kernels.tables import layout, transfer
+from streamnb.kernels.tables.arrays import PER_FIELD, PER_PAIR, PER_TERM
+from streamnb.kernels.tables.inliers import slot_of
+from streamnb.kernels.tables.layout import CLASS_FIELD, MAX_CLASSES, MAX_FIELDS, WEIGHT
 from streamnb.kernels.tables.transfer import FieldColumns, Merge, TermColumns
 from streamnb.support.missing import is_missing
-
-SAVED_STATE = {
-    "age": AGE,
-    "time": FINITE,
-    "unconfirmed_time": FINITE._replace(nan=True),
-    "times_agreed": FLAG,
-    "restarted": AGE,
-    "judged": Bounds(0, DRIFT_BLOCK * DRIFT_BLOCKS, whole=True),
-    "errors": TALLY,
-    "pause_at": Bounds(-MAX_AGE, math.inf),
-    "reported_fields": FLAG,
-    "classes": Bounds(0, MAX_CLASSES, whole=True),
-}
 
 
 def _key(label: Hashable) -> str:
@@ -65,13 +36,10 @@ class Statistics(Storage):
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec)
-        self.numbers: dict[Hashable, int] = {}
-        self.field_limit = MAX_FIELDS
-        """The most fields that the model takes with the classes that it has."""
         self._fixed_by_key = {_key(label): share for label, share in spec.fixed_priors.items()}
 
     @property
-    def class_weights(self) -> NDArray[np.float64]:
+    def class_weights(self) -> Floats:
         return self.arrays.totals[CLASS_FIELD, WEIGHT, : len(self.labels)]
 
     def field_numbers(self) -> dict[tuple[str, int], int]:
@@ -151,32 +119,6 @@ class Statistics(Storage):
         changes.update(self.state, max_fields=min(limit + 1, MAX_FIELDS))
         changes.apply()
 
-    def copy(self, spare: "Statistics | None" = None) -> "Statistics":
-        """Return a copy. It is faster with a `spare`, which is an earlier copy to write over."""
-        twin = self._with_labels()
-        twin._copy_from(self, spare)
-        return twin
-
-    def without_counts(self) -> "Statistics":
-        """Return statistics with only these clocks, fields, classes and counts of messages."""
-        bare = self._with_labels()
-        bare._copy_names_from(self)
-        for name in SAVED_STATE:
-            bare.state[name] = self.state[name]
-        return bare
-
-    def emptied(self) -> "Statistics":
-        """Return empty statistics with this one's memory for terms. It cannot be used again."""
-        empty = Statistics(self.spec)
-        empty._take_memory_from(self)
-        return empty
-
-    def _with_labels(self) -> "Statistics":
-        other = Statistics(self.spec)
-        other.labels, other.numbers = self.labels.copy(), self.numbers.copy()
-        other.field_limit = self.field_limit
-        return other
-
     def export(self, name: str) -> NDArray[Any]:
         """Return a copy of one of the variant's saved arrays, for the model or for its fields."""
         array = self.variant.saved[name]
@@ -209,12 +151,14 @@ class Statistics(Storage):
                 own[array.key] = getattr(arrays, name).take(places[:pairs])
             else:
                 own[array.key] = self.export(name)
+        progress = {name: state[name].item() for name in layout.SAVED_STATE}
+        progress["mistakes"] = arrays.mistakes.tolist()
+        if inliers := arrays.inliers[arrays.inliers["weight"] > 0].tolist():
+            progress["inliers"] = list(map(list, inliers))
         return Snapshot(
             labels=self.labels.copy(),
             messages=arrays.classes["messages"][:classes].copy(),
-            progress={name: state[name].item() for name in SAVED_STATE}
-            | {"mistakes": arrays.mistakes.tolist()}
-            | inliers.stored(arrays),
+            progress=progress,
             fields=FieldColumns(
                 kinds=fields["kind"].copy(),
                 name_sizes=fields["name_end"] - fields["name_start"],
@@ -232,7 +176,7 @@ class Statistics(Storage):
 
     def resume(self, snapshot: Snapshot, labels: Sequence[Hashable] | None = None) -> None:
         """Become a snapshot's model, from empty. `labels` renames its classes."""
-        for name in SAVED_STATE:
+        for name in layout.SAVED_STATE:
             self.state[name] = snapshot.progress[name]
         self.state["classes"] = 0
         changes, labels = Changes(), snapshot.labels if labels is None else labels
@@ -241,13 +185,24 @@ class Statistics(Storage):
         self.absorb(changes, snapshot, labels, float(self.state["age"]))
         changes.apply()
         if not snapshot.renumbered:
-            inliers.restore(self.arrays, snapshot, [self.numbers[label] for label in labels])
+            self._restore_inliers(snapshot, [self.numbers[label] for label in labels])
         for name, array in self.variant.saved.items():
             if not array.key[0]:  # The model's own arrays take no part in a merge.
                 saved = snapshot.own[array.key]
                 getattr(self.arrays, name)[tuple(map(slice, saved.shape))] = saved
         if snapshot.renumbered or self.labels != snapshot.labels:
             self.variant.forget_numbers(self.arrays)
+
+    def _restore_inliers(self, snapshot: Snapshot, numbers: Sequence[int]) -> None:
+        """Put back the moments that a snapshot had set aside. Its classes now have `numbers`."""
+        for field, label, weight, mean, m2 in snapshot.progress.get("inliers", ()):
+            moments = zip(layout.MOMENT_BOUNDS.values(), (weight, mean, m2), strict=True)
+            known = 0 <= field < len(snapshot.fields.kinds) and 0 <= label < len(numbers)
+            if not (known and weight and all(of.low <= value <= of.high for of, value in moments)):
+                raise ValueError("its inliers are out of range")
+            label = numbers[label]
+            self.arrays.inliers[slot_of(field, label)] = field, label, weight, mean, m2
+            self.arrays.fields["has_inliers"][field] = True
 
     def absorb(
         self,
@@ -284,9 +239,8 @@ class Statistics(Storage):
         )
         classes = int(max(state["classes"], merge.labels.max(initial=-1) + 1))
         new_fields, *growth = transfer.survey(self.box, merge, classes)
-        most_fields = min(
-            state["fields"] + new_fields, MAX_FIELDS if whole else state["max_fields"]
-        )
+        limit = MAX_FIELDS if whole else state["max_fields"]
+        most_fields = min(state["fields"] + new_fields, limit)
         new_fields = int(max(most_fields - state["fields"], 0))
         while full := transfer.check_room(self.box, new_fields, len(merge.fields.names), *growth):
             self.make_room(full, int(state["needed"]))

@@ -10,36 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.features import TFIDF
-from streamnb.kernels.runtime import status
+from streamnb.kernels.runtime import status, workspace
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.hashing import (
-    RecordArray,
-    Slots,
-    index_of,
-    insert_all,
-    keys_of,
-    slots_for,
-)
-from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.runtime.workspace import (
-    Workspace,
-    as_bytes,
-    claim_pages,
-    copied,
-    enlarged,
-    zeros,
-)
+from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.runtime.hashing import Slots, index_of, insert_all, keys_of, slots_for
+from streamnb.kernels.runtime.simd import WIDTH
+from streamnb.kernels.runtime.workspace import Workspace, as_bytes, copied, enlarged, zeros
 from streamnb.kernels.scoring.variant import Variant
+from streamnb.kernels.tables import layout
 from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM
 from streamnb.kernels.tables.eviction import keep_terms
-from streamnb.kernels.tables.layout import (
-    CHUNK,
-    FIELD_BUDGET,
-    FIRST_TERMS,
-    MAX_FIELDS,
-    PER_LISTED,
-    Tables,
-)
+from streamnb.kernels.tables.layout import PER_LISTED, Tables
 
 _NAMING_STATE = (
     *("salt", "learned", "fields", "max_fields", "field_names"),
@@ -51,8 +32,7 @@ _TERM_ARRAYS = ("terms", "term_fields", "documents")
 _PAIRS_PER_TERM, _BYTES_PER_TERM = 4, 8
 _AMPLE = {"terms": 2**22, "labels": 2**24, "term_text": 2**24}
 """The sizes up to which arrays grow in large steps. The first holds the default cap on terms."""
-_CLAIMED_AHEAD = 2**15
-"""Memory is claimed for this many terms at a time."""
+_CLAIMED_AHEAD = 2**15  # Memory is claimed for this many terms at a time.
 
 
 class TableSpec(NamedTuple):
@@ -66,7 +46,7 @@ class TableSpec(NamedTuple):
 
 def _index(entries: RecordArray, capacity: int) -> Slots:
     slots = zeros((slots_for(capacity),), np.dtype(np.uint32))
-    claim_pages(as_bytes(slots))  # A page that is read first would be handed over twice.
+    workspace.claim_pages(as_bytes(slots))  # A page that is read first would be handed over twice.
     return index_of(entries, slots)
 
 
@@ -77,6 +57,9 @@ class Storage(Workspace[Tables]):
         self.spec, self.variant = spec, spec.variant
         self.labels: list[Hashable] = []
         """Each class's label, by first appearance. It only grows, so numbers keep their meaning."""
+        self.numbers: dict[Hashable, int] = {}
+        self.field_limit = layout.MAX_FIELDS
+        """The most fields that the model takes with the classes that it has."""
         self._claimed: dict[str, int] = {}
         self._pair_arrays = ("labels", *self.variant.tables_type.pair_values)
         self._items_per_term = {
@@ -84,7 +67,10 @@ class Storage(Workspace[Tables]):
             **dict.fromkeys(self._pair_arrays, _PAIRS_PER_TERM),
             **{"term_slots": 2, "term_text": _BYTES_PER_TERM},
         }
-        lengths = self._lengths(8, 2 * WIDTH) | {PER_TERM: FIRST_TERMS, PER_PAIR: 8 * FIRST_TERMS}
+        lengths = self._lengths(8, 2 * WIDTH) | {
+            PER_TERM: layout.FIRST_TERMS,
+            PER_PAIR: 8 * layout.FIRST_TERMS,
+        }
         arrays = {
             name: zeros(array.shape_for(lengths), array.dtype)
             for name, array in self.variant.arrays.items()
@@ -92,15 +78,18 @@ class Storage(Workspace[Tables]):
         if spec.weighting != TFIDF:
             arrays["documents"] = np.zeros(0)
         arrays["free_blocks"][:] = -1
-        self.state = arrays["state"][0]
-        start = {"unconfirmed_time": math.nan, "pause_at": math.inf, "max_fields": MAX_FIELDS}
+        start = {
+            "unconfirmed_time": math.nan,
+            "pause_at": math.inf,
+            "max_fields": layout.MAX_FIELDS,
+        }
         start |= {"may_restart": self.variant.restarts, "salt": secrets.randbits(62)}
-        for name, value in {**start, **spec.state}.items():
-            self.state[name] = value
+        arrays["state"] = workspace.record(layout.STATE, **{**start, **spec.state})
+        self.state = arrays["state"][0]
         super().__init__(self.variant.tables_type(**arrays))
 
     def _lengths(self, fields: int, classes: int) -> dict[str, int]:
-        lengths = {PER_FIELD: fields, PER_CLASS: classes, PER_LISTED: (CHUNK + 1) * classes}
+        lengths = {PER_FIELD: fields, PER_CLASS: classes, PER_LISTED: (layout.CHUNK + 1) * classes}
         return self.variant.lengths() | lengths
 
     def _shapes(self, fields: int, classes: int) -> dict[str, tuple[int, ...]]:
@@ -117,7 +106,7 @@ class Storage(Workspace[Tables]):
         had_fields, had_classes = len(arrays.fields), len(arrays.classes)
         rows = had_fields if fields <= had_fields else max(2 * had_fields, fields)
         width = had_classes if classes <= had_classes else max(2 * had_classes, classes)
-        if rows * width > FIELD_BUDGET // 2:
+        if rows * width > layout.FIELD_BUDGET // 2:
             rows, width = min(rows, fields + fields // 8 + 1), min(width, classes + classes // 8)
         width = max(-(-width // WIDTH), 2) * WIDTH
         kept, reshaped = self._shapes(used, width), {}
@@ -205,7 +194,7 @@ class Storage(Workspace[Tables]):
         for name, used in self._used().items():
             start = max(used, self._claimed.get(name, 0))
             end = self._claimed[name] = used + _CLAIMED_AHEAD * self._items_per_term[name]
-            claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
+            workspace.claim_pages(as_bytes(getattr(self.arrays, name)[start:end]))
 
     def for_thread(self) -> Self:
         """Return the same tables, with copies of the scratch."""
@@ -214,26 +203,39 @@ class Storage(Workspace[Tables]):
         twin.state = twin.arrays.state[0]
         return twin
 
-    def _copy_from(self, other: "Storage", spare: "Storage | None") -> None:
+    def _with_labels(self, **arrays: NDArray[Any]) -> Self:
+        """Return new tables that have these arrays, and a copy of the labels."""
+        other = type(self)(self.spec)
+        other.labels, other.numbers = self.labels.copy(), self.numbers.copy()
+        other.field_limit = self.field_limit
+        other.replace(**arrays)
+        other.state = other.arrays.state[0]
+        return other
+
+    def copy(self, spare: Self | None = None) -> Self:
+        """Return a copy. It is faster with a `spare`, which is an earlier copy to write over."""
         copies = {}
-        for whole, (name, used) in zip(other.arrays, other._in_use().items(), strict=True):
+        for whole, (name, used) in zip(self.arrays, self._in_use().items(), strict=True):
             target = getattr(spare.arrays, name) if spare else None
             if target is None or target.shape != whole.shape:
                 target = zeros(whole.shape, whole.dtype)
             as_bytes(target)[: used.nbytes] = as_bytes(used)
             copies[name] = target
-        self.replace(**copies)
-        self.state = self.arrays.state[0]
+        return self._with_labels(**copies)
 
-    def _copy_names_from(self, other: "Storage") -> None:
-        """Take another's fields and classes, with none of their counts."""
-        arrays, shapes = other.arrays._asdict(), self._shapes(0, 0)
-        blank = {name: zeros(arrays[name].shape, arrays[name].dtype) for name in shapes}
-        self.replace(**blank | {name: arrays[name].copy() for name in _NAMING_ARRAYS})
-        self.arrays.fields["terms"] = self.arrays.fields["mass"] = 0
-        for name in _NAMING_STATE:
-            self.state[name] = other.state[name]
+    def without_counts(self) -> Self:
+        """Return tables with only these clocks, fields, classes and counts of messages."""
+        arrays = self.arrays._asdict()
+        blank = {name: zeros(arrays[name].shape, arrays[name].dtype) for name in self._shapes(0, 0)}
+        bare = self._with_labels(**blank | {name: arrays[name].copy() for name in _NAMING_ARRAYS})
+        bare.arrays.fields["terms"] = bare.arrays.fields["mass"] = 0
+        for name in *_NAMING_STATE, *layout.SAVED_STATE:
+            bare.state[name] = self.state[name]
+        return bare
 
-    def _take_memory_from(self, other: "Storage") -> None:
-        other.arrays.term_slots[:] = 0
-        self.replace(**{name: getattr(other.arrays, name) for name in self._items_per_term})
+    def emptied(self) -> Self:
+        """Return empty tables with this one's memory for terms. It cannot be used again."""
+        empty = type(self)(self.spec)
+        self.arrays.term_slots[:] = 0
+        empty.replace(**{name: getattr(self.arrays, name) for name in self._items_per_term})
+        return empty

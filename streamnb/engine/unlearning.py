@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.engine.engine import Engine
 from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import TEXT
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.kernels.runtime.hashing import hash_of
 from streamnb.kernels.tables.layout import WEIGHT
 from streamnb.kernels.tables.matching import held_counts
@@ -33,7 +33,7 @@ def prepare_unlearn(
         _check_counts(engine, parser.features, label, weight)
 
 
-def _held_counts(engine: Engine, features: Extractor, number: int) -> NDArray[np.float64]:
+def _held_counts(engine: Engine, features: Extractor, number: int) -> Floats:
     """Match the message to the model, and return a class's count for each of its tokens."""
     engine.examine(features, 0)
     counts = np.zeros(engine.message.arrays.state["tokens"][0])
@@ -69,12 +69,11 @@ def _find_plain_text(engine: Engine, parser: MessageParser, number: int, weight:
 
 def _check_counts(engine: Engine, features: Extractor, label: Hashable, weight: float) -> None:
     number = engine.statistics.numbers[label]
-    counts = _held_counts(engine, features, number)
-    statistics, message = engine.statistics, engine.message.arrays
+    counts, message = _held_counts(engine, features, number), engine.message.arrays
     wanted: dict[tuple[int, str], float] = {}
     for part in message.parts[: message.state["parts"][0]]:
         field = int(part["field"])
-        total = statistics.arrays.totals[field, WEIGHT, number] if field >= 0 else 0
+        total = engine.statistics.arrays.totals[field, WEIGHT, number] if field >= 0 else 0
         needs = [(f"field {features.name(part)!r}", weight, total)]
         own = part["first"] + message.tokens["source"][part["first"] : part["last"]].argsort()
         tokens = message.tokens[own]

@@ -9,7 +9,7 @@ from streamnb.engine.job import Job
 from streamnb.engine.snapshot import Snapshot
 from streamnb.inputs.extractor import Extractor
 from streamnb.inputs.limits import class_limit
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
 from streamnb.kernels.scoring.steps import LEARN, RECALL, REPEAT
 from streamnb.kernels.tables.arrays import PER_FIELD
 from streamnb.models.base import NaiveBayes

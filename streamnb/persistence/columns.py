@@ -12,40 +12,27 @@ from streamnb.engine.snapshot import Snapshot
 from streamnb.kernels.parsing.cells import KINDS, MAX_NAME_BYTES
 from streamnb.kernels.parsing.tokenizer import MAX_WORD_BYTES
 from streamnb.kernels.scoring.variant import Variant
-from streamnb.kernels.tables.arrays import (
-    AMOUNT,
-    FINITE,
-    MOMENT_BOUNDS,
-    PER_FIELD,
-    PER_PAIR,
-    PER_TERM,
-    ArraySpec,
-    Bounds,
-    require,
-)
-from streamnb.kernels.tables.layout import MAX_CLASSES, MAX_FIELDS, MOMENTS, PER_MEMORY, PER_TOTAL
+from streamnb.kernels.tables import arrays, layout
+from streamnb.kernels.tables.arrays import AMOUNT, FINITE, ArraySpec, Bounds, require
 from streamnb.kernels.tables.transfer import FieldColumns, TermColumns
 from streamnb.persistence.model_checks import check_counters, check_values
 from streamnb.text.settings import MAX_NGRAMS
 
-Directory = list[tuple[str, str, int]]
-"""Each column's name, numpy type and compressed size."""
+Directory = list[tuple[str, str, int]]  # Each column's name, numpy type and compressed size.
 
 _STORED_TYPES = ("|u1", "<u2", "<u4", "<f8")
 _IN_HEADER = "progress."
-_MOST_MESSAGES = 2**63 - 1024
-"""This is the largest float that fits in an int64."""
-_TEXTS_PER_BYTE = 64
-"""Far more different texts than a compressed byte can tell apart."""
+_MOST_MESSAGES = 2**63 - 1024  # This is the largest float that fits in an int64.
+_TEXTS_PER_BYTE = 64  # Far more different texts than a compressed byte can tell apart.
 
 
 def flattened(snapshot: Snapshot) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """Return a snapshot's plain columns by their stored names, and the header's `progress`."""
-    arrays: dict[str, Any] = {"messages": snapshot.messages}
+    named: dict[str, Any] = {"messages": snapshot.messages}
     columns, progress = dict[str, Any](), snapshot.progress.copy()
-    arrays |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
-    arrays |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
-    for name, array in (arrays | {key[1]: own for key, own in snapshot.own.items()}).items():
+    named |= {f"fields.{name}": column for name, column in snapshot.fields._asdict().items()}
+    named |= {f"terms.{name}": column for name, column in snapshot.terms._asdict().items()}
+    for name, array in (named | {key[1]: own for key, own in snapshot.own.items()}).items():
         members = array.dtype.names or ()
         if name.startswith(_IN_HEADER):
             progress[name.removeprefix(_IN_HEADER)] = dict(zip(members, array.item(), strict=True))
@@ -92,7 +79,8 @@ class StoredColumns:
         for name, stored_type, size in directory:
             if stored_type not in _STORED_TYPES:
                 raise ValueError(f"{name} has an unknown type")
-            self._columns[name], at = (frames[at : at + size], np.dtype(stored_type)), at + size
+            self._columns[name] = frames[at : at + size], np.dtype(stored_type)
+            at += size
         self._decompress = zstandard.ZstdDecompressor().decompress
 
     def _find(self, name: str) -> tuple[memoryview, np.dtype[Any]]:
@@ -132,22 +120,17 @@ class StoredColumns:
 
     def snapshot(self, labels: list[Hashable], variant: Variant) -> Snapshot:
         """Return the statistics, with each column checked alone."""
-        messages, lengths = (
-            self._whole("messages", np.int64, len(labels), _MOST_MESSAGES),
-            variant.lengths(),
-        )
+        messages = self._whole("messages", np.int64, len(labels), _MOST_MESSAGES)
+        lengths = variant.lengths()
         fields = self._fields(len(labels), lengths)
         terms = self._terms(len(fields.kinds), len(labels))
-        lengths |= {
-            PER_FIELD: len(fields.kinds),
-            PER_TERM: len(terms.fields),
-            PER_PAIR: len(terms.counts),
-        }
+        lengths[arrays.PER_FIELD] = len(fields.kinds)
+        lengths[arrays.PER_TERM], lengths[arrays.PER_PAIR] = len(terms.fields), len(terms.counts)
         own = {array.key: self._own(array, lengths) for array in variant.saved.values()}
         return Snapshot(labels, messages, self._progress, fields, terms, own)
 
     def _fields(self, classes: int, lengths: Mapping[str, int]) -> FieldColumns:
-        count = self._length("fields.kinds", at_most=MAX_FIELDS)
+        count = self._length("fields.kinds", at_most=layout.MAX_FIELDS)
         name_sizes = self._whole("fields.name_sizes", np.int64, count, MAX_NAME_BYTES)
         return FieldColumns(
             kinds=self._whole("fields.kinds", np.int64, count, len(KINDS) - 1),
@@ -155,21 +138,23 @@ class StoredColumns:
             names=self._whole("fields.names", np.uint8, name_sizes.sum()),
             stamps=self._read("fields.stamps", FINITE, count),
             recent_stamps=self._read("fields.recent_stamps", FINITE, count),
-            totals=self._read("fields.totals", FINITE, count, lengths[PER_TOTAL], classes),
+            totals=self._read("fields.totals", FINITE, count, lengths[layout.PER_TOTAL], classes),
             pooled=self._read(
-                "fields.pooled", MOMENT_BOUNDS, count, lengths[PER_MEMORY], dtype=MOMENTS
+                "fields.pooled",
+                layout.MOMENT_BOUNDS,
+                count,
+                lengths[layout.PER_MEMORY],
+                dtype=layout.MOMENTS,
             ),
         )
 
     def _terms(self, fields: int, classes: int) -> TermColumns:
         # The terms of one field all differ, which limits how many a small file can hold.
         size = sum(len(self._find(name)[0]) for name in ("terms.text", "terms.text_sizes"))
-        count, longest = (
-            self._length("terms.fields", _TEXTS_PER_BYTE * size * fields),
-            MAX_NGRAMS * (MAX_WORD_BYTES + 1),
-        )
+        count = self._length("terms.fields", _TEXTS_PER_BYTE * size * fields)
+        longest = MAX_NGRAMS * (MAX_WORD_BYTES + 1)
         text_sizes = self._whole("terms.text_sizes", np.uint16, count, longest)
-        row_sizes = self._whole("terms.row_sizes", np.uint16, count, MAX_CLASSES)
+        row_sizes = self._whole("terms.row_sizes", np.uint16, count, layout.MAX_CLASSES)
         require(row_sizes.max(initial=0) <= classes, "the classes of terms")
         pairs, has_documents = int(row_sizes.sum()), self._length("terms.documents", count) > 0
         return TermColumns(

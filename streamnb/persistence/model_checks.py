@@ -13,19 +13,10 @@ from numpy.typing import NDArray
 
 from streamnb.engine.drift import MAX_HISTORY
 from streamnb.engine.snapshot import Snapshot
-from streamnb.engine.statistics import SAVED_STATE
 from streamnb.kernels.parsing.cells import PRIOR
-from streamnb.kernels.tables.arrays import (
-    AMOUNT,
-    FINITE,
-    FLAG,
-    MAX_AGE,
-    MOMENT_BOUNDS,
-    TALLY,
-    Bounds,
-    require,
-)
-from streamnb.kernels.tables.layout import CLASS_FIELD, DRIFT_BLOCKS, MASS, WEIGHT
+from streamnb.kernels.tables import layout
+from streamnb.kernels.tables.arrays import AMOUNT, FINITE, FLAG, MAX_AGE, TALLY, Bounds, require
+from streamnb.kernels.tables.layout import MASS, MOMENT_BOUNDS, WEIGHT
 from streamnb.text.wordlists import UserWord
 
 _SCORE = Bounds(0, MAX_AGE)
@@ -36,10 +27,9 @@ def check_values(name: str, values: NDArray[Any], allowed: Bounds) -> None:
     """Check numbers as they are stored, before a change of type can hide what is wrong."""
     if allowed.nan:
         values = values[~np.isnan(values)]
-    if (
-        values.size
-        and not allowed.low <= values.min().item() <= values.max().item() <= allowed.high
-    ):
+    if not values.size:
+        return
+    if not allowed.low <= values.min().item() <= values.max().item() <= allowed.high:
         raise ValueError(f"{name} is out of range")
     if allowed.whole and values.dtype.kind == "f" and (values % 1).any():
         raise ValueError(f"{name} is not a whole number")
@@ -60,18 +50,16 @@ def check_counters(counters: object, ranges: Mapping[str, Bounds]) -> None:
 def check_statistics(snapshot: Snapshot) -> None:
     """Check a model's own statistics or its standby's. Each column has been checked alone."""
     progress, terms = snapshot.progress, snapshot.terms
-    check_counters(progress, SAVED_STATE)
+    check_counters(progress, layout.SAVED_STATE)
     _check_numbers("mistakes", progress.get("mistakes"), TALLY)
-    require(len(progress["mistakes"]) == DRIFT_BLOCKS, "recent mistakes")
+    require(len(progress["mistakes"]) == layout.DRIFT_BLOCKS, "recent mistakes")
     classes = progress["classes"]
     require(isinstance(classes, int) and classes <= len(snapshot.labels), "the classes")
     require(all(label == label for label in snapshot.labels), "a label that is NaN")
     require(sum(snapshot.messages.tolist()) < 2**63, "the number of messages")
     _check_fields(snapshot)
-    if len(terms.fields):
-        require(terms.fields.max() < len(snapshot.fields.kinds), "the fields of terms")
-    if len(terms.labels):
-        require(terms.labels.max() < classes, "the classes of terms")
+    require((terms.fields < len(snapshot.fields.kinds)).all(), "the fields of terms")
+    require((terms.labels < classes).all(), "the classes of terms")
 
 
 def _check_fields(snapshot: Snapshot) -> None:
@@ -82,7 +70,9 @@ def _check_fields(snapshot: Snapshot) -> None:
     fields = list(zip(snapshot.field_names(), snapshot.fields.kinds.tolist(), strict=True))
     require(len(set(fields)) == len(fields), "the names of fields")
     priors = [field for field in fields if field[1] == PRIOR]
-    require(not fields or priors == [fields[CLASS_FIELD]] == [("", PRIOR)], "the class weights")
+    require(
+        not fields or priors == [fields[layout.CLASS_FIELD]] == [("", PRIOR)], "the class weights"
+    )
 
 
 def check_engine(snapshot: Snapshot) -> None:
@@ -96,11 +86,6 @@ def check_engine(snapshot: Snapshot) -> None:
         # It is given class numbers, not labels.
         shared = snapshot.labels[: len(standby.labels)]
         require(repr(shared) == repr(standby.labels), "the standby's classes")
-
-
-def check_delta(snapshot: Snapshot) -> None:
-    """Check that a delta's messages cannot age the model that takes it beyond the limit."""
-    require(snapshot.messages.sum() <= MAX_AGE >> 12, "the number of messages")
 
 
 def check_word_lists(settings: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from streamnb.engine.snapshot import Snapshot
 from streamnb.errors import ModelFileError
 from streamnb.kernels.adaptive.state import STORED_TUNING
 from streamnb.kernels.scoring.variant import Variant
-from streamnb.kernels.tables.arrays import require
+from streamnb.kernels.tables.arrays import MAX_AGE, require
 from streamnb.kernels.tables.layout import MAX_CLASSES
 from streamnb.persistence import model_checks
 from streamnb.persistence.columns import Directory, StoredColumns, compressed, flattened
@@ -29,7 +29,6 @@ _CHECKSUM = struct.Struct("<I")
 _BLANK_COLUMNS = ["terms.missed", "terms.extras", "held"]
 _BLANK_COLUMNS += "fields.blend.weight", "fields.blend.squares"
 _BLANK_PROGRESS = {"tuning": dict.fromkeys(STORED_TUNING, 0.0)}
-_FILLED_FLAG = "blends"
 
 _HEADER_BYTES, _HEADER_RATIO = 2**24, 100
 """A header may expand to this size, and this many times its compressed size beyond that."""
@@ -67,7 +66,7 @@ def encode(contents: Contents) -> list[bytes]:
         "notes": contents.stream_header,
         "labels": [_storable(label) for label in snapshot.labels],
         "progress": _BLANK_PROGRESS | progress,
-        _FILLED_FLAG: bool(snapshot.own),
+        "blends": bool(snapshot.own),  # Whether the places for one variant's state are in use.
         "columns": directory,
         "standby": snapshot.standby and b"".join(encode(Contents("", {}, {}, snapshot.standby))),
     }
@@ -118,8 +117,8 @@ def decode(data: bytes, source: str, variant_of: Callable[[str], Variant | None]
             require(variant.restarts and not inner.standby, "the standby")
             snapshot.standby = _read(inner, columns, variant)
         model_checks.check_engine(snapshot)
-        if not header.settings:
-            model_checks.check_delta(snapshot)
+        if not header.settings:  # A delta must not age the model that takes it beyond the limit.
+            require(snapshot.messages.sum() <= MAX_AGE >> 12, "the number of messages")
     return Contents(header.model, header.settings, header.notes, snapshot)
 
 

@@ -6,7 +6,7 @@ It keeps a second copy of each count, so a test can tell what shared code did to
 from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import TEXT
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.vectors import fill
+from streamnb.kernels.runtime.simd import fill
 from streamnb.kernels.tables.arrays import AMOUNT, PER_PAIR, array
 from streamnb.kernels.tables.layout import Tables, shifted
 from streamnb.kernels.tables.message import tokens_of

@@ -8,8 +8,8 @@ from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.join.index import Chunk, LabelState, Place, WaitingRecord
 from streamnb.consumers.labels.plan import Integers, ParsedBatch, interleave
 from streamnb.engine.job import Job
-from streamnb.engine.memos import memo_classes, renumber_memo
-from streamnb.kernels.runtime.hashing import RecordArray
+from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.scoring.memo import memo_classes, renumber_memo
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, RECALL, REPEAT, STEP
 
 _RECALLED = (

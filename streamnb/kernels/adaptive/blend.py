@@ -7,41 +7,24 @@ a row for each view. A view's tag gives its slot and its part, which any worker 
 import numpy as np
 
 from streamnb.kernels.adaptive.state import AdaptiveTables
-from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime import simd
+from streamnb.kernels.runtime.compiler import Floats, inline
 from streamnb.kernels.runtime.machine import unsigned
-from streamnb.kernels.runtime.vectors import (
-    blocks,
-    higher,
-    largest,
-    log,
-    spread,
-    total,
-    vectors,
-    where,
-)
-from streamnb.kernels.scoring.memo import ROWS, copy_floats, row_at
-from streamnb.kernels.scoring.priors import add_prior
+from streamnb.kernels.runtime.simd import copy_floats, each_block, higher, log, vectors, where
+from streamnb.kernels.scoring.memo import ROWS, row_at
 from streamnb.kernels.scoring.products import take_logs
-from streamnb.kernels.scoring.softmax import best_score, mark_absent, normalise, softmax
-from streamnb.kernels.tables.layout import (
-    CLASS_FIELD,
-    FIELD_BUDGET,
-    LEARNED_PRIOR,
-    WEIGHT,
-    Floats,
-    Tables,
-)
+from streamnb.kernels.scoring.softmax import add_prior, best_score, mark_absent, normalise, softmax
+from streamnb.kernels.tables import layout
+from streamnb.kernels.tables.layout import CLASS_FIELD, WEIGHT, Tables, class_blocks
 from streamnb.kernels.tables.transfer import Merge
 
-TEMPERATURE = 0
-"""Among the class field's weights, this is the exponent that tempers the sum."""
+TEMPERATURE = 0  # Among the class field's weights, this is the exponent that tempers the sum.
 BELIEFS, FIRST_VIEW = 1, 2
 NOT_A_VIEW = -1
 SLOTS = 4
 """Format 1 has this many slots for a part, in a tag's low bits. Later ones go in its high bits."""
 
-_FULL_SAY = 2000
-"""Messages after which a model's weights count no more in a merge."""
+_FULL_SAY = 2000  # Messages after which a model's weights count no more in a merge.
 
 
 @inline
@@ -69,7 +52,8 @@ def fits_more_views(tables: Tables, rows: float) -> bool:
     Every field may have two parts. Only a huge array of values makes enough parts to be cut off.
     """
     state, views = tables.state[0], tables.variant.most_views
-    return bool(rows <= 2 * views * state.fields or rows * state.classes <= views * FIELD_BUDGET)
+    budget = views * layout.FIELD_BUDGET
+    return bool(rows <= 2 * views * state.fields or rows * state.classes <= budget)
 
 
 @inline
@@ -77,7 +61,8 @@ def most_memo_rows(tables: Tables, parts: int) -> int:
     state, views = tables.state[0], tables.variant.most_views
     if fits_more_views(tables, views * parts):
         return int(1 + views * parts)
-    return int(1 + views + max(2 * views * state.fields, views * FIELD_BUDGET // state.classes))
+    most = max(2 * views * state.fields, views * layout.FIELD_BUDGET // state.classes)
+    return int(1 + views + most)
 
 
 @inline
@@ -99,7 +84,7 @@ def weight_of(tables: AdaptiveTables, field: int, weight: int) -> float:
 
 @inline
 def add_view(tables: Tables, weight: float, values: Floats, classes: int) -> None:
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         vectors(tables.scores)[block] += weight * vectors(values)[block]
 
 
@@ -120,16 +105,15 @@ def merge_weights(tables: AdaptiveTables, merge: Merge, field: int, source: int)
 def temper(tables: AdaptiveTables, classes: int) -> None:
     """Take the softmax of `scores` / (1 + margin) ** temperature, which doubts a sure sum most."""
     state, scores, best = tables.tempering[0], vectors(tables.scores), best_score(tables, classes)
-    below, ties = spread(-np.inf), spread(0.0)
-    for block in range(blocks(classes)):
+    below, ties = simd.spread(-np.inf), simd.spread(0.0)
+    for block in each_block(classes):
         below = higher(where(scores[block] < best, scores[block], -np.inf), below)
         ties += where(scores[block] < best, 0.0, 1.0)
-    second = largest(below) if total(ties) == 1 else best
+    second = simd.largest(below) if simd.total(ties) == 1 else best
     state.log_margin = np.log(1 + best - second) if second > -np.inf else 0.0
     state.factor = np.exp(-weight_of(tables, CLASS_FIELD, TEMPERATURE) * state.log_margin)
-    logits = vectors(tables.logits)
-    for block in range(blocks(classes)):
-        logits[block] = higher((scores[block] - best) * state.factor, spread(-701.0))
+    for block in each_block(classes):
+        vectors(tables.logits)[block] = higher((scores[block] - best) * state.factor, -701.0)
     softmax(tables.logits, classes, 0.0, tables.beliefs)
 
 
@@ -140,12 +124,12 @@ def conclude(tables: AdaptiveTables) -> None:
     temper(tables, state.classes)
     if tables.memo[ROWS]:
         copy_floats(tables.memo, beliefs_at(tables.memo), chances, 0, state.classes)
-    if state.prior == LEARNED_PRIOR:
+    if state.prior == layout.LEARNED_PRIOR:
         mark_absent(tables, chances)
         return
     weights = vectors(tables.totals[CLASS_FIELD, WEIGHT])
-    for block in range(blocks(state.classes)):
-        learned = log(higher(weights[block], spread(1e-9)))
+    for block in class_blocks(tables):
+        learned = log(higher(weights[block], 1e-9))
         vectors(tables.scores)[block] = vectors(tables.logits)[block] - learned
     add_prior(tables)
     take_logs(tables)

@@ -1,12 +1,11 @@
 """The arrays that AdaptiveNB adds to the tables, and how they are saved. Views may add more."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.hashing import RecordArray
-from streamnb.kernels.runtime.vectors import WIDTH
+from streamnb.kernels.runtime.compiler import Floats, Integers, RecordArray, dtype_of
+from streamnb.kernels.runtime.simd import WIDTH
 from streamnb.kernels.tables.arrays import AGE, ANY, PER_CLASS, PER_FIELD, TALLY, Bounds, array
-from streamnb.kernels.tables.layout import CHUNK, Floats, Tables
+from streamnb.kernels.tables.layout import CHUNK, Tables
 
 PER_WEIGHT, PER_TERM_VIEW = "weights", "term views"
 MAX_HELD = 4096
@@ -41,7 +40,7 @@ class AdaptiveTables(Tables):
     weights: RecordArray = array(
         PER_FIELD,
         PER_WEIGHT,
-        dtype=[("weight", "f8"), ("squares", "f8")],
+        dtype=dtype_of(weight="f8", squares="f8"),
         stored_as="fields.blend",
         bounds={"weight": AGE._replace(nan=True), "squares": Bounds(0, np.inf, nan=True)},
         export=_weights_by_slot,
@@ -55,9 +54,9 @@ class AdaptiveTables(Tables):
         export=lambda tables: tables.held[: int(tables.tuning["held_floats"][0])],
     )
     """Late labels with their memos, until their round closes."""
-    held_order: NDArray[np.int64] = array(MAX_HELD, dtype=np.int64)
+    held_order: Integers = array(MAX_HELD, dtype=np.int64)
 
-    tempering: RecordArray = array(1, dtype=[("factor", "f8"), ("log_margin", "f8")], scratch=True)
+    tempering: RecordArray = array(1, dtype=dtype_of(factor="f8", log_margin="f8"), scratch=True)
     """This and the next two are what `blend.temper` leaves for the gradient."""
     logits: Floats = array(PER_CLASS, scratch=True)
     beliefs: Floats = array(PER_CLASS, scratch=True)

@@ -8,26 +8,20 @@ held for a whole cycle and then shuffled; and any other run too long to be chanc
 import numpy as np
 
 from streamnb.kernels.adaptive import blend
-from streamnb.kernels.adaptive.blend import (
-    FIRST_VIEW,
-    TEMPERATURE,
-    read_tag,
-    weight_in_slot,
-    weight_of,
-)
+from streamnb.kernels.adaptive.blend import FIRST_VIEW, TEMPERATURE
 from streamnb.kernels.adaptive.state import MAX_HELD, AdaptiveTables
 from streamnb.kernels.parsing.cells import MAX_COUNT
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record, mix
-from streamnb.kernels.runtime.vectors import WIDTH, blocks, fill, spread, total, vectors
-from streamnb.kernels.scoring.memo import CLASSES, ROWS, copy_floats, memo_size, row_at
+from streamnb.kernels.runtime import simd
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.hashing import mix
+from streamnb.kernels.runtime.simd import WIDTH, blocks, copy_floats, each_block, fill, vectors
+from streamnb.kernels.scoring.memo import CLASSES, ROWS, memo_size, row_at
 from streamnb.kernels.scoring.steps import JUDGE, PREDICT, REPEAT
 from streamnb.kernels.tables.arrays import require
-from streamnb.kernels.tables.layout import CLASS_FIELD, LEAP, MAX_CLASSES, RISE, WEIGHT, Floats
+from streamnb.kernels.tables.layout import CLASS_FIELD, LEAP, MAX_CLASSES, RISE, WEIGHT
 from streamnb.kernels.tables.message import Message
 
-POSITION, LABEL, SAMPLE_WEIGHT, MEMO = range(4)
-"""The layout of a held label."""
+POSITION, LABEL, SAMPLE_WEIGHT, MEMO = range(4)  # The layout of a held label.
 
 _RATE, _MEMORY, _MAX_TEMPERATURE = 0.2, 0.999, 0.5
 _IMPLAUSIBLE_RUN, _UNLIKELY_RUN, _LONG_RUN = 1e-12, 1e-3, 150
@@ -62,7 +56,7 @@ def _follow_runs(tables: AdaptiveTables, label: int) -> None:
 def _descend(
     tables: AdaptiveTables, field: int, weight: int, gradient: float, memory: float
 ) -> None:
-    entry, value = tables.weights[field, weight], weight_of(tables, field, weight)
+    entry, value = tables.weights[field, weight], blend.weight_of(tables, field, weight)
     entry.squares = memory * max(entry.squares, 1.0) + (1 - memory) + gradient * gradient
     value += _RATE * gradient / np.sqrt(entry.squares)
     entry.weight = max(value, tables.variant.least_weights[weight])
@@ -72,7 +66,8 @@ def _descend(
 def _watch_errors(tables: AdaptiveTables, wrong: bool) -> None:
     """Raise the alarm when the last few dozen predictions are far worse than the last thousands."""
     tuning = tables.tuning[0]
-    tuning.steps, tuning.all_steps = tuning.steps + 1, tuning.all_steps + 1
+    tuning.steps += 1
+    tuning.all_steps += 1
     tuning.fast_error += (wrong - tuning.fast_error) / min(tuning.steps, _FAST)
     tuning.slow_error += (wrong - tuning.slow_error) / min(tuning.steps, _SLOW)
     gap = tuning.fast_error - tuning.slow_error
@@ -87,18 +82,18 @@ def _watch_errors(tables: AdaptiveTables, wrong: bool) -> None:
 @inline
 def _excess(tables: AdaptiveTables, values: Floats, label: int, classes: int) -> float:
     """Return how far the true class's value is above the expected one."""
-    expected = spread(0.0)
-    for block in range(blocks(classes)):
+    expected = simd.spread(0.0)
+    for block in each_block(classes):
         expected += vectors(tables.beliefs)[block] * vectors(values)[block]
-    return float(values[label] - total(expected))
+    return float(values[label]) - simd.total(expected)
 
 
 @inline
 def _view_in(tables: AdaptiveTables, memo: Floats, row: int) -> tuple[int, int, int]:
     """Return a row's field, which of its weights the row has (or -1), and where its values are."""
     at = row_at(memo, row)
-    field, slot = read_tag(memo[at])
-    return field, weight_in_slot(tables, field, slot), at + 1
+    field, slot = blend.read_tag(memo[at])
+    return field, blend.weight_in_slot(tables, field, slot), at + 1
 
 
 @inline
@@ -112,7 +107,7 @@ def _train(tables: AdaptiveTables, memo: Floats, label: int, weight: float, is_f
         for row in range(FIRST_VIEW, rows):
             field, view, at = _view_in(tables, memo, row)
             if view >= 0:
-                blend.add_view(tables, weight_of(tables, field, view), memo[at:], classes)
+                blend.add_view(tables, blend.weight_of(tables, field, view), memo[at:], classes)
         tables.scores[classes : blocks(classes) * WIDTH] = -np.inf  # Classes that came later.
         blend.temper(tables, classes)
 
@@ -168,19 +163,22 @@ def _hold(tables: AdaptiveTables, step: Record, position: float) -> None:
         if not tuning.held or tuning.halvings > 60:
             return
         at, count = 0, int(tuning.held)
-        tuning.halvings, tuning.held, tuning.held_floats = tuning.halvings + 1, 0, 0
+        tuning.halvings += 1
+        tuning.held = tuning.held_floats = 0
         for _ in range(count):
             length = MEMO + memo_size(held[at + MEMO :])
             if _is_sampled(held[at + POSITION], tuning.halvings):
                 copy_floats(held, int(tuning.held_floats), held, at, length)
-                tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + length
+                tuning.held += 1
+                tuning.held_floats += length
             at += length
     if _is_sampled(position, tuning.halvings):
         at = int(tuning.held_floats)
         held[at + POSITION], held[at + LABEL] = position, step.label
         held[at + SAMPLE_WEIGHT] = step.weight
         copy_floats(held, at + MEMO, tables.memo, 0, size - MEMO)
-        tuning.held, tuning.held_floats = tuning.held + 1, tuning.held_floats + size
+        tuning.held += 1
+        tuning.held_floats += size
 
 
 @inline
@@ -188,7 +186,7 @@ def _tag_by_field(tables: AdaptiveTables, message: Message) -> None:
     memo = tables.memo
     for row in range(FIRST_VIEW, int(memo[ROWS]) + 1):
         at = row_at(memo, row)
-        part, slot = read_tag(memo[at])
+        part, slot = blend.read_tag(memo[at])
         field = message.parts[part].field if 0 <= part < message.state[0].parts else -1
         memo[at] = blend.tag_for(field, slot) if field >= 0 else blend.NOT_A_VIEW
 
@@ -205,13 +203,11 @@ def tune(tables: AdaptiveTables, message: Message, step: Record) -> None:
     closes_round = judged and tuning.round > 0 and step.age > tuning.round_opened
     if judged and not is_late:
         _follow_runs(tables, step.label)
-        if (
-            tuning.run_length == 1
-            and tuning.cycle_label
-            and (tuning.cycle_label == step.label + 1 or not tuning.sorted_runs)
-        ):
-            # Sorted labels have come round to where they began, or are sorted no more.
-            closes_round, tuning.cycle_label, tuning.cycles = True, 0, tuning.cycles + 1
+        # Sorted labels have come round to where they began, or are sorted no more.
+        ends_cycle = tuning.cycle_label == step.label + 1 or not tuning.sorted_runs
+        if tuning.run_length == 1 and tuning.cycle_label and ends_cycle:
+            closes_round, tuning.cycle_label = True, 0
+            tuning.cycles += 1
         if tuning.run_length == 1 and tuning.sorted_runs and not tuning.cycle_label:
             tuning.cycle_label = step.label + 1
     if closes_round:
@@ -249,8 +245,6 @@ def check_held(held: Floats, tuning: Record, fields: int, labels: int) -> None:
         width = int(classes) + 1
         at = start + (int(rows) + 1) * width
         tags = held[start + width : at : width].clip(0)
-        require(
-            tags.max(initial=0) < 2**52 and (tags % 2**32 < blend.SLOTS * fields).all(),
-            "late labels",
-        )
+        require(tags.max(initial=0) < 2**52, "late labels")
+        require((tags % 2**32 < blend.SLOTS * fields).all(), "late labels")
     require(at == len(held) == tuning["held_floats"], "late labels")

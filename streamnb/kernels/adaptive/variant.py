@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.kernels.adaptive import blend, learning, tuning
 from streamnb.kernels.adaptive.state import PER_TERM_VIEW, PER_WEIGHT, AdaptiveTables
@@ -14,12 +13,11 @@ from streamnb.kernels.adaptive.views import VIEWS
 from streamnb.kernels.adaptive.walker import compile_walk, read_sum
 from streamnb.kernels.parsing.cells import CATEGORY, KINDS, NUMBER, PRIOR, TEXT
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Floats, Integers, Record, inline
 from streamnb.kernels.scoring.memo import ROWS, add_row, memo_size
 from streamnb.kernels.scoring.variant import Hook, Saved, Variant, pair_values
 from streamnb.kernels.tables.arrays import FINITE, require
-from streamnb.kernels.tables.layout import LEARNED_PRIOR, Floats, Tables
+from streamnb.kernels.tables.layout import LEARNED_PRIOR, Tables
 from streamnb.kernels.tables.message import Message
 
 _FORMAT_1_SLOTS = {
@@ -29,8 +27,7 @@ _FORMAT_1_SLOTS = {
 }
 """Files and memos know a weight by its field's kind and its slot. Later views take slots 4 on."""
 
-_TEMPERATURE = View("temperature", {PRIOR: 0.2})
-"""Only its weight is used."""
+_TEMPERATURE = View("temperature", {PRIOR: 0.2})  # Only its weight is used.
 _MANY_FIELDS = 8
 _LENGTH_POWER = 0.4
 _BY_LENGTH = np.arange(256.0).clip(1) ** -_LENGTH_POWER
@@ -40,14 +37,10 @@ _BY_LENGTH = np.arange(256.0).clip(1) ** -_LENGTH_POWER
 class AdaptiveVariant(Variant):
     """Adds what kernels need to know of the views. `adaptive_variant` makes one."""
 
-    starting_weights: Floats
-    """(kinds of field, weights)"""
-    least_weights: Floats
-    """Tuning takes no weight below its item here."""
-    weight_at: NDArray[np.int64]
-    """(kinds of field, slots): the weight that is stored there, or -1."""
-    most_views: int
-    """No kind of field has more views."""
+    starting_weights: Floats  # (kinds of field, weights)
+    least_weights: Floats  # Tuning takes no weight below its item here.
+    weight_at: Integers  # (kinds of field, slots): the weight that is stored there, or -1.
+    most_views: int  # No kind of field has more views.
     term_views: int
 
     def lengths(self) -> dict[str, int]:

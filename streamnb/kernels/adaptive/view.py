@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.vectors import blocks, vectors
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.simd import vectors
 from streamnb.kernels.scoring.variant import Hook, nothing
-from streamnb.kernels.tables.layout import Floats, Tables
+from streamnb.kernels.tables.layout import Tables, class_blocks
 from streamnb.kernels.tables.message import Message
 
 
@@ -32,7 +31,7 @@ class TermSum(NamedTuple):
 @inline
 def scaled(tables: Tables, message: Message, part: Record, scale: float, out: Floats) -> bool:
     """Score a view as its sum over the terms."""
-    for block in range(blocks(tables.state[0].classes)):
+    for block in class_blocks(tables):
         vectors(out)[block] *= scale
     return True
 

@@ -9,14 +9,13 @@ from typing import Any
 
 from streamnb.kernels.adaptive.state import AdaptiveTables
 from streamnb.kernels.adaptive.view import TermSum, each
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.vectors import Vector, blocks, fill, log, vectors
+from streamnb.kernels.runtime.simd import Vector, blocks, fill, log, vectors
 from streamnb.kernels.scoring.gathering import TokenChunk, chunk_size, open_chunk
 from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
 from streamnb.kernels.scoring.variant import Hook
-from streamnb.kernels.tables.layout import Floats
+from streamnb.kernels.tables.layout import class_blocks
 from streamnb.kernels.tables.message import Message, between
 from streamnb.kernels.tables.rows import dense_block
 
@@ -26,8 +25,7 @@ LEAST_ALPHA = 0.05
 _RUNNING, _LOGS, _EXPONENTS = range(3)
 """The rows of a view's `term_sums`. The first holds its sum, or its product."""
 
-Reading = tuple[float, tuple[float, ...]]
-"""A token's value, and its weight in each view."""
+Reading = tuple[float, tuple[float, ...]]  # A token's value, and its weight in each view.
 
 
 def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -> tuple[Hook, ...]:
@@ -40,7 +38,7 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
         sums = tables.term_sums[row]
         if kinds >> part.kind & 1:
             weigh_classes(tables, part, alpha, tables.class_weights[row])
-        for block in range(blocks(tables.state[0].classes)):
+        for block in class_blocks(tables):
             vectors(sums[_RUNNING])[block] = 1.0 if is_product else 0.0
             vectors(sums[_LOGS])[block] = vectors(sums[_EXPONENTS])[block] = 0.0
 
@@ -130,7 +128,7 @@ def compile_walk(sums: Sequence[tuple[int, TermSum]], names: Sequence[str]) -> H
 def read_sum(tables: AdaptiveTables, row: int, is_product: bool, out: Floats) -> None:
     """Write out the sum that the walk left in a row of the scratch."""
     sums = tables.term_sums[row]
-    for block in range(blocks(tables.state[0].classes)):
+    for block in class_blocks(tables):
         value = vectors(sums[_RUNNING])[block]
         if is_product:
             value = log(value, vectors(sums[_EXPONENTS])[block]) + vectors(sums[_LOGS])[block]

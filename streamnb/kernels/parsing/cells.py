@@ -8,40 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.parsing.characters import (
-    ASCII,
-    MAX_DIGITS,
-    NEEDS_PYTHON,
-    UNDESCRIBED,
-    WINDOW,
-    Characters,
-    copy_text,
-    survey,
-    write_integer,
-)
-from streamnb.kernels.parsing.msgpack import (
-    ARRAY,
-    BOOLEAN,
-    FLOAT,
-    INTEGER,
-    MAP,
-    NIL,
-    OPAQUE,
-    STRING,
-    header,
-    skip,
-)
+from streamnb.kernels.parsing import characters, msgpack
+from streamnb.kernels.parsing.characters import MAX_DIGITS, WINDOW, Characters, copy_text
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import (
-    Bytes,
-    Record,
-    RecordArray,
-    Slots,
-    find,
-    hash_bytes,
-    mix,
-)
+from streamnb.kernels.runtime.compiler import Bytes, Record, RecordArray, dtype_of, inline, kernel
+from streamnb.kernels.runtime.hashing import Slots, find, hash_bytes, mix
 from streamnb.kernels.runtime.machine import bytes_between, copy_bytes, trailing_zeros
 from streamnb.support.packing import MAX_DEPTH
 
@@ -66,56 +37,43 @@ MAX_NAMES_BYTES = 2**26
 MAX_SHORT_BYTES = 40
 MAX_NUMBER = 1e100
 MAX_COUNT = 1e18
-MAX_WHOLE = 2**53
-"""Beyond this, a float is not taken for a whole number."""
+MAX_WHOLE = 2**53  # Beyond this, a float is not taken for a whole number.
 
-STATE = np.dtype(
-    [
-        ("string_kind", "i8"),
-        ("number_kind", "i8"),
-        ("boolean_kind", "i8"),
-        ("declared_number_kind", "i8"),
-        ("undeclared_kind", "i8"),
-        ("short_string_kind", "i8"),
-        ("accepts_plain_text", "i8"),
-        ("python_sees", "i8"),
-        ("max_text_bytes", "i8"),
-        ("rows", "i8"),
-        ("row", "i8"),
-        ("needs_review", "i8"),
-        ("cells", "i8"),
-        ("names", "i8"),
-        ("text_bytes", "i8"),
-    ]
+STATE = dtype_of(
+    string_kind="i8",
+    number_kind="i8",
+    boolean_kind="i8",
+    declared_number_kind="i8",
+    undeclared_kind="i8",
+    short_string_kind="i8",
+    accepts_plain_text="i8",
+    python_sees="i8",
+    max_text_bytes="i8",
+    rows="i8",
+    row="i8",
+    needs_review="i8",
+    cells="i8",
+    names="i8",
+    text_bytes="i8",
 )
-RULE = np.dtype([("hash", "i8"), ("kind", "i8"), ("pick", "i8")])
-FRAME = np.dtype(
-    [
-        ("remaining", "i8"),
-        ("is_map", "i8"),
-        ("kind", "i8"),
-        ("name_hash", "i8"),
-        ("name_start", "i8"),
-        ("name_end", "i8"),
-    ]
+RULE = dtype_of(hash="i8", kind="i8", pick="i8")
+FRAME = dtype_of(
+    remaining="i8", is_map="i8", kind="i8", name_hash="i8", name_start="i8", name_end="i8"
 )
-ROW = np.dtype([("start", "i8"), ("end", "i8"), ("first", "i8"), ("last", "i8"), ("problem", "i8")])
-CELL = np.dtype(
-    [
-        ("name_hash", "i8"),
-        ("name_start", "i8"),
-        ("name_end", "i8"),
-        ("start", "i8"),  # or the value of an integer
-        ("end", "i8"),
-        ("number", "f8"),
-        ("kind", "u1"),
-        ("form", "u1"),
-        ("needs_python", "?"),
-    ],
+ROW = dtype_of(start="i8", end="i8", first="i8", last="i8", problem="i8")
+CELL = dtype_of(
+    name_hash="i8",
+    name_start="i8",
+    name_end="i8",
+    start="i8",  # or the value of an integer
+    end="i8",
+    number="f8",
+    kind="u1",
+    form="u1",
+    needs_python="?",
     align=True,
 )
-NAMELESS = -1
-"""The `name_start` of plain text."""
+NAMELESS = -1  # The `name_start` of plain text.
 
 
 class CellTable(NamedTuple):
@@ -127,8 +85,7 @@ class CellTable(NamedTuple):
     characters: Characters
     frames: RecordArray
     rows: RecordArray
-    picks: NDArray[np.int64]
-    """(rows, picked names): where each value starts, or -1."""
+    picks: NDArray[np.int64]  # (rows, picked names): where each value starts, or -1.
     cells: RecordArray
     names: Bytes
 
@@ -145,8 +102,8 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
     state = table.state[0]
     form, kind = cell.form, declared
     if declared == BY_VALUE:
-        kind = state.boolean_kind if form == BOOLEAN else state.number_kind
-        kind = state.string_kind if form == STRING else kind
+        kind = state.boolean_kind if form == msgpack.BOOLEAN else state.number_kind
+        kind = state.string_kind if form == msgpack.STRING else kind
     elif declared == NUMBER:
         kind = state.declared_number_kind
     cell.kind = kind
@@ -156,11 +113,11 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
         return 0
     if kind != COUNT and cell.name_end - cell.name_start > MAX_NAME_BYTES:
         return LONG_NAME
-    if kind in (NUMBER, COUNT) and form == STRING:
+    if kind in (NUMBER, COUNT) and form == msgpack.STRING:
         cell.needs_python = True
     elif kind == COUNT:
         return 0 if 0 <= cell.number <= MAX_COUNT else BAD_COUNT
-    elif form == FLOAT:
+    elif form == msgpack.FLOAT:
         if np.isnan(cell.number):
             cell.kind = IGNORED
         elif abs(cell.number) > MAX_NUMBER:
@@ -168,8 +125,8 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
         elif kind != NUMBER:
             cell.needs_python = cell.number != np.floor(cell.number) or abs(cell.number) > MAX_WHOLE
             if not cell.needs_python:
-                cell.form, cell.start = INTEGER, int(cell.number)
-    elif kind == TEXT and form == STRING:
+                cell.form, cell.start = msgpack.INTEGER, int(cell.number)
+    elif kind == TEXT and form == msgpack.STRING:
         state.text_bytes += cell.end - cell.start
         if state.text_bytes > state.max_text_bytes:
             return LONG_TEXT
@@ -181,11 +138,11 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
         ):
             cell.form, cell.kind = SHORT, state.short_string_kind
         else:
-            verdict = survey(table.characters, data, cell.start, cell.end)
-            if verdict == UNDESCRIBED:
+            verdict = characters.survey(table.characters, data, cell.start, cell.end)
+            if verdict == characters.UNDESCRIBED:
                 return status.NEW_CHARACTER
-            sees = state.python_sees
-            cell.needs_python = verdict == NEEDS_PYTHON or sees > (verdict == ASCII)
+            is_seen = state.python_sees > (verdict == characters.ASCII)
+            cell.needs_python = verdict == characters.NEEDS_PYTHON or is_seen
     return 0
 
 
@@ -193,26 +150,27 @@ def _fill(table: CellTable, cell: Record, data: Bytes, declared: int) -> int:
 def _read_name(table: CellTable, parent: Record, frame: Record, data: Bytes, at: int) -> int:
     """Spell the dotted name for the key at `at`. Return where its value is, or minus a status."""
     state, names = table.state[0], table.names
-    form, size, _, at = header(data, at)
+    form, size, _, at = msgpack.header(data, at)
     prefix = parent.name_end - parent.name_start
     used = frame.name_start = frame.name_end = state.names
-    if form != STRING and form != INTEGER:
+    if form != msgpack.STRING and form != msgpack.INTEGER:
         return -BAD_NAME
     if prefix > MAX_NAME_BYTES:
         return -LONG_NAME
-    if used + prefix + MAX_DIGITS + WINDOW + (size if form == STRING else 0) > len(names):
+    if used + prefix + MAX_DIGITS + WINDOW + (size if form == msgpack.STRING else 0) > len(names):
         return -status.NAMES_FULL
     if parent.name_start != NAMELESS:
         copy_bytes(names, used, names, parent.name_start, prefix)
         names[used + prefix] = ord(".")
         used += prefix + 1
-    if form == STRING:
+    if form == msgpack.STRING:
         copy_text(names, used, data, at, size)
-        used, at = used + size, at + size
+        used += size
+        at += size
     else:
-        used = write_integer(size, names, used)
+        used = characters.write_integer(size, names, used)
     state.names = frame.name_end = used
-    if form == STRING and parent.name_start == NAMELESS:
+    if form == msgpack.STRING and parent.name_start == NAMELESS:
         frame.name_hash = hash_bytes(data, at - size, at)  # Bytes just written are slow to read.
     else:
         frame.name_hash = hash_bytes(names, frame.name_start, used)
@@ -223,12 +181,12 @@ def _read_name(table: CellTable, parent: Record, frame: Record, data: Bytes, at:
 def _read_row(table: CellTable, data: Bytes, row: int, at: int) -> int:
     """Read one message. Return where it ends, or minus a problem or status."""
     state, frames = table.state[0], table.frames
-    form = header(data, at)[0]
-    if form != MAP and not (form == STRING and state.accepts_plain_text):
+    form = msgpack.header(data, at)[0]
+    if form != msgpack.MAP and not (form == msgpack.STRING and state.accepts_plain_text):
         return -NOT_AN_OBJECT
     root = frames[0]
     root.remaining, root.is_map, root.name_hash = 1, False, 0
-    root.kind = state.undeclared_kind if form == MAP else BY_VALUE
+    root.kind = state.undeclared_kind if form == msgpack.MAP else BY_VALUE
     root.name_start = root.name_end = NAMELESS
     state.text_bytes = 0
     depth, last_cell, last_name = 0, state.cells + MAX_VALUES, state.names + MAX_NAMES_BYTES
@@ -256,19 +214,20 @@ def _read_row(table: CellTable, data: Bytes, row: int, at: int) -> int:
                 if table.rules[rule].pick >= 0:
                     table.picks[row, table.rules[rule].pick] = at
 
-        form, size, cell.number, at = header(data, at)
-        if form == OPAQUE:
+        form, size, cell.number, at = msgpack.header(data, at)
+        if form == msgpack.OPAQUE:
             at += size
-        elif form >= ARRAY:
+        elif form >= msgpack.ARRAY:
             if depth == MAX_DEPTH:
                 return -TOO_DEEP
-            frame.remaining, frame.is_map = size, form == MAP
+            frame.remaining, frame.is_map = size, form == msgpack.MAP
             depth += 1
-        elif form != NIL:
+        elif form != msgpack.NIL:
             cell.form, cell.start, cell.name_hash = form, size, frame.name_hash
             cell.name_start, cell.name_end = frame.name_start, frame.name_end
-            if form == STRING:
-                cell.start, cell.end, at = at, at + size, at + size
+            if form == msgpack.STRING:
+                cell.start, cell.end = at, at + size
+                at += size
             problem = _fill(table, cell, data, frame.kind)
             if problem:
                 return -problem
@@ -284,7 +243,7 @@ def read_cells(table: CellTable, data: bytes, first: int) -> int:
     Short of DONE or NEEDS_REVIEW, go on from the state's `row`.
     """
     state = table.state[0]
-    _, state.rows, _, at = header(data, 0)
+    _, state.rows, _, at = msgpack.header(data, 0)
     if first:
         at, state.cells = table.rows[first].start, table.rows[first].first
     else:
@@ -299,7 +258,7 @@ def read_cells(table: CellTable, data: bytes, first: int) -> int:
         names = state.names
         at = _read_row(table, data, index, at)
         if at < 0:
-            row.end = skip(data, row.start)
+            row.end = msgpack.skip(data, row.start)
             if -at >= status.NEW_CHARACTER:
                 state.names = names
                 return -at
@@ -328,7 +287,8 @@ def count_fields(
         at = key >> 1 & mask
         while seen[at] and seen[at] != key:
             at = at + 1 & mask
-        count, seen[at] = count + (seen[at] == 0), key
+        count += seen[at] == 0
+        seen[at] = key
         if 2 * count > mask:
             return -1
     return count

@@ -3,18 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Bytes
-from streamnb.kernels.runtime.machine import (
-    bytes_between,
-    copy_bytes,
-    load_word,
-    signed,
-    store_word,
-    swap_bytes,
-    trailing_zeros,
-    unsigned,
-)
+from streamnb.kernels.runtime import machine
+from streamnb.kernels.runtime.compiler import Bytes, inline
+from streamnb.kernels.runtime.machine import bytes_between, signed, unsigned
 
 Characters = NDArray[np.int32]
 """Per code point: what it folds to, its role above that, and more. Zero means not yet known."""
@@ -22,18 +13,15 @@ Characters = NDArray[np.int32]
 SPACE, LETTER, HAN, PUNCTUATION = range(4)
 FOLDED_MASK = 0x1FFFFF
 ROLE_SHIFT = 21
-SIMPLE = 1 << 23
-"""It folds to one code point, whatever stands beside it."""
+SIMPLE = 1 << 23  # It folds to one code point, whatever stands beside it.
 REPEATS_SHIFT = 25
 """Above this is how many more times that comes, as an ellipsis folds to three full stops."""
 
-QUOTE = 1
-"""In rewritten text, what stands between two of these bytes is one term."""
+QUOTE = 1  # In rewritten text, what stands between two of these bytes is one term.
 
 ASCII, FOLDABLE, NEEDS_PYTHON, UNDESCRIBED = range(4)
 MAX_DIGITS = 20
-WINDOW = 64
-"""Bytes that are classified at once."""
+WINDOW = 64  # Bytes that are classified at once.
 _FIRST_HAN, _LAST_HAN = 0xE4B8, 0xE9BF
 """The first two bytes of U+4E00 and U+9FFF. What lies between is Han, and folds to itself."""
 
@@ -91,11 +79,11 @@ def write_integer(value: int, text: Bytes, at: int) -> int:
 def copy_text(target: Bytes, at: int, source: Bytes, start: int, size: int) -> None:
     """Copy text, perhaps as a whole sixteen bytes, which is faster than counting a few."""
     if size <= 16:
-        low, high = load_word(source, start), load_word(source, start + 8)
-        store_word(target, at, low)
-        store_word(target, at + 8, high)
+        low, high = machine.load_word(source, start), machine.load_word(source, start + 8)
+        machine.store_word(target, at, low)
+        machine.store_word(target, at + 8, high)
     else:
-        copy_bytes(target, at, source, start, size)
+        machine.copy_bytes(target, at, source, start, size)
 
 
 @inline
@@ -105,7 +93,7 @@ def low_bits(count: int) -> int:
 
 @inline
 def begins_common_han(word: int) -> bool:
-    return bool(_FIRST_HAN <= swap_bytes(word) >> 48 & 0xFFFF <= _LAST_HAN)
+    return bool(_FIRST_HAN <= machine.swap_bytes(word) >> 48 & 0xFFFF <= _LAST_HAN)
 
 
 @inline
@@ -117,7 +105,7 @@ def survey(characters: Characters, data: Bytes, start: int, end: int) -> int:
         leads |= unusual
         unusual &= ~bytes_between(data, at, (_FIRST_HAN >> 8) + 1, _LAST_HAN >> 8)
         while unusual:
-            entry = characters[unsigned(decode(data, at + trailing_zeros(unusual))[0])]
+            entry = characters[unsigned(decode(data, at + machine.trailing_zeros(unusual))[0])]
             if not entry & SIMPLE:
                 return NEEDS_PYTHON if entry else UNDESCRIBED
             unusual &= unusual - 1

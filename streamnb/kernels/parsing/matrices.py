@@ -5,29 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamnb.kernels.parsing import msgpack, parts
 from streamnb.kernels.parsing.cells import COUNT, NUMBER
 from streamnb.kernels.parsing.characters import MAX_DIGITS, copy_text, write_integer
 from streamnb.kernels.parsing.features import BY_COUNT, Features, lacks_room
-from streamnb.kernels.parsing.msgpack import (
-    ARRAY32,
-    FLOAT64,
-    HEADER_BYTES,
-    MAP32,
-    STRING32,
-    put_head,
-)
-from streamnb.kernels.parsing.parts import (
-    NUMBER_BYTES,
-    add_part,
-    add_plain_part,
-    close_part,
-    compile_extraction,
-    set_number,
-)
+from streamnb.kernels.parsing.msgpack import HEADER_BYTES, put_head
 from streamnb.kernels.parsing.tokenizer import MAX_WORD_BYTES, add_token
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes, hash_bytes, hash_words, seed_for
+from streamnb.kernels.runtime.compiler import Bytes, Floats, Integers, inline, kernel
+from streamnb.kernels.runtime.hashing import hash_bytes, hash_short
 from streamnb.kernels.runtime.machine import signed, store_word, trailing_zeros, unsigned
 
 _EIGHT_DIGITS = 10**8
@@ -39,14 +25,12 @@ MAX_REPEATS = 4
 class Matrix(NamedTuple):
     """Holds some rows of a dense or sparse matrix, with the names of its columns."""
 
-    row_ends: NDArray[np.int64]
-    columns: NDArray[np.uint32]
-    """Each value has its column here, unless the matrix is dense."""
-    values: NDArray[np.float64]
+    row_ends: Integers
+    columns: NDArray[np.uint32]  # Each value has its column here, unless the matrix is dense.
+    values: Floats
     names: Bytes
-    name_ends: NDArray[np.int64]
-    """It is just a zero if each column's name is its number."""
-    name_hashes: NDArray[np.int64]
+    name_ends: Integers  # It is just a zero if each column's name is its number.
+    name_hashes: Integers
 
 
 @inline
@@ -80,13 +64,13 @@ def _spell_column(matrix: Matrix, column: int, text: Bytes, at: int) -> tuple[in
         return hash_bytes(text, at, end), end
     word, size = _digits(column)
     store_word(text, at, word)
-    return hash_words(seed_for(size), word, 0, size), at + size
+    return hash_short(word, size), at + size
 
 
 @inline
 def _add_counts(features: Features, matrix: Matrix, first: int, last: int, most: int) -> int:
     state = features.state[0]
-    add_plain_part(features)
+    parts.add_plain_part(features)
     count, used, most = state.tokens, state.spelling, most if state.weighting == BY_COUNT else 1
     for index in range(first, last):
         value = matrix.values[unsigned(index)]
@@ -98,12 +82,13 @@ def _add_counts(features: Features, matrix: Matrix, first: int, last: int, most:
             while True:
                 token = features.tokens[unsigned(count)]
                 token.hash, token.start, token.end, token.value = key, used, end, value
-                count, repeats = count + 1, repeats - 1
+                count += 1
+                repeats -= 1
                 if not repeats:
                     break
             used = end
     state.tokens, state.spelling = count, used
-    return close_part(features)
+    return parts.close_part(features)
 
 
 @inline
@@ -114,14 +99,14 @@ def _add_fields(features: Features, matrix: Matrix, first: int, last: int, kind:
         if np.isnan(value):
             continue
         key, end = _spell_column(matrix, _column(matrix, index, first), features.spelling, start)
-        add_part(features, kind, key, start, end)
+        parts.add_part(features, kind, key, start, end)
         state.spelling = end
         if kind == NUMBER:
-            set_number(features, value)
+            parts.set_number(features, value)
         else:
             state.spelling = write_integer(int(value), features.spelling, end)
             add_token(features, end, state.spelling, 1.0)
-            features.parts[unsigned(state.parts - 1)].last = state.tokens
+            parts.last_part(features).last = state.tokens
 
 
 @inline
@@ -129,10 +114,9 @@ def _add_parts(features: Features, matrix: Matrix, reading: tuple[int, int], row
     kind, most_repeats = reading
     first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
     name = MAX_WORD_BYTES if len(matrix.name_hashes) else MAX_DIGITS
-    size, spelling = last - first + 1, name + max(NUMBER_BYTES, MAX_DIGITS)
-    outcome = lacks_room(
-        features, 1 if kind == COUNT else size, most_repeats * size, spelling * size
-    )
+    size, spelling = last - first + 1, name + max(parts.NUMBER_BYTES, MAX_DIGITS)
+    new_parts = 1 if kind == COUNT else size
+    outcome = lacks_room(features, new_parts, most_repeats * size, spelling * size)
     if outcome:
         return outcome
     if kind == COUNT:
@@ -141,7 +125,7 @@ def _add_parts(features: Features, matrix: Matrix, reading: tuple[int, int], row
     return status.DONE
 
 
-_extract = compile_extraction(_add_parts)
+_extract = parts.compile_extraction(_add_parts)
 
 
 @kernel
@@ -161,12 +145,12 @@ def extract_matrix(
 def pack_matrix(matrix: Matrix, out: Bytes) -> int:
     """Write a MessagePack array of maps, and return its size."""
     bits = matrix.values.view(np.int64)
-    at = put_head(out, 0, ARRAY32, len(matrix.row_ends) - 1)
+    at = put_head(out, 0, msgpack.ARRAY32, len(matrix.row_ends) - 1)
     for row in range(len(matrix.row_ends) - 1):
         first, last = matrix.row_ends[row], matrix.row_ends[row + 1]
-        at = put_head(out, at, MAP32, last - first)
+        at = put_head(out, at, msgpack.MAP32, last - first)
         for index in range(first, last):
             end = _spell_column(matrix, _column(matrix, index, first), out, at + HEADER_BYTES)[1]
-            put_head(out, at, STRING32, end - at - HEADER_BYTES)
-            at = put_head(out, end, FLOAT64, bits[index], 8)
+            put_head(out, at, msgpack.STRING32, end - at - HEADER_BYTES)
+            at = put_head(out, end, msgpack.FLOAT64, bits[index], 8)
     return at

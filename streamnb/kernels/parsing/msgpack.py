@@ -2,23 +2,20 @@
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, inline
 from streamnb.kernels.runtime.machine import load_word, signed, swap_bytes, unsigned
 
 NIL, BOOLEAN, INTEGER, FLOAT, STRING, ARRAY, MAP, OPAQUE = range(8)
 
 FLOAT64 = 0xCB
 BINARY32, STRING32, ARRAY32, MAP32 = 0xC6, 0xDB, 0xDD, 0xDF
-HEADER_BYTES = 5
-"""Each of those four tags takes this many bytes with its length."""
+HEADER_BYTES = 5  # Each of those four tags takes this many bytes with its length.
 
 
 @inline
 def _big_endian(data: Bytes, start: int, width: int) -> int:
     """Return the signed integer of `width` bytes at `start`."""
-    value: int = swap_bytes(load_word(data, start)) >> (64 - 8 * width)
-    return value
+    return int(swap_bytes(load_word(data, start)) >> (64 - 8 * width))
 
 
 @inline

@@ -10,17 +10,20 @@ from streamnb.kernels.parsing.cells import PRIOR, TEXT
 from streamnb.kernels.parsing.features import BINARY, BY_COUNT, Features, lacks_room
 from streamnb.kernels.parsing.tokenizer import add_word
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import hash_words, mix, seed_for
+from streamnb.kernels.runtime.compiler import Record, inline
+from streamnb.kernels.runtime.hashing import hash_short, mix
 from streamnb.kernels.runtime.machine import choose, signed, store_word, unsigned
 
-NUMBER_BYTES = 16
-"""A number's tokens take this many bytes of spelling."""
+NUMBER_BYTES = 16  # A number's tokens take this many bytes of spelling.
 
 _PLAIN_NAME = int.from_bytes(b"text", "little")
 _LARGEST_CODE = 2**20
-_CACHED_SLOTS = 2**18
-"""A set of tokens that is larger than this gains nothing from being sparse."""
+_CACHED_SLOTS = 2**18  # A set of tokens that is larger than this gains nothing from being sparse.
+
+
+@inline
+def last_part(features: Features) -> Record:
+    return features.parts[unsigned(features.state[0].parts - 1)]
 
 
 @inline
@@ -38,9 +41,9 @@ def add_plain_part(features: Features) -> None:
     """Add a part for the field "text", which takes text without a name and counts of terms."""
     state = features.state[0]
     store_word(features.spelling, state.spelling, _PLAIN_NAME)
-    name_hash = hash_words(seed_for(4), _PLAIN_NAME, 0, 4)
+    name_hash = hash_short(_PLAIN_NAME, 4)
     add_part(features, TEXT, name_hash, state.spelling, state.spelling + 4)
-    features.parts[unsigned(state.parts - 1)].is_plain = True
+    last_part(features).is_plain = True
     state.spelling += 4
 
 
@@ -52,7 +55,7 @@ def set_number(features: Features, number: float) -> None:
     They show shapes that no mean and variance describe.
     """
     state = features.state[0]
-    part, at = features.parts[unsigned(state.parts - 1)], state.spelling
+    part, at = last_part(features), state.spelling
     part.number = number
     if state.buckets_numbers:
         add_word(features, at, int(np.float64(number + 0.0).view(np.int64)) >> 49, 2)
@@ -79,7 +82,8 @@ def _merge_repeats(features: Features, first: int, mask: int) -> None:
             if tokens[unsigned(holder)].hash == key:
                 break
             position = position + 1 & mask
-        seen[unsigned(position)], kept = holder + 1, kept + (earlier == 0)
+        seen[unsigned(position)] = holder + 1
+        kept += earlier == 0
         if adds:
             tokens[unsigned(holder)].value += value
     state.tokens = kept
@@ -89,7 +93,7 @@ def _merge_repeats(features: Features, first: int, mask: int) -> None:
 def close_part(features: Features) -> int:
     """Give the last part the tokens added since it was opened, and return a status."""
     state = features.state[0]
-    part = features.parts[unsigned(state.parts - 1)]
+    part = last_part(features)
     count = state.tokens - signed(part.first)
     if state.weighting != BY_COUNT and count > 1:
         size = 16
@@ -123,7 +127,7 @@ def compile_extraction(add_parts: Callable[[Features, Any, Any, int], int]) -> C
             outcome = lacks_room(features, 2, 0, 0)
             if not outcome:
                 # The first part, which has no name, stands for the class itself.
-                add_part(features, PRIOR, hash_words(seed_for(0), 0, 0, 0), 0, 0)
+                add_part(features, PRIOR, hash_short(0, 0), 0, 0)
                 outcome = add_parts(features, source, detail, row)
             if outcome:
                 state.parts, state.tokens, state.spelling = parts, tokens, spelling

@@ -1,35 +1,12 @@
 """Text becomes tokens: words, then adjacent runs of them, then combinations."""
 
-from streamnb.kernels.parsing.characters import (
-    FOLDED_MASK,
-    HAN,
-    LETTER,
-    PUNCTUATION,
-    QUOTE,
-    REPEATS_SHIFT,
-    ROLE_SHIFT,
-    WINDOW,
-    Characters,
-    begins_common_han,
-    copy_text,
-    decode,
-    encode,
-    low_bits,
-)
+from streamnb.kernels.parsing import characters
+from streamnb.kernels.parsing.characters import QUOTE, WINDOW, Characters, copy_text, low_bits
 from streamnb.kernels.parsing.features import AHEAD, Features, lacks_room
-from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Bytes, find, hash_bytes, hash_words, seed_for
-from streamnb.kernels.runtime.machine import (
-    bytes_between,
-    copy_lower_case,
-    leading_zeros,
-    load_word,
-    signed,
-    store_word,
-    trailing_zeros,
-    unsigned,
-)
+from streamnb.kernels.runtime import machine, status
+from streamnb.kernels.runtime.compiler import Bytes, inline
+from streamnb.kernels.runtime.hashing import find, hash_bytes, hash_short, hash_words, seed_for
+from streamnb.kernels.runtime.machine import bytes_between, signed, trailing_zeros, unsigned
 
 MAX_WORD_BYTES = 128
 _HASH_DIGITS = 16
@@ -71,8 +48,8 @@ def add_token(features: Features, start: int, end: int, value: float) -> None:
 def add_word(features: Features, start: int, word: int, size: int) -> None:
     """Make a token of the first bytes of a machine word."""
     state = features.state[0]
-    store_word(features.spelling, start, word)
-    _put(features, state.tokens, start, start + size, hash_words(seed_for(size), word, 0, size))
+    machine.store_word(features.spelling, start, word)
+    _put(features, state.tokens, start, start + size, hash_short(word, size))
     state.tokens += 1
 
 
@@ -81,8 +58,9 @@ def put_ascii(features: Features, index: int, used: int, data: Bytes, start: int
     """Make a token of a short ASCII word, in lower case. Return where the next may be spelled."""
     spelling, key, offset = features.spelling, seed_for(size), 0
     while True:
-        low, high = copy_lower_case(spelling, used + offset, data, start + offset)
-        key, offset = hash_words(key, low, high, size - offset), offset + 16
+        low, high = machine.copy_lower_case(spelling, used + offset, data, start + offset)
+        key = hash_words(key, low, high, size - offset)
+        offset += 16
         if offset >= size:
             break
     spelling[unsigned(used + size)] = ord(" ")
@@ -108,7 +86,7 @@ def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
         for low, high in _WORD_BYTES:
             letters |= bytes_between(data, at, low, high)
         if size < end - at:  # The last word may go on, so it is left for next time.
-            size = WINDOW - leading_zeros(~letters & low_bits(size))
+            size = WINDOW - machine.leading_zeros(~letters & low_bits(size))
             if not size:
                 break
         letters &= low_bits(size)
@@ -120,7 +98,9 @@ def _split_ascii(features: Features, data: Bytes, at: int, end: int) -> int:
             used = put_ascii(
                 features, count, used, data, at + first, trailing_zeros(lasts) + 1 - first
             )
-            count, firsts, lasts = count + 1, firsts & firsts - 1, lasts & lasts - 1
+            count += 1
+            firsts &= firsts - 1
+            lasts &= lasts - 1
         at += size
     state.tokens, state.spelling = count, used
     return at
@@ -131,11 +111,17 @@ def _split_han(features: Features, data: Bytes, at: int, end: int) -> int:
     """Take common Han characters, each a word of three bytes. Return where it got to."""
     state = features.state[0]
     count, used = state.tokens, state.spelling
-    while at < end and count < _most_tokens(features) and begins_common_han(load_word(data, at)):
-        word = load_word(data, at) & 0xFFFFFF
-        store_word(features.spelling, used, word | ord(" ") << 24)
-        _put(features, count, used, used + 3, hash_words(seed_for(3), word, 0, 3))
-        count, used, at = count + 1, used + 4, at + 3
+    while (
+        at < end
+        and count < _most_tokens(features)
+        and characters.begins_common_han(machine.load_word(data, at))
+    ):
+        word = machine.load_word(data, at) & 0xFFFFFF
+        machine.store_word(features.spelling, used, word | ord(" ") << 24)
+        _put(features, count, used, used + 3, hash_short(word, 3))
+        count += 1
+        used += 4
+        at += 3
     state.tokens, state.spelling = count, used
     return at
 
@@ -148,18 +134,19 @@ def _end_word(features: Features, used: int) -> int:
         end = shorten(features.spelling, state.spelling, used)
         features.spelling[unsigned(end)] = ord(" ")
         _put(features, state.tokens, state.spelling, end, 0)
-        state.tokens, state.spelling = state.tokens + 1, end + 1
+        state.tokens += 1
+        state.spelling = end + 1
     return int(state.spelling)
 
 
 @inline
 def _split_any(
-    features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
+    features: Features, table: Characters, data: Bytes, at: int, end: int, rewritten: bool
 ) -> int:
     """Take words a character at a time, up to a space or common Han. Return where it got to."""
     state, spelling = features.state[0], features.spelling
     first, used = state.tokens, state.spelling
-    while at < end and not begins_common_han(load_word(data, at)):
+    while at < end and not characters.begins_common_han(machine.load_word(data, at)):
         if state.tokens >= _most_tokens(features):
             break
         code, at = signed(data[unsigned(at)]), at + 1
@@ -174,17 +161,18 @@ def _split_any(
             used, at = _end_word(features, used + size), at + size + 1
             continue
         if code >= 0x80:
-            code, at = decode(data, at - 1)
-        entry = code if rewritten else characters[unsigned(code)]
-        code = entry & FOLDED_MASK
-        role = characters[unsigned(code)] >> ROLE_SHIFT & 3
-        if role == LETTER:
-            used = encode(code, spelling, used)
+            code, at = characters.decode(data, at - 1)
+        entry = code if rewritten else table[unsigned(code)]
+        code = entry & characters.FOLDED_MASK
+        role = table[unsigned(code)] >> characters.ROLE_SHIFT & 3
+        if role == characters.LETTER:
+            used = characters.encode(code, spelling, used)
         else:
             used = _end_word(features, used)
-            if role == HAN or (role == PUNCTUATION and state.keeps_punctuation):
-                for _ in range(1 + (entry >> REPEATS_SHIFT)):
-                    used = _end_word(features, encode(code, spelling, used))
+            is_kept_sign = role == characters.PUNCTUATION and state.keeps_punctuation
+            if role == characters.HAN or is_kept_sign:
+                for _ in range(1 + (entry >> characters.REPEATS_SHIFT)):
+                    used = _end_word(features, characters.encode(code, spelling, used))
     _end_word(features, used)
     for index in range(first, state.tokens):  # By now the bytes are quick to read back.
         token = features.tokens[unsigned(index)]
@@ -194,7 +182,7 @@ def _split_any(
 
 @inline
 def split_words(
-    features: Features, characters: Characters, data: Bytes, at: int, end: int, rewritten: bool
+    features: Features, table: Characters, data: Bytes, at: int, end: int, rewritten: bool
 ) -> int:
     """Append each word of `data[at:end]` as a token, spelled with one space after it."""
     while at < end:
@@ -204,7 +192,7 @@ def split_words(
             at = _split_ascii(features, data, at, end)
         at = _split_han(features, data, at, end)
         if at < end:
-            at = _split_any(features, characters, data, at, end, rewritten)
+            at = _split_any(features, table, data, at, end, rewritten)
     return status.DONE
 
 
@@ -223,7 +211,8 @@ def drop_stop_words(features: Features, first: int) -> None:
             spelling[unsigned(position - gap)] = spelling[unsigned(position)]
         _put(features, kept, start - gap, end - gap, key)
         kept += 1
-    state.tokens, state.spelling = kept, state.spelling - gap
+    state.tokens = kept
+    state.spelling -= gap
 
 
 @inline
@@ -265,7 +254,8 @@ def add_combinations(features: Features, first: int, last: int) -> int:
                     order[rank] = order[rank - 1]
                     rank -= 1
                 order[rank] = offset
-                usable, size = usable | 1 << offset, size + 1
+                usable |= 1 << offset
+                size += 1
                 length += tokens[anchor + offset].end - tokens[anchor + offset].start + 3
         outcome = lacks_room(features, 0, len(features.patterns), length * len(features.patterns))
         if outcome:

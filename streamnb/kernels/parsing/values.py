@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.msgpack import skip
-from streamnb.kernels.runtime.compiler import kernel
-from streamnb.kernels.runtime.hashing import Bytes, RecordArray, Slots, find, hash_bytes, insert
+from streamnb.kernels.runtime.compiler import Bytes, Integers, RecordArray, dtype_of, kernel
+from streamnb.kernels.runtime.hashing import Slots, find, hash_bytes, insert
 from streamnb.kernels.runtime.machine import copy_bytes
 
-KNOWN = np.dtype([("hash", "i8"), ("number", "i8")])
+KNOWN = dtype_of(hash="i8", number="i8")
 
 
 @kernel
 def number(
     data: bytes,
-    starts: NDArray[np.int64],
+    starts: Integers,
     known: RecordArray,
     slots: Slots,
     numbers: NDArray[np.int32],
@@ -30,7 +30,8 @@ def number(
             if entry >= 0:
                 numbers[row] = known[entry].number
             else:
-                new[count].hash, new[count].number, count = key, row, count + 1
+                new[count].hash, new[count].number = key, row
+                count += 1
     return count
 
 
@@ -53,7 +54,7 @@ def number_items(
 
 
 @kernel
-def gather(data: bytes, starts: NDArray[np.int64], out: Bytes) -> int:
+def gather(data: bytes, starts: Integers, out: Bytes) -> int:
     """Write the value at each of `starts`, or nil, to `out`. Return their length."""
     used = 0
     for start in starts:

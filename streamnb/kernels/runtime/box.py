@@ -15,23 +15,15 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    lower_getattr_generic,
-    models,
-    register_model,
-    typeof_impl,
-    unbox,
-)
+from numba.extending import NativeValue, models, register_model
 
 from streamnb.kernels.runtime.changes import Changes
 
 _WORD = ir.IntType(64)
-_WORDS_PER_ARRAY = 4
-"""Its address, and up to three dimensions."""
+_WORDS_PER_ARRAY = 4  # Its address, and up to three dimensions.
 
 
 _constants: dict[str, dict[str, Any]] = {}
@@ -95,16 +87,16 @@ def _words_for(arrays: Any, names: Iterable[str]) -> Iterator[tuple[slice, "arra
         yield slice(at, at + len(words)), words
 
 
-typeof_impl.register(Box)(lambda box, _: box._numba_type_)
+extending.typeof_impl.register(Box)(lambda box, _: box._numba_type_)
 register_model(_BoxType)(functools.partial(models.PrimitiveModel, be_type=_WORD.as_pointer()))
 
 
-@unbox(_BoxType)  # type: ignore[untyped-decorator]
+@extending.unbox(_BoxType)  # type: ignore[untyped-decorator]
 def _unbox(_: _BoxType, box: Any, c: Any) -> Any:
     return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(box), _WORD.as_pointer()))
 
 
-@infer_getattr
+@extending.infer_getattr
 class _Members(AttributeTemplate):  # type: ignore[misc]
     """Gives the type of each attribute of a box."""
 
@@ -117,13 +109,12 @@ class _Members(AttributeTemplate):  # type: ignore[misc]
         return numba.types.Module(constant) if constant else members.get(name)
 
 
-@lower_getattr_generic(_BoxType)  # type: ignore[untyped-decorator]
+@extending.lower_getattr_generic(_BoxType)  # type: ignore[untyped-decorator]
 def _member(context: Any, builder: Any, box: _BoxType, words: Any, name: str) -> Any:
     members, constant = dict(box.members), box.constants.get(name)
     if isinstance(constant, tuple):
-        return cgutils.pack_array(
-            builder, [_member(context, builder, box, words, of) for of in constant]
-        )
+        arrays = [_member(context, builder, box, words, of) for of in constant]
+        return cgutils.pack_array(builder, arrays)
     if constant:
         return context.get_dummy_value()
     kind, first = members[name], _WORDS_PER_ARRAY * list(members).index(name)

@@ -5,7 +5,6 @@ could disagree with the files, so a file is either the right code or a cache mis
 """
 
 import functools
-import logging
 import os
 import pickle
 import zlib
@@ -18,8 +17,7 @@ from numba.core import caching, runtime, serialize
 
 from streamnb.kernels.runtime.fingerprint import Fingerprint
 from streamnb.support.files import replacing
-
-log = logging.getLogger("streamnb")
+from streamnb.support.log import log
 
 MAX_FILES = 256
 """A folder keeps this many files, the most recently used. That is all the kernels several times."""

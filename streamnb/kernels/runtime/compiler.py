@@ -1,4 +1,4 @@
-"""How kernels are compiled and called.
+"""How kernels are compiled and called, and the types that they take.
 
 Kernels never allocate. Python owns every array, and a kernel that runs out of room returns a
 status so that Python can grow it. That lets inner functions run without reference counting,
@@ -10,14 +10,26 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
+from numpy.typing import DTypeLike, NDArray
 
 from streamnb.kernels.runtime.cache import cache_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+RecordArray = NDArray[Any]  # A numpy structured array.
+Record = Any  # One item of it.
+Bytes = Any  # A `bytes` object or an array of uint8.
 
 _bound: dict[object, object] = {}
+
+
+def dtype_of(*, align: bool = False, **members: DTypeLike) -> np.dtype[np.void]:
+    """Return the type of a record that has these members, in this order."""
+    return np.dtype(list(members.items()), align=align)
 
 
 class _Unoptimised(JITCodeLibrary):  # type: ignore[misc]
@@ -42,9 +54,8 @@ class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
     """Runs numba's own passes, but into an `_Unoptimised` library."""
 
     def define_pipelines(self) -> Any:
-        self.state.library = _Unoptimised(
-            self.state.targetctx.codegen(), self.state.func_id.func_qualname
-        )
+        state = self.state
+        state.library = _Unoptimised(state.targetctx.codegen(), state.func_id.func_qualname)
         return super().define_pipelines()
 
 

@@ -4,27 +4,13 @@ Two of four million terms share a hash in fewer than one model in a million. Has
 saved, so they can change freely.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.machine import (
-    folded_multiply,
-    ints_matching,
-    load_word,
-    prefetch,
-    signed,
-    trailing_zeros,
-    unsigned,
-)
+from streamnb.kernels.runtime import machine
+from streamnb.kernels.runtime.compiler import Bytes, Integers, RecordArray, inline, kernel
+from streamnb.kernels.runtime.machine import load_word, signed, trailing_zeros, unsigned
 
-RecordArray = NDArray[Any]
-"""This is a numpy structured array, and a `Record` is one item of it."""
-Record = Any
-Bytes = Any
-"""A `bytes` object or an array of uint8."""
 Slots = NDArray[np.uint32]
 """Buckets of 8, at most half full. A slot holds an entry's number plus one, and some hash bits."""
 
@@ -38,17 +24,16 @@ _AHEAD = 16
 
 @inline
 def mix(left: int, right: int) -> int:
-    mixed: int = folded_multiply(left ^ right ^ 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3)
-    return mixed
+    return int(machine.folded_multiply(left ^ right ^ 0x2D358DCCAA6C78A5, 0x4B33A62ED433D4A3))
 
 
 @inline
 def hash_words(value: int, low: int, high: int, count: int) -> int:
     """Fold the first `count` of sixteen bytes into a hash. No UTF-8 cancels the first constant."""
     at = unsigned(2 * min(count, 16))
-    low, high = low & _MASKS[at], high & _MASKS[at + unsigned(1)]
-    folded: int = folded_multiply(low ^ 0x243FFF88C0A308D3, high ^ value ^ 0x13198A2E03707344)
-    return folded
+    low &= _MASKS[at]
+    high &= _MASKS[at + unsigned(1)]
+    return int(machine.folded_multiply(low ^ 0x243FFF88C0A308D3, high ^ value ^ 0x13198A2E03707344))
 
 
 @inline
@@ -57,12 +42,17 @@ def seed_for(size: int) -> int:
 
 
 @inline
+def hash_short(word: int, size: int) -> int:
+    """Return what `hash_bytes` gives for the first bytes of a machine word."""
+    return hash_words(seed_for(size), word, 0, size)
+
+
+@inline
 def hash_bytes(buffer: Bytes, start: int, end: int) -> int:
     value = seed_for(end - start)
     while True:
-        value = hash_words(
-            value, load_word(buffer, start), load_word(buffer, start + 8), end - start
-        )
+        low, high = load_word(buffer, start), load_word(buffer, start + 8)
+        value = hash_words(value, low, high, end - start)
         start += 16
         if start >= end:
             return value
@@ -94,7 +84,7 @@ def find(slots: Slots, entries: RecordArray, key: int) -> int:
     """Return the entry whose `hash` is `key`, or -1."""
     bucket = bucket_of(slots, key)
     while bucket >= 0:
-        hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
+        hits = machine.ints_matching(slots, bucket, -len(slots), _tag(slots, key))
         while hits:
             entry = _entry_at(slots, bucket + trailing_zeros(hits))
             if entry >= 0 and entries[unsigned(entry)].hash == key:
@@ -108,7 +98,7 @@ def find(slots: Slots, entries: RecordArray, key: int) -> int:
 def guess(slots: Slots, key: int) -> int:
     """Return, without a branch, -1 if no entry has `key`, or else one that very likely does."""
     bucket = bucket_of(slots, key)
-    hits = ints_matching(slots, bucket, -len(slots), _tag(slots, key))
+    hits = machine.ints_matching(slots, bucket, -len(slots), _tag(slots, key))
     return _entry_at(slots, bucket + trailing_zeros(hits | 1 << _BUCKET - 1))
 
 
@@ -117,14 +107,14 @@ def insert(slots: Slots, key: int, entry: int) -> None:
     bucket = bucket_of(slots, key)
     while _next_bucket(slots, bucket) >= 0:
         bucket = _next_bucket(slots, bucket)
-    free = bucket + trailing_zeros(ints_matching(slots, bucket, -1, 0))
+    free = bucket + trailing_zeros(machine.ints_matching(slots, bucket, -1, 0))
     slots[unsigned(free)] = _tag(slots, key) | entry + 1
 
 
 @kernel
-def insert_all(slots: Slots, keys: NDArray[np.int64], stride: int) -> None:
+def insert_all(slots: Slots, keys: Integers, stride: int) -> None:
     for at in range(0, len(keys), stride):
-        prefetch(slots, bucket_of(slots, keys[min(at + _AHEAD * stride, len(keys) - 1)]))
+        machine.prefetch(slots, bucket_of(slots, keys[min(at + _AHEAD * stride, len(keys) - 1)]))
         insert(slots, keys[at], at // stride)
 
 
@@ -148,6 +138,6 @@ def index_of(entries: RecordArray, slots: Slots | None = None) -> Slots:
     return slots
 
 
-def keys_of(entries: RecordArray) -> tuple[NDArray[np.int64], int]:
+def keys_of(entries: RecordArray) -> tuple[Integers, int]:
     """Return entries as words, and the distance between their hashes, for `insert_all`."""
     return entries.view(np.int64), entries.itemsize // 8

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.box import Box
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.compiler import kernel
-from streamnb.kernels.runtime.hashing import PADDING, Bytes
+from streamnb.kernels.runtime.compiler import Bytes, kernel
+from streamnb.kernels.runtime.hashing import PADDING
 from streamnb.kernels.runtime.machine import touch
 
 Arrays = TypeVar("Arrays", bound=tuple[Any, ...])
@@ -93,13 +93,11 @@ class Workspace(Generic[Arrays]):
         self, *names: str, at_least: int = 0, factor: int = 4, keep: int | None = None
     ) -> None:
         """Lengthen arrays, keeping what they hold, or the first `keep` items of it."""
-        arrays = {name: getattr(self.arrays, name) for name in names}
-        self.replace(
-            **{
-                name: enlarged(a[:keep], max(factor * len(a), at_least))
-                for name, a in arrays.items()
-            }
-        )
+        larger = {}
+        for name in names:
+            array = getattr(self.arrays, name)
+            larger[name] = enlarged(array[:keep], max(factor * len(array), at_least))
+        self.replace(**larger)
 
     def claim(self, **lengths: int) -> None:
         """Have the system hand over the first items of arrays now, with ample room after them."""

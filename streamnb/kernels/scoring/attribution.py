@@ -5,12 +5,11 @@ Scores are sums, so a token's share is what the model's own scoring gives for th
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Floats, Record, inline, kernel
 from streamnb.kernels.scoring.memo import ROWS
 from streamnb.kernels.scoring.products import clear_scores, take_logs
 from streamnb.kernels.scoring.softmax import NEARLY_ZERO
-from streamnb.kernels.tables.layout import Floats, Tables
+from streamnb.kernels.tables.layout import Tables
 from streamnb.kernels.tables.message import Message
 
 
@@ -20,7 +19,7 @@ def _margin(tables: Tables, message: Message, part: Record, best: int, rival: in
     tables.memo[ROWS] = 0
     tables.variant.score_part(tables, message, part, max(tables.state[0].alpha, NEARLY_ZERO))
     take_logs(tables)
-    difference: float = tables.scores[best] - tables.scores[rival]
+    difference = tables.scores[best] - tables.scores[rival]
     return 0.0 if np.isnan(difference) else difference
 
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.vectors import blocks, fill, total, vectors, vectors_from
+from streamnb.kernels.runtime.simd import blocks, fill, total, vectors, vectors_from
 from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
-from streamnb.kernels.tables.layout import CHUNK, Floats, Tables
+from streamnb.kernels.tables.layout import CHUNK, Tables
 from streamnb.kernels.tables.message import Message, between
 from streamnb.kernels.tables.rows import dense_block, least_dense
 
@@ -92,29 +91,6 @@ def known_value(token: Record) -> float:
 
 def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..., float]:
     @inline
-    def gather_dense(
-        tables: Tables,
-        message: Message,
-        chunk: TokenChunk,
-        by_class: Floats,
-        per_alpha: float,
-        known: float,
-    ) -> float:
-        logs, products, given = tables.scores, vectors(tables.products), vectors(by_class)
-        first = products[0]  # Kept out of memory, for there is often no other block.
-        for index in between(chunk[0], chunk[1]):
-            token, share = message.tokens[index], message.shares[index]
-            value, whole = token.value, tables.term_totals[index - unsigned(chunk[0])] * share
-            gain = factor(dense_block(tables.counts, token, 0) * share, whole, given[0], per_alpha)
-            first, known = multiply_block(first, logs, 0, gain, value), known + value
-            counts = vectors_from(tables.counts, token.row)
-            for block in range(1, blocks(signed(token.size))):
-                gain = factor(counts[block] * share, whole, given[block], per_alpha)
-                products[block] = multiply_block(products[block], logs, block, gain, value)
-        products[0] = first
-        return known
-
-    @inline
     def gather(
         tables: Tables,
         message: Message,
@@ -125,6 +101,7 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
     ) -> float:
         """Add value × log(factor) over a part's known terms. Return the sum of their values."""
         classes, logs, products = tables.state[0].classes, tables.scores, tables.products
+        blocked, given = vectors(products), vectors(by_class)
         size, end, known = chunk_size(largest), part.first, 0.0
         while end < part.last:
             if end > part.first:
@@ -132,7 +109,19 @@ def compile_gather(factor: Factor, *, needs_totals: bool = False) -> Callable[..
             start, middle, end, pairs = chunk = open_chunk(tables, message, part, end, size)
             if needs_totals:
                 sum_rows(tables, message, tables.counts, chunk, tables.term_totals)
-            known = gather_dense(tables, message, chunk, by_class, per_alpha, known)
+            first = blocked[0]  # Kept out of memory, for there is often no other block.
+            for index in between(start, middle):
+                token, share = message.tokens[index], message.shares[index]
+                value, whole = token.value, tables.term_totals[index - unsigned(start)] * share
+                leading = dense_block(tables.counts, token, 0)
+                gain = factor(leading * share, whole, given[0], per_alpha)
+                first = multiply_block(first, logs, 0, gain, value)
+                known += value
+                counts = vectors_from(tables.counts, token.row)
+                for block in range(1, blocks(signed(token.size))):
+                    gain = factor(counts[block] * share, whole, given[block], per_alpha)
+                    blocked[block] = multiply_block(blocked[block], logs, block, gain, value)
+            blocked[0] = first
             for index in between(middle, end if pairs else 0):
                 known += known_value(message.tokens[index])
             for at in between(0, pairs):

@@ -5,18 +5,12 @@ rows after it, and its values are the probabilities, with -1 for a class that th
 A variant may add rows. The first of those is kept even when only the memo's head is.
 """
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.tables.layout import Floats, Tables
+import numpy as np
+
+from streamnb.kernels.runtime.compiler import Floats, inline
 
 CLASSES, ROWS, PROBABILITIES = range(3)
 HEAD_ROWS = 2
-
-
-@inline
-def largest_memo(tables: Tables, parts: int) -> int:
-    """Return the most floats that the memo of a message with this many parts can take."""
-    rows = 1 + tables.variant.most_memo_rows(tables, parts)
-    return int(1 + rows * (tables.state[0].classes + 1))
 
 
 @inline
@@ -37,8 +31,19 @@ def add_row(memo: Floats, tag: int) -> None:
     memo[ROWS] += 1
 
 
-@inline
-def copy_floats(target: Floats, at: int, source: Floats, start: int, count: int) -> None:
-    to, of = target[at:], source[start:]
-    for offset in range(count):
-        to[offset] = of[offset]
+def memo_classes(memo: bytes) -> int:
+    """Return the number of classes that the model had when it made a memo."""
+    return int(np.frombuffer(memo)[:1].sum())
+
+
+def renumber_memo(memo: bytes, numbers: list[int]) -> bytes:
+    """Return a memo in which each of its classes has the next of `numbers`, which may repeat."""
+    if not numbers:
+        return memo
+    old = np.frombuffer(memo)[1:].reshape(-1, len(numbers) + 1)
+    new = np.zeros((len(old), max(numbers) + 2))
+    new[:, 0], new[:, np.add(numbers, 1)] = old[:, 0], old[:, 1:]
+    # Classes since merged add their probabilities; -1 marks one that the model lacked.
+    lacked = np.bincount(numbers, old[0, 1:] >= 0) == 0
+    new[0, 1:] = np.bincount(numbers, old[0, 1:].clip(0)) - lacked
+    return np.append(new.shape[1] - 1, new).tobytes()

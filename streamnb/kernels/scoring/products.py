@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.vectors import blocks, log, split, vectors
-from streamnb.kernels.tables.layout import Floats, Tables
+from streamnb.kernels.runtime.compiler import Floats, inline
+from streamnb.kernels.runtime.simd import each_block, log, split, vectors
+from streamnb.kernels.tables.layout import Tables, class_blocks
 
 
 @inline
@@ -40,7 +40,7 @@ def _renormalise_block(products: Floats, exponents: Floats, block: int, factor: 
 
 @inline
 def renormalise(products: Floats, exponents: Floats, classes: int) -> None:
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         _renormalise_block(products, exponents, block, 1.0)
 
 
@@ -52,14 +52,13 @@ def scale_scores(tables: Tables, block: int, factor: Any) -> None:
 
 @inline
 def clear_scores(tables: Tables) -> None:
-    for block in range(blocks(tables.state[0].classes)):
-        vectors(tables.scores)[block], vectors(tables.products)[block] = 0.0, 1.0
-        vectors(tables.exponents)[block] = 0.0
+    for block in class_blocks(tables):
+        vectors(tables.scores)[block] = vectors(tables.exponents)[block] = 0.0
+        vectors(tables.products)[block] = 1.0
 
 
 @inline
 def take_logs(tables: Tables) -> None:
-    for block in range(blocks(tables.state[0].classes)):
-        vectors(tables.scores)[block] += log(
-            vectors(tables.products)[block], vectors(tables.exponents)[block]
-        )
+    for block in class_blocks(tables):
+        gathered = log(vectors(tables.products)[block], vectors(tables.exponents)[block])
+        vectors(tables.scores)[block] += gathered

@@ -1,46 +1,58 @@
-"""Scores become probabilities."""
+"""Scores are given a prior, which is learned, uniform or fixed, and become probabilities."""
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.vectors import (
-    blocks,
-    exp,
-    higher,
-    largest,
-    spread,
-    total,
-    vectors,
-    where,
-)
-from streamnb.kernels.scoring.priors import add_prior
-from streamnb.kernels.scoring.products import clear_scores, take_logs
-from streamnb.kernels.tables.layout import CLASS_FIELD, WEIGHT, Floats, Tables
+from streamnb.kernels.runtime import simd
+from streamnb.kernels.runtime.compiler import Floats, inline
+from streamnb.kernels.runtime.simd import each_block, higher, vectors, where
+from streamnb.kernels.scoring.products import clear_scores, scale_scores, take_logs
+from streamnb.kernels.tables import layout
+from streamnb.kernels.tables.layout import CLASS_FIELD, WEIGHT, Tables, class_blocks
 
-NEARLY_ZERO = 1e-30
-"""Stands in for an α of 0."""
+NEARLY_ZERO = 1e-30  # Stands in for an α of 0.
+
+
+@inline
+def add_prior(tables: Tables) -> None:
+    """Add the log prior, up to a constant. Classes with no fixed share split what is left."""
+    state, weights = tables.state[0], tables.totals[CLASS_FIELD, WEIGHT]
+    if state.prior == layout.UNIFORM_PRIOR:
+        return
+    if state.prior != layout.FIXED_PRIOR:
+        for block in class_blocks(tables):
+            scale_scores(tables, block, vectors(weights)[block])
+        return
+    fixed = unfixed = 0.0
+    for label in range(state.classes):
+        if np.isnan(tables.classes[label].fixed_prior):
+            unfixed += weights[label]
+        elif weights[label] > 0:
+            fixed += tables.classes[label].fixed_prior
+    for label in range(state.classes):
+        given = tables.classes[label].fixed_prior
+        share = max(1 - fixed, 0.0) * weights[label] / unfixed if np.isnan(given) else given
+        tables.scores[label] += np.log(share)
 
 
 @inline
 def best_score(tables: Tables, classes: int) -> float:
     """Return the highest score, after giving minus infinity to each class that the model lacks."""
     scores, weights = vectors(tables.scores), vectors(tables.totals[CLASS_FIELD, WEIGHT])
-    best = spread(-np.inf)
-    for block in range(blocks(classes)):
-        scores[block] = where(weights[block] > 0, higher(scores[block], spread(-np.inf)), -np.inf)
+    best = simd.spread(-np.inf)
+    for block in each_block(classes):
+        scores[block] = where(weights[block] > 0, higher(scores[block], -np.inf), -np.inf)
         best = higher(scores[block], best)
-    result: float = largest(best)
-    return result
+    return simd.largest(best)
 
 
 @inline
 def softmax(scores: Floats, classes: int, best: float, out: Floats) -> None:
-    chances, sums = vectors(out), spread(0.0)
-    for block in range(blocks(classes)):
-        chances[block] = exp(vectors(scores)[block] - best)
+    chances, sums = vectors(out), simd.spread(0.0)
+    for block in each_block(classes):
+        chances[block] = simd.exp(vectors(scores)[block] - best)
         sums += chances[block]
-    whole = max(total(sums), 1.0)
-    for block in range(blocks(classes)):
+    whole = max(simd.total(sums), 1.0)
+    for block in each_block(classes):
         chances[block] /= whole
 
 
@@ -48,7 +60,7 @@ def softmax(scores: Floats, classes: int, best: float, out: Floats) -> None:
 def mark_absent(tables: Tables, chances: Floats) -> None:
     """Leave `chances` in `scores`, with -1 for each class that the model lacks."""
     weights = vectors(tables.totals[CLASS_FIELD, WEIGHT])
-    for block in range(blocks(tables.state[0].classes)):
+    for block in class_blocks(tables):
         vectors(tables.scores)[block] = where(weights[block] > 0, vectors(chances)[block], -1.0)
 
 

@@ -5,80 +5,65 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record, RecordArray
+from streamnb.kernels.runtime import simd
+from streamnb.kernels.runtime.compiler import Floats, RecordArray, dtype_of, inline, kernel
 from streamnb.kernels.runtime.machine import choose, trailing_zeros, unsigned
-from streamnb.kernels.runtime.vectors import (
-    WIDTH,
-    bits,
-    blocks,
-    higher,
-    largest,
-    vectors,
-    vectors_from,
-    within,
-)
+from streamnb.kernels.runtime.simd import WIDTH, blocks, each_block, vectors, vectors_from
 from streamnb.kernels.scoring.memo import CLASSES, PROBABILITIES
-from streamnb.kernels.tables.layout import Floats
 
 TOP = 5
 
 # What a step does, as bits.
 PREDICT = 1
-LEARN = 2
-"""With a negative weight, unlearn."""
-JUDGE = 4
-"""Compare the label with the prediction."""
-RECALL = 8
-"""The prediction was made earlier; `age`, `time` and the memo are from then."""
-REPEAT = 16
-"""The update was made earlier; `error_weight` and the receipt are from then."""
+LEARN = 2  # With a negative weight, unlearn.
+JUDGE = 4  # Compare the label with the prediction.
+RECALL = 8  # The prediction was made earlier; `age`, `time` and the memo are from then.
+REPEAT = 16  # The update was made earlier; `error_weight` and the receipt are from then.
 
-AS_PREDICTED = -2
-"""A label that stands for whatever was predicted."""
+AS_PREDICTED = -2  # A label that stands for whatever was predicted.
 
 # How much of each memo a job keeps.
 NO_MEMOS, MEMO_HEADS, WHOLE_MEMOS = range(3)
 
-STATE = np.dtype(
-    [
-        ("step", "i8"),
-        ("ranks", "i8"),  # how many of the likeliest classes are wanted, from 1 to TOP
-        ("positive", "i8"),
-        ("threshold", "f8"),
-        ("keeps_memos", "i8"),
-        ("keeps_receipts", "i8"),
-        ("traces", "i8"),
-    ]
+STATE = dtype_of(
+    step="i8",
+    ranks="i8",  # how many of the likeliest classes are wanted, from 1 to TOP
+    positive="i8",
+    threshold="f8",
+    keeps_memos="i8",
+    keeps_receipts="i8",
+    traces="i8",
 )
-STEP = np.dtype(
-    [
-        ("action", "i4"),
-        ("label", "i4"),
-        ("weight", "f8"),
-        ("time", "f8"),
-        ("source", "i4"),  # an earlier step of this batch to recall or repeat, or -1
-        ("row", "i4"),
-        ("position", "f8"),  # of a message in its stream, needed only if its label is late
-        ("age", "f8"),
-        ("error_weight", "f8"),
-        ("memo_start", "i8"),  # in `traces`
-        ("memo_end", "i8"),
-        ("receipt_start", "i8"),  # in `traces`: the numbers and token values that were learned
-        ("receipt_end", "i8"),
-        ("learned", "i8"),
-        ("evidence", "i4"),
-        ("predicted", "i4"),
-        ("confidence", "f8"),
-        ("truth_probability", "f8"),
-        ("positive_probability", "f8"),
-    ]
+STEP = dtype_of(
+    action="i4",
+    label="i4",
+    weight="f8",
+    time="f8",
+    source="i4",  # an earlier step of this batch to recall or repeat, or -1
+    row="i4",
+    position="f8",  # of a message in its stream, needed only if its label is late
+    age="f8",
+    error_weight="f8",
+    memo_start="i8",  # in `traces`
+    memo_end="i8",
+    receipt_start="i8",  # in `traces`: the numbers and token values that were learned
+    receipt_end="i8",
+    learned="i8",
+    evidence="i4",
+    predicted="i4",
+    confidence="f8",
+    truth_probability="f8",
+    positive_probability="f8",
 )
-SCORED = np.dtype(
-    [(name, "f8") for name in ("confidence", "truth_probability", "positive_probability")]
-    + [(name, "i4") for name in ("truth", "predicted", "row")]
+SCORED = dtype_of(
+    confidence="f8",
+    truth_probability="f8",
+    positive_probability="f8",
+    truth="i4",
+    predicted="i4",
+    row="i4",
 )
-CHOICE = np.dtype([("probability", "f8"), ("label", "i8")])
+CHOICE = dtype_of(probability="f8", label="i8")
 
 
 class JobArrays(NamedTuple):
@@ -86,32 +71,28 @@ class JobArrays(NamedTuple):
 
     state: RecordArray
     steps: RecordArray
-    top: RecordArray
-    """(steps, TOP): the likeliest classes, padded with a label of -1."""
-    probabilities: Floats
-    """(steps, columns), or empty if they are not wanted."""
-    columns: NDArray[np.int64]
-    """The class of each column."""
-    traces: Floats
-    """What late labels and corrections need to know about earlier steps."""
+    top: RecordArray  # (steps, TOP): the likeliest classes, padded with a label of -1.
+    probabilities: Floats  # (steps, columns), or empty if they are not wanted.
+    columns: NDArray[np.int64]  # The class of each column.
+    traces: Floats  # What late labels and corrections need to know about earlier steps.
 
 
 @inline
 def _rank(top: RecordArray, ranks: int, memo: Floats, spare: Floats) -> None:
     """List a memo's likeliest classes. Among equals, the class that came first leads."""
     classes, left = int(memo[CLASSES]), vectors(spare)
-    for block in range(blocks(classes)):
-        left[block] = within(vectors_from(memo, PROBABILITIES), block, classes, -1.0)
+    for block in each_block(classes):
+        left[block] = simd.within(vectors_from(memo, PROBABILITIES), block, classes, -1.0)
     for rank in range(ranks):
         best, label = -1.0, -1
         if rank < classes:
             highest = left[0]
             for block in range(1, blocks(classes)):
-                highest = higher(left[block], highest)
-            best = largest(highest)
+                highest = simd.higher(left[block], highest)
+            best = simd.largest(highest)
         if best >= 0:
             for block in range(blocks(classes) - 1, -1, -1):
-                place = trailing_zeros(~bits(left[block] < best))
+                place = trailing_zeros(~simd.bits(left[block] < best))
                 label = choose(place < WIDTH, block * WIDTH + place, label)
             spare[unsigned(label)] = -1.0
         top[rank].probability, top[rank].label = best, label
@@ -139,14 +120,6 @@ def report(job: JobArrays, index: int, memo: Floats, spare: Floats) -> None:
     step.truth_probability = 0.0
     if 0 <= step.label < classes:
         step.truth_probability = max(memo[PROBABILITIES + step.label], 0.0)
-
-
-@inline
-def inherit(step: Record, source: Record) -> None:
-    step.time, step.age, step.position = source.time, source.age, source.position
-    step.error_weight = source.error_weight
-    step.memo_start, step.memo_end = source.memo_start, source.memo_end
-    step.receipt_start, step.receipt_end = source.receipt_start, source.receipt_end
 
 
 @kernel

@@ -2,42 +2,16 @@
 
 from streamnb.kernels.parsing.features import TFIDF, Features
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Record, inline, kernel
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.scoring.memo import (
-    CLASSES,
-    HEAD_ROWS,
-    PROBABILITIES,
-    ROWS,
-    copy_floats,
-    largest_memo,
-    memo_size,
-)
+from streamnb.kernels.runtime.simd import WIDTH, copy_floats
+from streamnb.kernels.scoring import steps
+from streamnb.kernels.scoring.memo import CLASSES, HEAD_ROWS, PROBABILITIES, ROWS, memo_size
 from streamnb.kernels.scoring.products import clear_scores, take_logs
 from streamnb.kernels.scoring.softmax import NEARLY_ZERO
-from streamnb.kernels.scoring.steps import (
-    JUDGE,
-    LEARN,
-    MEMO_HEADS,
-    PREDICT,
-    RECALL,
-    REPEAT,
-    JobArrays,
-    inherit,
-    report,
-)
-from streamnb.kernels.tables.clock import advance
-from streamnb.kernels.tables.counting import (
-    drop_empty_pairs,
-    lacks_room_for,
-    open_field,
-    open_part,
-    reconcile_class,
-    recount_text_fields,
-)
-from streamnb.kernels.tables.layout import DRIFT_BLOCK, Tables, remaining
+from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT, RECALL, REPEAT, JobArrays
+from streamnb.kernels.tables.counting import lacks_room_for, learn
+from streamnb.kernels.tables.layout import DRIFT_BLOCK, Tables, needs
 from streamnb.kernels.tables.matching import lacks_space, look_up, weigh_by_rarity
 from streamnb.kernels.tables.message import Message, between
 
@@ -61,17 +35,24 @@ def _lacks_room(
     tables: Tables, message: Message, features: Features, job: JobArrays, step: Record
 ) -> int:
     size, progress = message.state[0], job.state[0]
-    memo = largest_memo(tables, size.parts)
-    if progress.traces + progress.keeps_receipts * (size.parts + size.tokens) + memo * (
-        progress.keeps_memos > 0
-    ) > len(job.traces):
+    rows = 1 + tables.variant.most_memo_rows(tables, size.parts)
+    memo = 1 + rows * (tables.state[0].classes + 1)  # The most floats that it can take.
+    receipt = progress.keeps_receipts * (size.parts + size.tokens)
+    if progress.traces + receipt + memo * (progress.keeps_memos > 0) > len(job.traces):
         return status.TRACES_FULL
     if step.action & RECALL:
         memo = max(memo, step.memo_end - step.memo_start)
     if memo + WIDTH > len(tables.memo):
-        tables.state[0].needed = memo + WIDTH
-        return status.MEMO_FULL
+        return needs(tables, status.MEMO_FULL, memo + WIDTH)
     return lacks_room_for(tables, message, features, step) if step.action & LEARN else status.DONE
+
+
+@inline
+def _inherit(step: Record, source: Record) -> None:
+    step.time, step.age, step.position = source.time, source.age, source.position
+    step.error_weight = source.error_weight
+    step.memo_start, step.memo_end = source.memo_start, source.memo_end
+    step.receipt_start, step.receipt_end = source.receipt_start, source.receipt_end
 
 
 @inline
@@ -99,25 +80,11 @@ def _exchange_receipt(tables: Tables, message: Message, job: JobArrays, step: Re
 def _keep_memo(tables: Tables, job: JobArrays, step: Record) -> None:
     memo, progress = tables.memo, job.state[0]
     rows = memo[ROWS]
-    if progress.keeps_memos == MEMO_HEADS:
+    if progress.keeps_memos == steps.MEMO_HEADS:
         memo[ROWS] = min(rows, HEAD_ROWS - 1)
     step.memo_start, step.memo_end = progress.traces, progress.traces + memo_size(memo)
     copy_floats(job.traces, step.memo_start, memo, 0, step.memo_end - step.memo_start)
     progress.traces, memo[ROWS] = step.memo_end, rows
-
-
-@inline
-def _tally(tables: Tables, step: Record) -> None:
-    """Count the message in or out, and move the clocks."""
-    state, entry = tables.state[0], tables.classes[step.label]
-    state.classes = max(state.classes, step.label + 1)
-    if step.weight > 0:
-        if state.in_seconds:
-            step.time = advance(state, step.time)
-        state.age += 1
-    change = 1 if step.weight > 0 else -min(entry.messages, 1)
-    entry.messages += change
-    state.learned += change
 
 
 @inline
@@ -137,30 +104,6 @@ def _predict(tables: Tables, message: Message) -> None:
     copy_floats(memo, PROBABILITIES, scores, 0, state.classes)
 
 
-@inline
-def _learn(tables: Tables, message: Message, features: Features, step: Record) -> None:
-    state, adding = tables.state[0], step.weight > 0
-    _tally(tables, step)
-    for index in between(0, message.state[0].own_parts):
-        part = message.parts[index]
-        if part.field < 0 and adding:
-            open_field(tables, features, part)
-        if part.field < 0:
-            continue
-        field = tables.fields[unsigned(part.field)]
-        stamp = step.time if field.in_seconds else step.age + 1
-        weight = step.weight * remaining(tables, field, stamp)
-        if weight:
-            open_part(tables, message, features, part, step.label, adding)
-            tables.variant.learn_part(tables, message, part, step, weight)
-            if not adding:
-                drop_empty_pairs(tables, message, part, step.label)
-    if not (adding or state.rate or state.restarted):
-        reconcile_class(tables, step.label, step.weight)
-    if state.unused_text_fields or not adding:
-        recount_text_fields(tables, message)
-
-
 @kernel
 def run(
     tables: Tables, message: Message, features: Features, job: JobArrays, first: int, last: int
@@ -178,11 +121,11 @@ def run(
         if state.stale and step.action & PREDICT:
             return status.STALE
         if step.source >= 0:
-            inherit(step, job.steps[step.source])
+            _inherit(step, job.steps[step.source])
         elif not step.action & RECALL:
             step.age, step.error_weight = state.age, 0.0
             step.memo_start = step.memo_end = step.receipt_start = step.receipt_end = 0
-        outcome = lacks_space(message, features, step.row)
+        outcome = lacks_space(tables, message, features, step.row)
         if outcome:
             return outcome
         step.evidence, step.learned = look_up(tables, message, features, step.row), state.learned
@@ -204,14 +147,15 @@ def run(
         else:
             copy_floats(memo, 0, job.traces, step.memo_start, step.memo_end - step.memo_start)
         if step.action & (PREDICT | RECALL):
-            report(job, index, memo, tables.unranked)
+            steps.report(job, index, memo, tables.unranked)
         if step.label < 0:
             continue
         if step.action & JUDGE:
             wrong = job.top[index, 0].label != step.label
             tables.mistakes[state.judged // DRIFT_BLOCK] += wrong
-            state.judged, state.errors = state.judged + 1, state.errors + wrong
+            state.judged += 1
+            state.errors += wrong
         if step.action & LEARN:
             tables.variant.tune(tables, message, step)
-            _learn(tables, message, features, step)
+            learn(tables, message, features, step)
     return status.DONE

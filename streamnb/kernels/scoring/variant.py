@@ -10,16 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamnb.kernels.runtime.changes import Changes
-from streamnb.kernels.runtime.compiler import inline
+from streamnb.kernels.runtime.compiler import Floats, inline
 from streamnb.kernels.scoring.softmax import conclude
 from streamnb.kernels.tables.arrays import PER_PAIR, PER_TERM, ArraySpec
 from streamnb.kernels.tables.counting import count_part
-from streamnb.kernels.tables.layout import PER_MEMORY, PER_TOTAL, TERM, Floats, Tables
+from streamnb.kernels.tables.layout import PER_MEMORY, PER_TOTAL, TERM, Tables
 
-Hook = Callable[..., Any]
-"""An `inline` function."""
-Saved = Mapping[tuple[str, str], NDArray[Any]]
-"""A variant's saved arrays, by `ArraySpec.key`."""
+Hook = Callable[..., Any]  # An `inline` function.
+Saved = Mapping[tuple[str, str], NDArray[Any]]  # A variant's saved arrays, by `ArraySpec.key`.
 
 _by_name: dict[str, "Variant"] = {}
 

@@ -17,12 +17,10 @@ class Bounds(NamedTuple):
     low: float
     high: float
     whole: bool = False
-    nan: bool = False
-    """Whether NaN is allowed too."""
+    nan: bool = False  # Whether NaN is allowed too.
 
 
-MAX_AGE = 2**52
-"""From twice this, a float no longer counts single messages."""
+MAX_AGE = 2**52  # From twice this, a float no longer counts single messages.
 
 ANY = Bounds(-np.inf, np.inf, nan=True)
 FINITE = Bounds(-sys.float_info.max, sys.float_info.max)
@@ -30,8 +28,6 @@ AGE = Bounds(-MAX_AGE, MAX_AGE)
 TALLY = Bounds(0, MAX_AGE, whole=True)
 FLAG = Bounds(0, 1, whole=True)
 AMOUNT = Bounds(0, 1e100)
-MOMENT_BOUNDS = {"weight": AMOUNT, "mean": Bounds(-1e130, 1e130), "m2": Bounds(0, 1e300)}
-"""They leave room to square a distance and weigh it without overflow."""
 
 
 def require(condition: object, what: str) -> None:
@@ -43,11 +39,9 @@ def require(condition: object, what: str) -> None:
 class ArraySpec(NamedTuple):
     """Describes one array of the tables. It starts as zeros, and grows with its axes."""
 
-    shape: tuple[int | str, ...]
-    """Each item is a length or the name of an axis."""
+    shape: tuple[int | str, ...]  # Each item is a length or the name of an axis.
     dtype: np.dtype[Any]
-    scratch: bool = False
-    """Whether predicting writes in it, so that each thread needs its own."""
+    scratch: bool = False  # Whether predicting writes in it, so that each thread needs its own.
     stored_as: str = ""
     """Its name in model files, if it is saved. Format 1 keeps "progress.NAME" in the header."""
     bounds: Bounds | Mapping[str, Bounds] = FINITE

@@ -1,40 +1,20 @@
-"""Adds a message to a model's tables."""
+"""Adds a message to a model's tables, or takes it away."""
+
+import numpy as np
 
 from streamnb.kernels.parsing.cells import MAX_NAME_BYTES, TEXT
 from streamnb.kernels.parsing.features import Features
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Record, inline
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.tables.layout import (
-    CLASS_FIELD,
-    MASS,
-    WEIGHT,
-    Tables,
-    add_field,
-    add_term,
-    field_key,
-    find_field,
-    find_term,
-    lacks_room,
-    shifted,
-    term_key,
-)
+from streamnb.kernels.tables import layout, rows
+from streamnb.kernels.tables.layout import CLASS_FIELD, MASS, WEIGHT, Tables, remaining, shifted
 from streamnb.kernels.tables.message import Message, between, tokens_of
 from streamnb.kernels.tables.moments import add_sample, age_field, sum_pool
-from streamnb.kernels.tables.rows import (
-    MAX_FILLING,
-    age_term,
-    drop_if_empty,
-    find_pair,
-    is_present,
-    most_new_pairs,
-    open_pair,
-)
 
+_MAX_LEAP = 8  # Half-lives that the clock moves on the word of one message.
 _ROUNDING_LEFT = 1e-4
 """What is left of a class's weight, beside its last message's, is rounding if under this."""
-_MANY_TOKENS = 2**14
-"""Beyond this, it is worth working out how much room a message really needs."""
+_MANY_TOKENS = 2**14  # Beyond this, it is worth working out how much room a message really needs.
 
 
 @inline
@@ -66,7 +46,7 @@ def count_text_fields(tables: Tables) -> None:
 
 
 @inline
-def recount_text_fields(tables: Tables, message: Message) -> None:
+def _recount_text_fields(tables: Tables, message: Message) -> None:
     """Count them afresh if the message just learned or unlearned has filled or emptied one."""
     changed = False
     for index in between(0, message.state[0].own_parts):
@@ -87,14 +67,15 @@ def _growth(
     for index in between(0, message.state[0].own_tokens):
         token = message.tokens[index]
         source = features.tokens[token.source]
-        pairs = most_new_pairs(tables, token.term, 1, classes)
+        pairs = rows.most_new_pairs(tables, token.term, 1, classes)
         if token.term < 0:
-            terms, text = terms + 1, text + signed(source.end - source.start)
+            terms += 1
+            text += signed(source.end - source.start)
             for_new += pairs
         else:
             for_known += pairs
     # A term may come many times.
-    return terms, text, for_new + min(for_known, 4 * MAX_FILLING * (state.pairs + state.terms))
+    return terms, text, for_new + min(for_known, 4 * rows.MAX_FILLING * (state.pairs + state.terms))
 
 
 @inline
@@ -110,33 +91,31 @@ def lacks_room_for(tables: Tables, message: Message, features: Features, step: R
         # Runs of words share their bytes, until they become terms.
         text = signed(features.rows[unsigned(step.row)].spelling) * (ngrams * (ngrams + 1) >> 1)
         terms = size.tokens
-        pairs = 2 * min((classes + 1) * terms, MAX_FILLING * (state.pairs + terms))
-    return lacks_room(tables, fields, fields * MAX_NAME_BYTES, terms, text, pairs)
+        pairs = 2 * min((classes + 1) * terms, rows.MAX_FILLING * (state.pairs + terms))
+    return layout.lacks_room(tables, fields, fields * MAX_NAME_BYTES, terms, text, pairs)
 
 
 @inline
-def open_field(tables: Tables, features: Features, part: Record) -> None:
+def _open_field(tables: Tables, features: Features, part: Record) -> None:
     source = features.parts[part.source]
-    key = field_key(tables, source.name_hash, part.kind)
-    part.field = find_field(tables, key)  # An earlier part may have just added it.
+    key = layout.field_key(tables, source.name_hash, part.kind)
+    part.field = layout.find_field(tables, key)  # An earlier part may have just added it.
     if part.field < 0:
         start, end = signed(source.name_start), signed(source.name_end)
-        part.field = add_field(tables, key, part.kind, features.spelling, start, end)
+        part.field = layout.add_field(tables, key, part.kind, features.spelling, start, end)
         _note_text_field(tables, part.field)
 
 
 @inline
 def _open_term(tables: Tables, features: Features, field: int, token: Record) -> int:
     source = features.tokens[token.source]
-    key = term_key(tables.fields[unsigned(field)].hash, source.hash)
-    index = find_term(tables, key)  # An earlier token may have just added it.
-    if index >= 0:
-        return index
-    return add_term(tables, key, field, features.spelling, signed(source.start), signed(source.end))
+    key = layout.term_key(tables.fields[unsigned(field)].hash, source.hash)
+    start, end = signed(source.start), signed(source.end)
+    return layout.open_term(tables, key, field, features.spelling, start, end)
 
 
 @inline
-def open_part(
+def _open_part(
     tables: Tables, message: Message, features: Features, part: Record, label: int, adding: bool
 ) -> None:
     """Bring a part's entries up to now, and point each token at its pair, or at -1."""
@@ -146,7 +125,7 @@ def open_part(
         return
     for at in between(part.first, part.last if field.rate else 0):
         if message.tokens[at].term >= 0:
-            age_term(tables, field, message.tokens[at].term)
+            rows.age_term(tables, field, message.tokens[at].term)
 
     # Most dense rows have the pair already. Only the others are queued.
     stamp, classes, queued = field.stamp, tables.state[0].classes, 0
@@ -155,7 +134,8 @@ def open_part(
         term = tables.terms[unsigned(token.term)]  # An earlier part may have freed its row.
         term.stamp, token.pair, fits = stamp, signed(term.row) + label, term.size == classes
         message.queue[unsigned(queued)] = at
-        queued += not fits & is_present(tables.counts[unsigned(term.row) + unsigned(label * fits)])
+        count = tables.counts[unsigned(term.row) + unsigned(label * fits)]
+        queued += not fits & rows.is_present(count)
 
     for turn in range(queued + part.last - part.middle):  # Then the rest, in the text's order.
         index = message.queue[unsigned(turn)] if turn < queued else part.last - 1 - turn + queued
@@ -166,9 +146,10 @@ def open_part(
         if token.term >= 0:
             term = tables.terms[unsigned(token.term)]
             term.stamp = stamp
-            token.pair = (
-                open_pair(tables, field, term, label) if adding else find_pair(tables, term, label)
-            )
+            if adding:
+                token.pair = rows.open_pair(tables, field, term, label)
+            else:
+                token.pair = rows.find_pair(tables, term, label)
 
 
 @inline
@@ -211,7 +192,7 @@ def count_part(tables: Tables, message: Message, part: Record, step: Record, wei
 
 
 @inline
-def reconcile_class(tables: Tables, label: int, weight: float) -> None:
+def _reconcile_class(tables: Tables, label: int, weight: float) -> None:
     """Have a class count messages exactly when it has weight, though unlearning `weight` need
     not match what any one message was learned with.
     """
@@ -225,8 +206,63 @@ def reconcile_class(tables: Tables, label: int, weight: float) -> None:
 
 
 @inline
-def drop_empty_pairs(tables: Tables, message: Message, part: Record, label: int) -> None:
-    for at in tokens_of(part):
-        index = message.tokens[at].term
-        if index >= 0:
-            drop_if_empty(tables, tables.fields[part.field], index, label)
+def _advance(state: Record, time: float) -> float:
+    """Move the clock for a message from `time`. Return the time to learn it at.
+
+    Event time never runs backwards, and no single timestamp can throw it far ahead.
+    """
+    leap = (time - state.time) * state.rate
+    if state.learned == 0 or np.isnan(time):
+        state.time = state.time if np.isnan(time) else time
+    elif leap > _MAX_LEAP and np.isnan(state.unconfirmed_time):
+        state.unconfirmed_time = time
+    else:
+        if leap > _MAX_LEAP:
+            state.time = min(time, state.unconfirmed_time)
+            leap = (time - state.time) * state.rate
+        state.unconfirmed_time = np.nan
+        # Until two timestamps agree, the first may be the stray one.
+        if 0 < leap <= _MAX_LEAP or (leap < -_MAX_LEAP and not state.times_agreed):
+            state.time = time
+        state.times_agreed |= abs(leap) <= _MAX_LEAP
+    return time if time < state.time else float(state.time)
+
+
+@inline
+def _tally(tables: Tables, step: Record) -> None:
+    """Count the message in or out, and move the clocks."""
+    state, entry = tables.state[0], tables.classes[step.label]
+    state.classes = max(state.classes, step.label + 1)
+    if step.weight > 0:
+        if state.in_seconds:
+            step.time = _advance(state, step.time)
+        state.age += 1
+    change = 1 if step.weight > 0 else -min(entry.messages, 1)
+    entry.messages += change
+    state.learned += change
+
+
+@inline
+def learn(tables: Tables, message: Message, features: Features, step: Record) -> None:
+    """Count a matched message in the step's class, by way of the variant's `learn_part`."""
+    state, adding = tables.state[0], step.weight > 0
+    _tally(tables, step)
+    for index in between(0, message.state[0].own_parts):
+        part = message.parts[index]
+        if part.field < 0 and adding:
+            _open_field(tables, features, part)
+        if part.field < 0:
+            continue
+        field = tables.fields[unsigned(part.field)]
+        stamp = step.time if field.in_seconds else step.age + 1
+        weight = step.weight * remaining(tables, field, stamp)
+        if weight:
+            _open_part(tables, message, features, part, step.label, adding)
+            tables.variant.learn_part(tables, message, part, step, weight)
+            for at in between(part.first, 0 if adding else part.last):
+                if message.tokens[at].term >= 0:
+                    rows.drop_if_empty(tables, field, message.tokens[at].term, step.label)
+    if not (adding or state.rate or state.restarted):
+        _reconcile_class(tables, step.label, step.weight)
+    if state.unused_text_fields or not adding:
+        _recount_text_fields(tables, message)

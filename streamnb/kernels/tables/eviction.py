@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.compiler import kernel
+from streamnb.kernels.runtime.compiler import Floats, kernel
 from streamnb.kernels.runtime.machine import unsigned
-from streamnb.kernels.tables.layout import Floats, Tables, now, remaining
+from streamnb.kernels.tables.layout import Tables, now, remaining
 from streamnb.kernels.tables.message import between
-from streamnb.kernels.tables.rows import drop_row
+from streamnb.kernels.tables.rows import drop_row, row_of
 
 
 @kernel
@@ -26,12 +26,11 @@ def term_worth(tables: Tables, worth: Floats) -> None:
         term = tables.terms[index]
         field = tables.fields[tables.term_fields[index]]
         count = 0.0
-        for at in range(term.row, term.row + term.size):
+        for at in row_of(term):
             count += tables.counts[at]
         idle = max(now(tables, field) - term.stamp, 0.0)
-        worth[index] = count * remaining(tables, field, term.stamp) / (idle + horizon)
-        if not term.size:
-            worth[index] = -1.0
+        count *= remaining(tables, field, term.stamp)
+        worth[index] = count / (idle + horizon) if term.size else -1.0
 
 
 @kernel

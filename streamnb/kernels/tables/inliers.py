@@ -6,20 +6,24 @@ the ordinary samples. They are put back when the outliers have left. Failing tha
 is lost is estimated, and the engine logs it.
 """
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime.compiler import Floats, inline
 from streamnb.kernels.tables.layout import INLIER_SLOTS, M2, MEAN, WEIGHT, Tables, shifted
 
 Moments = tuple[float, float, float]
 """A weight, a mean and an M2. To take samples away, the first and last are negative."""
 
-SWAMPS = 1e6
-"""A weight or an M2 that grows by this factor has lost as many of its old digits."""
+SWAMPS = 1e6  # A weight or an M2 that grows by this factor has lost as many of its old digits.
 VANISHES = 1e9
 """A weight this many times smaller than a class's would be taken for rounding, if left alone."""
 
 _EPSILON = 1e-15
 _FIELD_STRIDE = 37
+
+
+@inline
+def moments_of(rows: Floats, label: int) -> Moments:
+    """Return a class's moments from a field's totals."""
+    return rows[WEIGHT, label], rows[MEAN, label], rows[M2, label]
 
 
 @inline
@@ -54,7 +58,7 @@ def _inliers(tables: Tables, field: int, label: int) -> Moments:
 
 @inline
 def _set_inliers(tables: Tables, field: int, label: int, moments: Moments) -> None:
-    entry: Record = tables.inliers[_slot_of(field, label)]
+    entry = tables.inliers[_slot_of(field, label)]
     entry.field, entry.label = field, label
     entry.weight, entry.mean, entry.m2 = moments
     tables.fields[field].has_inliers = True
@@ -101,14 +105,14 @@ def _stand_in(tables: Tables, field: int, memory: int, label: int, weight: float
     """Return the soundest moments to estimate a class's from, now that it has this `weight`."""
     rows, kept = tables.totals[field], _inliers(tables, field, label)
     if memory:
-        return rows[WEIGHT, label], rows[MEAN, label], rows[M2, label]
+        return moments_of(rows, label)
     if 2 * kept[0] >= weight and kept[2]:
         return kept
     best = 0.0, 0.0, 0.0
     for other in range(tables.state[0].classes):
         theirs = _inliers(tables, field, other)
         if 2 * theirs[0] < rows[WEIGHT, other]:
-            theirs = rows[WEIGHT, other], rows[MEAN, other], rows[M2, other]
+            theirs = moments_of(rows, other)
         if other != label and theirs[2] and theirs[0] > best[0]:
             best = theirs
     return best
@@ -139,9 +143,8 @@ def after_removal(
     """Return what is left of a class's moments when some samples are taken away."""
     after = combined(before, taken)
     weight = after[0]
-    spread = (
-        -taken[2] - (taken[1] - before[1]) ** 2 * taken[0] * before[0] / weight if weight else 0
-    )
+    distance = taken[1] - before[1]
+    spread = -taken[2] - distance**2 * taken[0] * before[0] / weight if weight else 0
     kept = _inliers(tables, field, label)
     if kept[0] and not memory:
         scale = max(before[2], spread)

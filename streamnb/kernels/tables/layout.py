@@ -12,109 +12,111 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.characters import copy_text
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Bytes, Record, RecordArray, Slots, find, insert, mix
+from streamnb.kernels.runtime.compiler import Bytes, Floats, Record, RecordArray, dtype_of, inline
+from streamnb.kernels.runtime.hashing import Slots, find, insert, mix
 from streamnb.kernels.runtime.machine import copy_bytes, unsigned
-from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM, array
-
-Floats = NDArray[np.float64]
+from streamnb.kernels.runtime.simd import WIDTH, each_block
+from streamnb.kernels.tables import arrays
+from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, PER_TERM, Bounds, array
 
 MAX_FIELDS = 50_000
 MAX_CLASSES = 10_000
 FIELD_BUDGET = 1_000_000
 """Totals are dense, so a model stops taking new fields when fields × classes reaches this."""
 LEARNED_PRIOR, UNIFORM_PRIOR, FIXED_PRIOR = range(3)
-CLASS_FIELD = 0
-"""The field whose totals are the class weights."""
+CLASS_FIELD = 0  # The field whose totals are the class weights.
 
-RISE, LEAP = 1, 2
-"""The alarms that a variant may raise, when its errors have risen or leapt."""
+RISE, LEAP = 1, 2  # The alarms that a variant may raise, when its errors have risen or leapt.
 DRIFT_BLOCK, DRIFT_BLOCKS = 50, 64
 """Mistakes are counted in blocks of this many predictions, and this many blocks are kept."""
 
-FIRST_TERMS = 1024
-"""New tables have room for this many terms."""
+FIRST_TERMS = 1024  # New tables have room for this many terms.
 PER_MEMORY, PER_TOTAL, PER_LISTED = "memories", "totals", "listed"
-CHUNK = 128
-"""The most tokens that are scored together."""
+CHUNK = 128  # The most tokens that are scored together.
 
-_SPARE_PAIRS = 32
-"""Rows are read a vector at a time, which may reach past the last one."""
+_SPARE_PAIRS = 32  # Rows are read a vector at a time, which may reach past the last one.
 _ROUNDING = 1e-9
-_EXACT = 2.0**53
-"""Whole numbers up to this are added without rounding."""
+_EXACT = 2.0**53  # Whole numbers up to this are added without rounding.
 _FORGOTTEN = -300.0
 
-STATE = np.dtype(
-    [
-        ("alpha", "f8"),
-        ("var_smoothing", "f8"),
-        ("shared_floor", "i8"),
-        ("prior", "i8"),
-        ("rate", "f8"),  # halvings per message or per second
-        ("in_seconds", "i8"),
-        ("max_terms", "i8"),
-        ("max_fields", "i8"),  # the class field included
-        ("may_restart", "i8"),
-        ("salt", "i8"),
-        ("age", "f8"),  # messages ever learned
-        ("time", "f8"),
-        ("unconfirmed_time", "f8"),
-        ("times_agreed", "i8"),
-        ("learned", "i8"),
-        ("judged", "i8"),  # predictions counted in `mistakes`
-        ("errors", "i8"),
-        ("alarm", "i8"),
-        ("pause_at", "f8"),
-        ("restarted", "f8"),  # the age at which the statistics last began afresh
-        ("reported_fields", "i8"),
-        ("stale", "i8"),
-        ("classes", "i8"),
-        ("fields", "i8"),
-        ("field_names", "i8"),
-        ("text_fields", "i8"),
-        ("last_text_field", "i8"),
-        ("unused_text_fields", "i8"),
-        ("estimated_field", "i8"),  # one whose moments unlearning has just lost, or 0
-        ("terms", "i8"),
-        ("live_terms", "i8"),
-        ("pairs", "i8"),
-        ("needed", "i8"),  # items, in the array that was last found full
-    ]
+STATE = dtype_of(
+    alpha="f8",
+    var_smoothing="f8",
+    shared_floor="i8",
+    prior="i8",
+    rate="f8",  # halvings per message or per second
+    in_seconds="i8",
+    max_terms="i8",
+    max_fields="i8",  # the class field included
+    may_restart="i8",
+    salt="i8",
+    age="f8",  # messages ever learned
+    time="f8",
+    unconfirmed_time="f8",
+    times_agreed="i8",
+    learned="i8",
+    judged="i8",  # predictions counted in `mistakes`
+    errors="i8",
+    alarm="i8",
+    pause_at="f8",
+    restarted="f8",  # the age at which the statistics last began afresh
+    reported_fields="i8",
+    stale="i8",
+    classes="i8",
+    fields="i8",
+    field_names="i8",
+    text_fields="i8",
+    last_text_field="i8",
+    unused_text_fields="i8",
+    estimated_field="i8",  # one whose moments unlearning has just lost, or 0
+    terms="i8",
+    live_terms="i8",
+    pairs="i8",
+    needed="i8",  # items, in the array that was last found full
 )
-FIELD = np.dtype(
-    [
-        ("hash", "i8"),
-        ("kind", "i8"),
-        ("name_start", "i8"),
-        ("name_end", "i8"),
-        ("terms", "i8"),
-        ("mass", "f8"),  # no count is larger
-        ("stamp", "f8"),
-        ("rate", "f8"),
-        ("in_seconds", "i8"),
-        ("recent_stamp", "f8"),
-        ("is_unused", "i4"),  # a text field of which everything has been unlearned
-        ("has_inliers", "i4"),
-    ]
+SAVED_STATE = {
+    "age": arrays.AGE,
+    "time": arrays.FINITE,
+    "unconfirmed_time": arrays.FINITE._replace(nan=True),
+    "times_agreed": arrays.FLAG,
+    "restarted": arrays.AGE,
+    "judged": Bounds(0, DRIFT_BLOCK * DRIFT_BLOCKS, whole=True),
+    "errors": arrays.TALLY,
+    "pause_at": Bounds(-arrays.MAX_AGE, np.inf),
+    "reported_fields": arrays.FLAG,
+    "classes": Bounds(0, MAX_CLASSES, whole=True),
+}
+"""The members of the state that a snapshot keeps, and what a file may hold for each."""
+FIELD = dtype_of(
+    hash="i8",
+    kind="i8",
+    name_start="i8",
+    name_end="i8",
+    terms="i8",
+    mass="f8",  # no count is larger
+    stamp="f8",
+    rate="f8",
+    in_seconds="i8",
+    recent_stamp="f8",
+    is_unused="i4",  # a text field of which everything has been unlearned
+    has_inliers="i4",
 )
 MASS, WEIGHT, MEAN, M2 = range(4)
 """The rows of a field's totals. The last three repeat for each short memory."""
-MOMENTS = np.dtype([("weight", "f8"), ("mean", "f8"), ("m2", "f8")])
-INLIERS = np.dtype([("field", "i4"), ("label", "i4"), *MOMENTS.descr])
+MOMENTS = dtype_of(weight="f8", mean="f8", m2="f8")
+MOMENT_BOUNDS = {"weight": arrays.AMOUNT, "mean": Bounds(-1e130, 1e130), "m2": Bounds(0, 1e300)}
+"""They leave room to square a distance and weigh it without overflow."""
+INLIERS = dtype_of(field="i4", label="i4", weight="f8", mean="f8", m2="f8")
 INLIER_SLOTS = 512
-TERM = np.dtype(
-    [
-        ("hash", "i8"),
-        ("stamp", "f8"),
-        ("row", "u4"),
-        ("size", "u2"),
-        ("classes", "u2"),  # that have it
-    ]
+TERM = dtype_of(
+    hash="i8",
+    stamp="f8",
+    row="u4",
+    size="u2",
+    classes="u2",  # that have it
 )
-LISTED = np.dtype([("pair", "u4"), ("token", "u4")])
-CLASS = np.dtype([("messages", "i8"), ("fixed_prior", "f8")])
+LISTED = dtype_of(pair="u4", token="u4")
+CLASS = dtype_of(messages="i8", fixed_prior="f8")
 
 
 class Tables(tuple[Any, ...]):
@@ -131,8 +133,7 @@ class Tables(tuple[Any, ...]):
     _replace: Callable[..., "Tables"]
     """At run time, tables are a named tuple of all that is declared for their variant."""
 
-    variant: Any
-    """The `Variant`. Kernels read its fields as constants."""
+    variant: Any  # The `Variant`. Kernels read its fields as constants.
     pair_values: tuple[Floats, ...]
     """In kernels, this is `counts` and then each of the variant's arrays for pairs."""
 
@@ -177,10 +178,15 @@ class Tables(tuple[Any, ...]):
 
 
 @inline
+def class_blocks(tables: Tables) -> range:
+    """Return the blocks of an array that is indexed by class, a vector's width at a time."""
+    return each_block(tables.state[0].classes)
+
+
+@inline
 def now(tables: Tables, field: Record) -> float:
     state = tables.state[0]
-    clock: float = state.time if field.in_seconds else state.age
-    return clock
+    return float(state.time if field.in_seconds else state.age)
 
 
 @inline
@@ -223,7 +229,8 @@ def find_term(tables: Tables, key: int) -> int:
 
 
 @inline
-def _full(tables: Tables, outcome: int, needed: int) -> int:
+def needs(tables: Tables, outcome: int, needed: int) -> int:
+    """Return the status of a full array, and note how many items it must have."""
     tables.state[0].needed = needed
     return outcome
 
@@ -232,17 +239,21 @@ def _full(tables: Tables, outcome: int, needed: int) -> int:
 def lacks_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
     """Return the status of an array that cannot take this much more, or else DONE."""
     state = tables.state[0]
-    if state.fields + fields > len(tables.fields):
-        return _full(tables, status.FIELDS_FULL, state.fields + fields)
-    if state.field_names + names > len(tables.field_names):
-        return _full(tables, status.FIELD_NAMES_FULL, state.field_names + names)
-    if state.terms + terms > len(tables.term_slots) >> 1:
-        return _full(tables, status.TERMS_FULL, state.terms + terms)
+    fields += state.fields
+    if fields > len(tables.fields):
+        return needs(tables, status.FIELDS_FULL, fields)
+    names += state.field_names
+    if names > len(tables.field_names):
+        return needs(tables, status.FIELD_NAMES_FULL, names)
+    terms += state.terms
+    if terms > len(tables.term_slots) >> 1:
+        return needs(tables, status.TERMS_FULL, terms)
     text += tables.term_ends[state.terms] + 16
     if text > len(tables.term_text):
-        return _full(tables, status.TERM_TEXT_FULL, text)
-    if state.pairs + pairs + _SPARE_PAIRS > len(tables.counts):
-        return _full(tables, status.PAIRS_FULL, state.pairs + pairs + _SPARE_PAIRS)
+        return needs(tables, status.TERM_TEXT_FULL, text)
+    pairs += state.pairs + _SPARE_PAIRS
+    if pairs > len(tables.counts):
+        return needs(tables, status.PAIRS_FULL, pairs)
     return status.DONE
 
 
@@ -265,7 +276,11 @@ def add_field(tables: Tables, key: int, kind: int, names: Bytes, start: int, end
 
 
 @inline
-def add_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end: int) -> int:
+def open_term(tables: Tables, key: int, field: int, text: Bytes, start: int, end: int) -> int:
+    """Return a term's number. If it is new, add it with no counts."""
+    found = find_term(tables, key)
+    if found >= 0:
+        return found
     state = tables.state[0]
     index: int = state.terms
     term, used = tables.terms[unsigned(index)], tables.term_ends[unsigned(index)]

@@ -6,28 +6,20 @@ from numpy.typing import NDArray
 from streamnb.kernels.parsing.cells import MAX_VALUES, NUMBER, TEXT
 from streamnb.kernels.parsing.features import AHEAD, Features
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record, bucket_of, guess
+from streamnb.kernels.runtime.compiler import Floats, Record, inline, kernel
+from streamnb.kernels.runtime.hashing import bucket_of, guess
 from streamnb.kernels.runtime.machine import choose, prefetch, signed, unsigned
-from streamnb.kernels.runtime.vectors import WIDTH
-from streamnb.kernels.tables.layout import (
-    Floats,
-    Tables,
-    field_key,
-    find_field,
-    find_term,
-    remaining,
-    term_key,
-)
+from streamnb.kernels.runtime.simd import WIDTH
+from streamnb.kernels.tables import layout
+from streamnb.kernels.tables.layout import Tables, remaining, term_key
 from streamnb.kernels.tables.message import Message, between, tokens_of
 from streamnb.kernels.tables.rows import find_pair, least_dense
 
-_FITS_IN_CACHE = 4_000
-"""A model with no more terms than this gains nothing from prefetching."""
+_FITS_IN_CACHE = 4_000  # A model with no more terms than this gains nothing from prefetching.
 
 
 @inline
-def lacks_space(message: Message, features: Features, row: int) -> int:
+def lacks_space(tables: Tables, message: Message, features: Features, row: int) -> int:
     """Return why a row cannot be matched yet, or else DONE. Words may be matched twice."""
     entry = features.rows[unsigned(row)]
     if entry.round != features.state[0].round:
@@ -35,23 +27,21 @@ def lacks_space(message: Message, features: Features, row: int) -> int:
     parts, tokens = 2 * signed(entry.last - entry.first), signed(entry.tokens)
     tokens += min(tokens, MAX_VALUES) + WIDTH
     if parts > len(message.parts):
-        message.state[0].needed = parts
-        return status.PARTS_FULL
+        return layout.needs(tables, status.PARTS_FULL, parts)
     if tokens > len(message.tokens):
-        message.state[0].needed = tokens
-        return status.TOKENS_FULL
+        return layout.needs(tables, status.TOKENS_FULL, tokens)
     return status.DONE
 
 
 @inline
 def _find_field(tables: Tables, source: Record, kind: int, before: int) -> int:
     """Return a part's field, or -1. It is most often the one that had this place `before`."""
-    state, key = tables.state[0], field_key(tables, source.name_hash, kind)
+    state, key = tables.state[0], layout.field_key(tables, source.name_hash, kind)
     if source.is_plain and state.text_fields == 1:
         return int(state.last_text_field)
     if 0 <= before < state.fields and tables.fields[unsigned(before)].hash == key:
         return before
-    return find_field(tables, key)
+    return layout.find_field(tables, key)
 
 
 @inline
@@ -108,13 +98,15 @@ def _match_tokens(
         key = term_key(field_hash, found.hash)
         # Zero for a right guess and for no term alike, so the branch is easy to foresee.
         if (tables.terms[unsigned(max(index, 0))].hash ^ key) * (index + 1):
-            index = find_term(tables, key)
+            index = layout.find_term(tables, key)
         term, mask = tables.terms[unsigned(max(index, 0))], ~index >> 63
         size, dense = term.size & mask, term.classes & mask >= enough
         token = message.tokens[unsigned(choose(dense, front, back))]
         token.value, token.source, token.term = found.value, at, index
         token.row, token.size = term.row, size
-        front, back, known = front + dense, back - 1 + dense, known + (size > 0)
+        front += dense
+        back = back - 1 + dense
+        known += size > 0
     part.middle, part.known = front, known
     if part.field >= 0 and tables.state[0].rate:
         for at in tokens_of(part):
@@ -155,7 +147,8 @@ def look_up(tables: Tables, message: Message, features: Features, row: int) -> i
         part.number = part.given_number = source.number
         part.field = _find_field(tables, source, kind, part.field)
         part.first = part.middle = tokens
-        parts, tokens = parts + 1, tokens + signed(source.last - source.first)
+        parts += 1
+        tokens += signed(source.last - source.first)
         part.last, part.known = tokens, 0
         if tokens > part.first:
             _match_tokens(tables, message, features, part, source)
@@ -184,9 +177,7 @@ def weigh_by_rarity(tables: Tables, message: Message) -> None:
 @kernel
 def held_counts(tables: Tables, message: Message, label: int, out: Floats) -> None:
     """Write a class's count for each token of the message just predicted."""
-    for index in range(message.state[0].parts):
-        part = message.parts[index]
-        for at in tokens_of(part):
-            term = message.tokens[at].term
-            pair = find_pair(tables, tables.terms[term], label) if term >= 0 else -1
-            out[at] = tables.counts[pair] if pair >= 0 else 0.0
+    for at in range(message.state[0].tokens):
+        term = message.tokens[at].term
+        pair = find_pair(tables, tables.terms[term], label) if term >= 0 else -1
+        out[at] = tables.counts[pair] if pair >= 0 else 0.0

@@ -5,44 +5,36 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record, RecordArray
+from streamnb.kernels.runtime.compiler import Floats, Record, RecordArray, dtype_of, inline
 from streamnb.kernels.runtime.machine import unsigned
 
-STATE = np.dtype(
-    [
-        ("weighting", "i8"),
-        ("parts", "i8"),
-        ("own_parts", "i8"),  # any after these are scored but not learned
-        ("own_tokens", "i8"),
-        ("tokens", "i8"),
-        ("first_source", "i8"),
-        ("needed", "i8"),  # items, in the array that was last found full
-    ]
+STATE = dtype_of(
+    weighting="i8",
+    parts="i8",
+    own_parts="i8",  # any after these are scored but not learned
+    own_tokens="i8",
+    tokens="i8",
+    first_source="i8",
 )
-PART = np.dtype(
-    [
-        ("source", "i8"),  # among the features
-        ("kind", "i8"),
-        ("first", "i8"),
-        ("middle", "i8"),  # the tokens before this are those whose terms have dense rows
-        ("last", "i8"),
-        ("number", "f8"),
-        ("given_number", "f8"),  # before the variant adjusted it
-        ("index", "i8"),
-        ("field", "i8"),  # in the model, or -1
-        ("known", "i8"),  # tokens that the model has learned
-    ]
+PART = dtype_of(
+    source="i8",  # among the features
+    kind="i8",
+    first="i8",
+    middle="i8",  # the tokens before this are those whose terms have dense rows
+    last="i8",
+    number="f8",
+    given_number="f8",  # before the variant adjusted it
+    index="i8",
+    field="i8",  # in the model, or -1
+    known="i8",  # tokens that the model has learned
 )
-TOKEN = np.dtype(
-    [
-        ("value", "f8"),
-        ("row", "u4"),  # the term's, as of looking it up
-        ("size", "u4"),  # 0 if the model does not know it
-        ("term", "i4"),  # in the model, or -1
-        ("source", "u4"),
-        ("pair", "i8"),
-    ]
+TOKEN = dtype_of(
+    value="f8",
+    row="u4",  # the term's, as of looking it up
+    size="u4",  # 0 if the model does not know it
+    term="i4",  # in the model, or -1
+    source="u4",
+    pair="i8",
 )
 
 
@@ -52,12 +44,10 @@ class Message(NamedTuple):
     state: RecordArray
     parts: RecordArray
     tokens: RecordArray
-    shares: NDArray[np.float64]
+    shares: Floats
     """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
-    queue: NDArray[np.int32]
-    """This is scratch, as long as `tokens`."""
-    hints: NDArray[np.int32]
-    """The likely terms of the tokens ahead."""
+    queue: NDArray[np.int32]  # This is scratch, as long as `tokens`.
+    hints: NDArray[np.int32]  # The likely terms of the tokens ahead.
 
 
 @inline

@@ -7,21 +7,14 @@ import numpy as np
 
 from streamnb.kernels.runtime.compiler import inline
 from streamnb.kernels.runtime.machine import unsigned
-from streamnb.kernels.runtime.vectors import blocks, vectors, where
-from streamnb.kernels.tables.inliers import (
-    SWAMPS,
-    VANISHES,
-    after_removal,
-    combined,
-    fade_inliers,
-    note_addition,
-)
-from streamnb.kernels.tables.layout import M2, MASS, MEAN, WEIGHT, Tables, now, remaining
+from streamnb.kernels.runtime.simd import vectors, where
+from streamnb.kernels.tables import inliers, layout
+from streamnb.kernels.tables.inliers import Moments, combined, moments_of
+from streamnb.kernels.tables.layout import M2, MASS, MEAN, WEIGHT, Tables, class_blocks
 from streamnb.kernels.tables.message import between
 
 _FORGOTTEN = 1e-100
-ROUNDING = 1e-29
-"""A variance this small beside the squared mean is rounding error, not spread."""
+ROUNDING = 1e-29  # A variance this small beside the squared mean is rounding error, not spread.
 
 
 @inline
@@ -33,31 +26,25 @@ def pooled(tables: Tables, field: int) -> tuple[float, float, float]:
 
 
 @inline
-def add_to_class(
-    tables: Tables, field: int, memory: int, label: int, weight: float, mean: float, m2: float
-) -> None:
+def add_to_class(tables: Tables, field: int, memory: int, label: int, change: Moments) -> None:
     """Add moments to a class's. A negative weight takes away, and `sum_pool` must follow."""
     rows, at = tables.totals[unsigned(field), 3 * memory :], unsigned(label)
-    before, change = (rows[WEIGHT, at], rows[MEAN, at], rows[M2, at]), (weight, mean, m2)
+    before, weight = moments_of(rows, at), change[0]
     if weight < 0:
-        after = after_removal(tables, field, memory, label, before, change)
+        after = inliers.after_removal(tables, field, memory, label, before, change)
     else:
         after = combined(before, change)
-        is_uneven = (weight > SWAMPS * before[0]) | (before[0] > VANISHES * weight)
-        may_swamp = is_uneven | (after[2] > SWAMPS * before[2])
+        is_uneven = (weight > inliers.SWAMPS * before[0]) | (before[0] > inliers.VANISHES * weight)
+        may_swamp = is_uneven | (after[2] > inliers.SWAMPS * before[2])
         if not memory and may_swamp | tables.fields[unsigned(field)].has_inliers and weight:
-            note_addition(tables, field, label, before, change)
+            inliers.note_addition(tables, field, label, before, change)
     rows[WEIGHT, at], rows[MEAN, at], rows[M2, at] = after
 
 
 @inline
-def add_to_pool(
-    tables: Tables, field: int, memory: int, weight: float, mean: float, m2: float
-) -> None:
+def add_to_pool(tables: Tables, field: int, memory: int, change: Moments) -> None:
     whole = tables.pooled[unsigned(field), memory]
-    whole.weight, whole.mean, whole.m2 = combined(
-        (whole.weight, whole.mean, whole.m2), (weight, mean, m2)
-    )
+    whole.weight, whole.mean, whole.m2 = combined((whole.weight, whole.mean, whole.m2), change)
 
 
 @inline
@@ -67,18 +54,18 @@ def sum_pool(tables: Tables, field: int, memory: int) -> None:
     whole.weight = whole.mean = whole.m2 = 0.0
     for at in between(0, tables.state[0].classes):
         if rows[WEIGHT, at]:
-            add_to_pool(tables, field, memory, rows[WEIGHT, at], rows[MEAN, at], rows[M2, at])
+            add_to_pool(tables, field, memory, moments_of(rows, at))
 
 
 @inline
 def add_sample(
     tables: Tables, field: int, memory: int, label: int, weight: float, x: float
 ) -> None:
-    add_to_class(tables, field, memory, label, weight, x, 0.0)
+    add_to_class(tables, field, memory, label, (weight, x, 0.0))
     if weight < 0:
         sum_pool(tables, field, memory)
     else:
-        add_to_pool(tables, field, memory, weight, x, 0.0)
+        add_to_pool(tables, field, memory, (weight, x, 0.0))
 
 
 @inline
@@ -86,24 +73,26 @@ def _fade(tables: Tables, field: int, memory: int, share: float) -> None:
     rows = tables.totals[unsigned(field), 3 * memory :]
     whole = tables.pooled[unsigned(field), memory]
     weights, m2s = vectors(rows[WEIGHT]), vectors(rows[M2])
-    for block in range(blocks(tables.state[0].classes)):
+    for block in class_blocks(tables):
         kept = where(weights[block] > _FORGOTTEN, share, 0.0)
-        weights[block], m2s[block] = weights[block] * kept, m2s[block] * kept
+        weights[block] *= kept
+        m2s[block] *= kept
     kept_whole = share if whole.weight > _FORGOTTEN else 0.0
-    whole.weight, whole.m2 = whole.weight * kept_whole, whole.m2 * kept_whole
+    whole.weight *= kept_whole
+    whole.m2 *= kept_whole
 
 
 @inline
 def age_field(tables: Tables, index: int) -> None:
     field = tables.fields[unsigned(index)]
-    share = remaining(tables, field, field.stamp)
-    field.stamp = now(tables, field)
+    share = layout.remaining(tables, field, field.stamp)
+    field.stamp = layout.now(tables, field)
     if share != 1:
         _fade(tables, index, 0, share)
         if field.has_inliers:
-            fade_inliers(tables, index, share)
+            inliers.fade_inliers(tables, index, share)
         masses = vectors(tables.totals[index, MASS])
-        for block in range(blocks(tables.state[0].classes)):
+        for block in class_blocks(tables):
             masses[block] *= where(masses[block] > _FORGOTTEN, share, 0.0)
 
 

@@ -7,22 +7,14 @@ Being dense follows from the counts alone, so a loaded model does the same sums 
 
 import numpy as np
 
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.machine import (
-    leading_zeros,
-    shorts_at_least,
-    signed,
-    trailing_zeros,
-    unsigned,
-)
-from streamnb.kernels.runtime.vectors import WIDTH, Vector, blocks, vectors_from, within
-from streamnb.kernels.tables.layout import Floats, Tables, now, remaining
+from streamnb.kernels.runtime import machine
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.machine import signed, trailing_zeros, unsigned
+from streamnb.kernels.runtime.simd import WIDTH, Vector, blocks, vectors_from, within
+from streamnb.kernels.tables.layout import Tables, now, remaining
 
-ABSENT = -0.0
-"""It counts as nothing, and its sign tells it from a count that has been forgotten."""
-MAX_FILLING = 8
-"""A dense row is less than this many times as long as it need be."""
+ABSENT = -0.0  # It counts as nothing, and its sign tells it from a count that has been forgotten.
+MAX_FILLING = 8  # A dense row is less than this many times as long as it need be.
 
 
 @inline
@@ -59,7 +51,7 @@ def _place_in_row(tables: Tables, term: Record, label: int) -> int:
         middle = (low + high) >> 1
         below = tables.labels[unsigned(middle)] < label
         low, high = middle + 1 if below else low, high if below else middle
-    return min(low + int(trailing_zeros(shorts_at_least(tables.labels, low, label))), high)
+    return min(low + int(trailing_zeros(machine.shorts_at_least(tables.labels, low, label))), high)
 
 
 @inline
@@ -79,7 +71,7 @@ def find_pair(tables: Tables, term: Record, label: int) -> int:
 @inline
 def _power(size: int) -> int:
     """Return the power of two that is the size of the block for a row of this size."""
-    return 64 - int(leading_zeros(size - 1))
+    return 64 - int(machine.leading_zeros(size - 1))
 
 
 @inline
@@ -170,7 +162,8 @@ def open_pair(tables: Tables, field: Record, term: Record, label: int) -> int:
         if has_place and is_present(tables.counts[unsigned(at)]):
             return at
     else:
-        field.terms, state.live_terms = field.terms + 1, state.live_terms + 1
+        field.terms += 1
+        state.live_terms += 1
     term.classes += 1
     beyond = term.classes - least_dense(state.classes)
     if beyond == 0 or (beyond > 0 and term.size != state.classes):

@@ -7,48 +7,16 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing.characters import copy_text
 from streamnb.kernels.parsing.features import AHEAD
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Bytes, Record, RecordArray, hash_bytes
+from streamnb.kernels.runtime.compiler import Floats, Integers, Record, RecordArray, inline, kernel
+from streamnb.kernels.runtime.hashing import hash_bytes
 from streamnb.kernels.runtime.machine import signed, unsigned
+from streamnb.kernels.tables import layout, moments, rows
 from streamnb.kernels.tables.counting import count_text_fields
-from streamnb.kernels.tables.layout import (
-    M2,
-    MASS,
-    MEAN,
-    WEIGHT,
-    Floats,
-    Tables,
-    add_field,
-    add_term,
-    field_key,
-    find_field,
-    find_term,
-    lacks_room,
-    remaining,
-    shifted,
-    term_key,
-)
+from streamnb.kernels.tables.inliers import moments_of
+from streamnb.kernels.tables.layout import MASS, Tables, remaining, shifted
 from streamnb.kernels.tables.matching import fetch_ahead
 from streamnb.kernels.tables.message import between
-from streamnb.kernels.tables.moments import (
-    add_to_class,
-    add_to_pool,
-    age_field,
-    age_short_memories,
-    recalled,
-    sum_pool,
-)
-from streamnb.kernels.tables.rows import (
-    age_term,
-    drop_if_empty,
-    find_pair,
-    is_present,
-    most_new_pairs,
-    open_pair,
-    row_of,
-)
 
-Integers = NDArray[np.int64]
 Shorts = NDArray[np.uint16]
 
 
@@ -57,11 +25,10 @@ class FieldColumns(NamedTuple):
 
     kinds: Integers
     name_sizes: Integers
-    names: Bytes
+    names: NDArray[np.uint8]
     stamps: Floats
     recent_stamps: Floats
-    totals: Floats
-    """(fields, rows, classes)"""
+    totals: Floats  # (fields, rows, classes)
     pooled: RecordArray
 
 
@@ -70,13 +37,11 @@ class TermColumns(NamedTuple):
 
     fields: Shorts
     text_sizes: Shorts
-    text: Bytes
-    documents: Floats
-    """Without TF-IDF, it is empty."""
+    text: NDArray[np.uint8]
+    documents: Floats  # Without TF-IDF, it is empty.
     stamps: Floats
     row_sizes: Shorts
-    labels: Shorts
-    """This and the next hold each term's row, one after another."""
+    labels: Shorts  # This and the next hold each term's row, one after another.
     counts: Floats
 
 
@@ -85,20 +50,15 @@ class Merge(NamedTuple):
 
     fields: FieldColumns
     terms: TermColumns
-    own: Any
-    """The variant's saved arrays, by name."""
-    sign: float
-    """With -1, they are taken away."""
-    shift: float
-    """It turns the other model's age into this one's."""
+    own: Any  # The variant's saved arrays, by name.
+    sign: float  # With -1, they are taken away.
+    shift: float  # It turns the other model's age into this one's.
     our_messages: float
     their_messages: float
-    field_numbers: Integers
-    """The number here of each field, or -1 if it is left out."""
+    field_numbers: Integers  # The number here of each field, or -1 if it is left out.
     labels: Integers
     field_keys: Integers
-    keys: Integers
-    """Each term's key, and three times AHEAD to spare."""
+    keys: Integers  # Each term's key, and three times AHEAD to spare.
     hints: NDArray[np.int32]
 
 
@@ -119,13 +79,14 @@ def export_terms(tables: Tables, out: TermColumns, places: Integers) -> tuple[in
         out.row_sizes[place], out.stamps[place] = term.classes, term.stamp
         if len(out.documents):
             out.documents[place] = tables.documents[index]
-        for at in row_of(term):  # A pair that is absent is written over by the next.
+        for at in rows.row_of(term):  # A pair that is absent is written over by the next.
             place = unsigned(pairs)
             out.labels[place], out.counts[place] = tables.labels[at], tables.counts[at]
             if len(places):
                 places[place] = at
-            pairs += is_present(tables.counts[at])
-        count, text = count + 1, text + size
+            pairs += rows.is_present(tables.counts[at])
+        count += 1
+        text += size
     return text, pairs
 
 
@@ -145,20 +106,22 @@ def survey(tables: Tables, merge: Merge, classes: int) -> tuple[int, int, int, i
     new_fields = new_terms = text = pairs = longest = end = 0
     for source in range(len(fields.kinds)):
         start, end = end, end + fields.name_sizes[source]
-        key = field_key(tables, hash_bytes(fields.names, start, end), fields.kinds[source])
-        merge.field_keys[source], new_fields = key, new_fields + (find_field(tables, key) < 0)
+        key = layout.field_key(tables, hash_bytes(fields.names, start, end), fields.kinds[source])
+        merge.field_keys[source] = key
+        new_fields += layout.find_field(tables, key) < 0
     end = 0
     for source in between(0, len(terms.fields)):
         start, end = end, end + terms.text_sizes[source]
         key, longest = merge.field_keys[terms.fields[source]], max(longest, end - start)
-        merge.keys[source] = term_key(key, hash_bytes(terms.text, start, end))
+        merge.keys[source] = layout.term_key(key, hash_bytes(terms.text, start, end))
     for source in between(0, len(terms.fields)):
         index = -1
         if tables.state[0].terms:
             _fetch_for(tables, merge, source)
-            index = find_term(tables, merge.keys[source])
-        new_terms, text = new_terms + (index < 0), text + (index < 0) * terms.text_sizes[source]
-        pairs += most_new_pairs(tables, index, signed(terms.row_sizes[source]), classes)
+            index = layout.find_term(tables, merge.keys[source])
+        new_terms += index < 0
+        text += (index < 0) * terms.text_sizes[source]
+        pairs += rows.most_new_pairs(tables, index, signed(terms.row_sizes[source]), classes)
     # `absorb_terms` asks for room for one more of the largest term.
     return new_fields, new_terms + 1, text + longest, pairs + 6 * classes
 
@@ -166,7 +129,7 @@ def survey(tables: Tables, merge: Merge, classes: int) -> tuple[int, int, int, i
 @kernel
 def check_room(tables: Tables, fields: int, names: int, terms: int, text: int, pairs: int) -> int:
     """Return the status of an array that cannot take this much more, if there is one."""
-    return lacks_room(tables, fields, names, terms, text, pairs)
+    return layout.lacks_room(tables, fields, names, terms, text, pairs)
 
 
 @kernel
@@ -180,9 +143,9 @@ def absorb_fields(tables: Tables, merge: Merge) -> None:
     for source in range(len(other.kinds)):
         start, end, kind = end, end + other.name_sizes[source], other.kinds[source]
         key = merge.field_keys[source]
-        index = find_field(tables, key)
+        index = layout.find_field(tables, key)
         if index < 0 and sign > 0:
-            index = add_field(tables, key, kind, other.names, start, end)
+            index = layout.add_field(tables, key, kind, other.names, start, end)
         merge.field_numbers[source] = index
         if index < 0:
             continue
@@ -192,22 +155,24 @@ def absorb_fields(tables: Tables, merge: Merge) -> None:
         if index >= known_fields:
             field.stamp, field.recent_stamp = stamp, recent_stamp
         else:
-            age_field(tables, index)
-            age_short_memories(tables, index)
+            moments.age_field(tables, index)
+            moments.age_short_memories(tables, index)
             scale *= remaining(tables, field, stamp)
         theirs, masses = other.totals[source], tables.totals[index, MASS]
         for label in range(len(labels)):
             masses[labels[label]] = shifted(masses[labels[label]], scale * theirs[MASS, label])
         for memory in range(tables.pooled.shape[1]):
             since = field.recent_stamp - recent_stamp
-            share = sign * recalled(tables, memory, since) if memory else scale
-            whole, rows = other.pooled[source, memory], theirs[3 * memory :]
-            add_to_pool(tables, index, memory, share * whole.weight, whole.mean, share * whole.m2)
+            share = sign * moments.recalled(tables, memory, since) if memory else scale
+            whole = other.pooled[source, memory]
+            scaled = share * whole.weight, whole.mean, share * whole.m2
+            moments.add_to_pool(tables, index, memory, scaled)
             for label in range(len(labels)):
-                weight, m2 = share * rows[WEIGHT, label], share * rows[M2, label]
-                add_to_class(tables, index, memory, labels[label], weight, rows[MEAN, label], m2)
+                weight, mean, m2 = moments_of(theirs[3 * memory :], label)
+                scaled = share * weight, mean, share * m2
+                moments.add_to_class(tables, index, memory, labels[label], scaled)
             if sign < 0:
-                sum_pool(tables, index, memory)
+                moments.sum_pool(tables, index, memory)
         tables.variant.merge_field(tables, merge, index, source)
     count_text_fields(tables)
 
@@ -215,7 +180,7 @@ def absorb_fields(tables: Tables, merge: Merge) -> None:
 @inline
 def merged_pair(tables: Tables, merge: Merge, term: Record, theirs: int) -> int:
     """Return the place in a term's row that one of the other model's pairs is added to."""
-    return unsigned(find_pair(tables, term, merge.labels[merge.terms.labels[theirs]]))
+    return unsigned(rows.find_pair(tables, term, merge.labels[merge.terms.labels[theirs]]))
 
 
 @kernel
@@ -226,30 +191,28 @@ def absorb_terms(tables: Tables, merge: Merge) -> None:
         _fetch_for(tables, merge, source)
         first, start, number = last, end, merge.field_numbers[other.fields[source]]
         last, end = first + other.row_sizes[source], start + other.text_sizes[source]
-        if lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes):
+        if layout.lacks_room(tables, 0, 0, 1, end - start, 6 * tables.state[0].classes):
             return  # Only a damaged file, by listing terms twice, needs more than `survey` said.
         if number < 0:
             continue
-        field, index = tables.fields[unsigned(number)], find_term(tables, keys[source])
-        if index < 0:
-            index = add_term(tables, keys[source], number, other.text, start, end)
-        term = tables.terms[unsigned(index)]
+        index = layout.open_term(tables, keys[source], number, other.text, start, end)
+        field, term = tables.fields[unsigned(number)], tables.terms[unsigned(index)]
         stamp, scale = other.stamps[source] + (0 if field.in_seconds else shift), sign
         if term.size == 0:
             term.stamp = stamp
         elif field.rate == 0:
             term.stamp = max(term.stamp, stamp)
         else:
-            age_term(tables, field, index)
+            rows.age_term(tables, field, index)
             scale *= remaining(tables, field, stamp)
         if len(tables.documents):
             documents = scale * other.documents[source]
             tables.documents[index] = shifted(tables.documents[index], documents)
         pairs, was_known = between(first, last), term.size > 0
         for at in pairs:
-            pair = unsigned(open_pair(tables, field, term, merge.labels[other.labels[at]]))
+            pair = unsigned(rows.open_pair(tables, field, term, merge.labels[other.labels[at]]))
             tables.counts[pair] = shifted(tables.counts[pair], scale * other.counts[at])
             field.mass = max(field.mass, tables.counts[pair])
         tables.variant.merge_term(tables, merge, term, source, pairs, scale, was_known)
         for at in range(first, last if sign < 0 else first):
-            drop_if_empty(tables, field, index, merge.labels[other.labels[at]])
+            rows.drop_if_empty(tables, field, index, merge.labels[other.labels[at]])

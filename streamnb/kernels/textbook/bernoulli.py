@@ -10,33 +10,33 @@ from typing import Any
 import numpy as np
 
 from streamnb.kernels.parsing.cells import PRIOR
-from streamnb.kernels.runtime.compiler import inline, kernel
-from streamnb.kernels.runtime.hashing import Record, RecordArray
-from streamnb.kernels.runtime.vectors import blocks, higher, log, vectors
+from streamnb.kernels.runtime.compiler import Floats, Record, RecordArray, dtype_of, inline, kernel
+from streamnb.kernels.runtime.simd import each_block, higher, log, vectors
 from streamnb.kernels.scoring.gathering import compile_gather
-from streamnb.kernels.scoring.priors import add_prior
 from streamnb.kernels.scoring.products import scale_scores
+from streamnb.kernels.scoring.softmax import add_prior
 from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables.arrays import PER_CLASS, PER_FIELD, PER_PAIR, array
 from streamnb.kernels.tables.counting import count_part
-from streamnb.kernels.tables.layout import WEIGHT, Floats, Tables, remaining
+from streamnb.kernels.tables.layout import WEIGHT, Tables, remaining
 from streamnb.kernels.tables.message import Message, tokens_of
-from streamnb.kernels.tables.rows import find_pair
+from streamnb.kernels.tables.rows import find_pair, row_of
 
 _POWERS = 24
 _RARE = 0.25
 _MAX_SHRINKAGE = 4 / 3
 """Unlearning raises every n / N. Up to here the series is still good to 1e-13."""
 
-_UNLISTED, _END = 0.0, -1.0
-"""These links lead to no term. Term `t` is written -2 - t."""
+_UNLISTED, _END = 0.0, -1.0  # These links lead to no term. Term `t` is written -2 - t.
 
-_SUMS = [
-    ("powers", "f8", _POWERS),  # of n / N, over the rare terms
-    ("first_link", "f8"),  # of the list of common terms
-    ("shrinkage", "f8"),  # of N, since the terms were last sorted into rare and common
-    *((name, "f8") for name in ("cached_sum", "cached_alpha", "cached_count")),
-]
+_SUMS = dtype_of(
+    powers=("f8", _POWERS),  # of n / N, over the rare terms
+    first_link="f8",  # of the list of common terms
+    shrinkage="f8",  # of N, since the terms were last sorted into rare and common
+    cached_sum="f8",
+    cached_alpha="f8",
+    cached_count="f8",
+)
 
 
 class BernoulliTables(Tables):
@@ -44,8 +44,7 @@ class BernoulliTables(Tables):
 
     absence: RecordArray = array(PER_FIELD, PER_CLASS, dtype=_SUMS, scratch=True)
     """What each class needs to score all the terms of a field as absent."""
-    links: Floats = array(PER_PAIR)
-    """For a common term, this leads to the next of its class."""
+    links: Floats = array(PER_PAIR)  # For a common term, this leads to the next of its class.
     class_messages: Floats = array(PER_CLASS, scratch=True)
     """Each class's N for the field being scored."""
 
@@ -112,11 +111,11 @@ def _score_part(tables: BernoulliTables, message: Message, part: Record, alpha: 
     messages, scores = tables.class_messages, vectors(tables.scores)
     for label in range(classes):
         tables.scores[label] += _all_absent(tables, part.field, label, weights[label] * aged, alpha)
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         vectors(messages)[block] = vectors(weights)[block] * aged
     largest = (1 + tables.pooled[part.field, 0].weight / alpha) ** 2
     known = _gather(tables, message, part, messages, 1 / alpha, largest)
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         counts = vectors(messages)[block]
         scale_scores(tables, block, 1.0)
         scores[block] -= known * log(1 + counts / alpha)
@@ -175,7 +174,7 @@ def _refresh(tables: BernoulliTables) -> None:
         term, number = tables.terms[index], tables.term_fields[index]
         field = tables.fields[number]
         share, aged = remaining(tables, field, term.stamp), remaining(tables, field, field.stamp)
-        for at in range(term.row, term.row + term.size):
+        for at in row_of(term):
             label = tables.labels[at]
             count, sums = tables.totals[number, WEIGHT, label] * aged, tables.absence[number, label]
             _file(tables, sums, at, index, tables.counts[at] * share, count)

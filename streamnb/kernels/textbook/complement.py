@@ -3,12 +3,11 @@
 from typing import Any
 
 from streamnb.kernels.parsing.cells import PRIOR
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.vectors import blocks, log, sum_of, vectors
+from streamnb.kernels.runtime.compiler import Record, inline
+from streamnb.kernels.runtime.simd import blocks, log, sum_of, vectors
 from streamnb.kernels.scoring.gathering import compile_gather
-from streamnb.kernels.scoring.priors import add_prior
 from streamnb.kernels.scoring.products import scale_scores
+from streamnb.kernels.scoring.softmax import add_prior
 from streamnb.kernels.scoring.variant import Variant
 from streamnb.kernels.tables.layout import LEARNED_PRIOR, MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message

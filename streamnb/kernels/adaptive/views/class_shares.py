@@ -4,10 +4,9 @@ from streamnb.kernels.adaptive.learning import MEMORIES, is_consulted
 from streamnb.kernels.adaptive.state import AdaptiveTables
 from streamnb.kernels.adaptive.view import View
 from streamnb.kernels.parsing.cells import PRIOR
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.vectors import blocks, log, vectors
-from streamnb.kernels.tables.layout import WEIGHT, Floats
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.simd import log, vectors
+from streamnb.kernels.tables.layout import WEIGHT, class_blocks
 from streamnb.kernels.tables.message import Message
 
 
@@ -18,7 +17,7 @@ def _view(memory: int, name: str) -> View:
     ) -> bool:
         weights = vectors(tables.totals[part.field, WEIGHT + 3 * memory])
         scale = 4 / (tables.pooled[part.field, memory].weight + 1)
-        for block in range(blocks(tables.state[0].classes)):
+        for block in class_blocks(tables):
             vectors(out)[block] = weights[block] * scale if memory else log(weights[block] + 1)
         return is_consulted(tables, memory)
 

@@ -2,23 +2,21 @@
 
 from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import TEXT
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.vectors import blocks, sum_of, vectors, vectors_from
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.simd import each_block, sum_of, vectors, vectors_from
 from streamnb.kernels.scoring.gathering import TokenChunk, known_value, sum_rows
-from streamnb.kernels.tables.layout import MASS, Floats, Tables, remaining
+from streamnb.kernels.tables.layout import MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message, tokens_of
 
 _ALPHA = 0.1
-_ALMOST_ALL = 1 + 1e-15
-"""Keeps a class's share of a huge count from rounding to 1."""
+_ALMOST_ALL = 1 + 1e-15  # Keeps a class's share of a huge count from rounding to 1.
 
 
 @inline
 def _weigh(tables: Tables, message: Message, chunk: TokenChunk, alpha: float, out: Floats) -> None:
     """Weigh each token by one over its term's count in all classes."""
     sum_rows(tables, message, tables.counts, chunk, out)
-    for block in range(blocks(chunk[2] - chunk[0])):
+    for block in each_block(chunk[2] - chunk[0]):
         share = vectors_from(message.shares, chunk[0])[block]
         vectors(out)[block] = share / (vectors(out)[block] * share * _ALMOST_ALL + _ALPHA * alpha)
 
@@ -31,7 +29,7 @@ def _score(tables: Tables, message: Message, part: Record, scale: float, out: Fl
         known += known_value(message.tokens[index])
     masses, aged = tables.totals[part.field, MASS], remaining(tables, field, field.stamp)
     per_mass = known * aged / (sum_of(masses, classes) * aged + 1)
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         vectors(out)[block] = -scale * (vectors(out)[block] + vectors(masses)[block] * per_mass)
     return True
 

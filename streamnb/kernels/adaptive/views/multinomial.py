@@ -2,11 +2,10 @@
 
 from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import CATEGORY, TEXT
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
-from streamnb.kernels.runtime.vectors import blocks, sum_of, vectors, vectors_from
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
+from streamnb.kernels.runtime.simd import each_block, sum_of, vectors, vectors_from
 from streamnb.kernels.scoring.gathering import TokenChunk
-from streamnb.kernels.tables.layout import MASS, Floats, Tables, remaining
+from streamnb.kernels.tables.layout import MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message
 
 _ALPHA = 0.05
@@ -18,13 +17,13 @@ def _weigh_classes(tables: Tables, part: Record, alpha: float, out: Floats) -> N
     classes, field = tables.state[0].classes, tables.fields[part.field]
     masses, aged = tables.totals[part.field, MASS], remaining(tables, field, field.stamp)
     per_alpha = (sum_of(masses, classes) * aged / classes + 1) / (_ALPHA * alpha)
-    for block in range(blocks(classes)):
+    for block in each_block(classes):
         vectors(out)[block] = per_alpha / (vectors(masses)[block] * aged + 1)
 
 
 @inline
 def _weigh_tokens(_: Tables, message: Message, chunk: TokenChunk, __: float, out: Floats) -> None:
-    for block in range(blocks(chunk[2] - chunk[0])):
+    for block in each_block(chunk[2] - chunk[0]):
         vectors(out)[block] = vectors_from(message.shares, chunk[0])[block]
 
 

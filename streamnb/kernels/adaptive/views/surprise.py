@@ -6,24 +6,15 @@ A term's surprise sums to zero over all classes. Those that lack the term share 
 from streamnb.kernels.adaptive.blend import beliefs_at
 from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import CATEGORY, NUMBER, PRIOR, TEXT
-from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.hashing import Record
+from streamnb.kernels.runtime import simd
+from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.vectors import (
-    WIDTH,
-    blocks,
-    fill,
-    has_sign,
-    root,
-    vectors,
-    vectors_from,
-    where,
-)
+from streamnb.kernels.runtime.simd import WIDTH, each_block, vectors, vectors_from, where
 from streamnb.kernels.scoring.gathering import TokenChunk, compile_sums
 from streamnb.kernels.scoring.memo import CLASSES, ROWS
 from streamnb.kernels.scoring.steps import REPEAT
 from streamnb.kernels.tables.arrays import AMOUNT, PER_CLASS, PER_PAIR, PER_TERM, array
-from streamnb.kernels.tables.layout import Floats, Tables, shifted
+from streamnb.kernels.tables.layout import Tables, shifted
 from streamnb.kernels.tables.message import Message, between, tokens_of
 from streamnb.kernels.tables.rows import is_present, row_of
 from streamnb.kernels.tables.transfer import Merge, merged_pair
@@ -56,15 +47,15 @@ def _weigh(
     for index in between(start, end):
         at, term = index - unsigned(start), unsigned(max(message.tokens[index].term, 0))
         out[at] = tables.terms[term].missed + _DAMPING * out[at] * message.shares[index]
-    for block in range(blocks(end - start)):
+    for block in each_block(end - start):
         share = vectors_from(message.shares, start)[block]
-        vectors(out)[block] = share / root(_ALPHA * alpha + share * vectors(out)[block])
+        vectors(out)[block] = share / simd.root(_ALPHA * alpha + share * vectors(out)[block])
 
 
 @inline
 def _find_errors(tables: SurpriseTables, label: int) -> None:
     classes, beliefs = tables.state[0].classes, tables.memo[beliefs_at(tables.memo) :]
-    fill(tables.errors, classes, 0.0)
+    simd.fill(tables.errors, classes, 0.0)
     for other in range(min(int(tables.memo[CLASSES]), classes)):
         tables.errors[other] = (other == label) - beliefs[other]
 
@@ -81,8 +72,9 @@ def _add(tables: SurpriseTables, message: Message, part: Record, label: int, amo
         if term.size == classes >= WIDTH:
             counts = vectors_from(tables.counts, term.row)
             row = vectors_from(tables.surprise, term.row)
-            for block in range(blocks(classes)):
-                row[block] += where(has_sign(counts[block]), 0.0, change * vectors(errors)[block])
+            for block in each_block(classes):
+                is_absent = simd.has_sign(counts[block])
+                row[block] += where(is_absent, 0.0, change * vectors(errors)[block])
         else:
             for at in row_of(term):
                 other = at - term.row if term.size == classes else tables.labels[at]

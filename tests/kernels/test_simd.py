@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from streamnb.kernels.runtime.vectors import blocks, exp, log, vectors
+from streamnb.kernels.runtime.simd import blocks, exp, log, vectors
 
 
 @numba.njit
