@@ -14,8 +14,7 @@ from streamnb.models.base import NaiveBayes
 from streamnb.models.catalog import loads
 from streamnb.support.files import replacing
 
-DEFAULT_KEY = ""
-"""This is the key of the model for messages that have no model of their own."""
+DEFAULT_KEY = ""  # The key of the model for messages that have no model of their own.
 
 
 class Roles(msgspec.Struct, omit_defaults=True):
@@ -36,14 +35,11 @@ class Roles(msgspec.Struct, omit_defaults=True):
 class Recovery(msgspec.Struct, kw_only=True):
     """What a lone worker needs to match a checkpoint with its journal and its consumer group."""
 
-    state: str
-    """This is the id of the state folder."""
+    state: str  # The id of the state folder.
     group: str
     number: int = msgspec.field(default=0, name="checkpoint")
-    new: bool = True
-    """Nothing has been committed yet."""
-    marks: list[str]
-    """The group's offsets had these marks at this checkpoint."""
+    new: bool = True  # Nothing has been committed yet.
+    marks: list[str]  # The group's offsets had these marks at this checkpoint.
     publish_from: NestedOffsets
     learning_options: dict[str, Any] = msgspec.field(name="reading")
     """The journal after this checkpoint was learned under these options."""
@@ -68,8 +64,7 @@ class Checkpoint:
     roles: Roles | None = None
     offsets: Offsets = field(default_factory=dict)
     topic_ids: dict[str, str] = field(default_factory=dict)
-    latest_time: float = 0.0
-    """The stream had shown no later time than this."""
+    latest_time: float = 0.0  # The stream had shown no later time than this.
     rollbacks: Rollbacks = field(default_factory=Rollbacks)
     recovery: Recovery | None = None
     waiting: Path | None = None

@@ -25,8 +25,7 @@ class EndOffsets(NamedTuple):
 
     offsets: Offsets
     seen_at: float
-    blocked: list[Partition]
-    """These partitions have more records behind an open transaction."""
+    blocked: list[Partition]  # These partitions have more records behind an open transaction.
 
 
 class CommitAttempt(NamedTuple):
@@ -48,8 +47,7 @@ class Context:
     clock: Clock
     stopping: threading.Event = field(default_factory=threading.Event)
     worker_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    ends_at: EndOffsets | None = None
-    """With --until-end, the daemon stops here."""
+    ends_at: EndOffsets | None = None  # With --until-end, the daemon stops here.
     halvings: int = 0
     """The largest batch is halved this often, so that a slow link still commits in time."""
     in_doubt: CommitAttempt | None = None

@@ -81,8 +81,7 @@ class Daemon:
         for moment in filter(None, (self.options.start_at, self.options.publish_from)):
             parse_moment(moment)
         self.observers = list(observers)
-        self.url: str | None = None
-        """Once `run` has begun, `http` is served here."""
+        self.url: str | None = None  # Once `run` has begun, `http` is served here.
         self._worker: Worker | None = None
         self._tracker = Tracker(parse_duration(self.options.status_every), clock)
         self._context = Context(self.options, model, stream, decode, self._tracker, clock)

@@ -58,10 +58,8 @@ class Worker(ABC):
         self.topics = [find_topic(client, name) for name in self.options.inputs]
         self.partitions = partitions_of(self.topics)
         self.dead_letter = self.options.dead_letter
-        self.latest_time = 0.0
-        """The stream has shown no later time than this."""
-        self.needs_dry_run = False
-        """A new state must see sound messages before it commits any."""
+        self.latest_time = 0.0  # The stream has shown no later time than this.
+        self.needs_dry_run = False  # A new state must see sound messages before it commits any.
         self.closing = threading.Event()
         self.resources = ExitStack()
         self._background = self.clock.background("checkpoint")

@@ -8,8 +8,8 @@ import pyarrow as pa
 from streamnb.consumers.files import packing
 from streamnb.consumers.files.dialect import IGNORED, NUMBERS, VERBATIM, Column
 from streamnb.consumers.files.numbers import read_number
-from streamnb.consumers.files.packing import FALSE, FLOAT, STRING, TRUE, ColumnCells, Integers
-from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
+from streamnb.consumers.files.packing import FALSE, FLOAT, STRING, TRUE, ColumnCells
+from streamnb.kernels.runtime.compiler import Bytes, Integers, inline, kernel
 
 ZERO, NINE, PLUS, MINUS, POINT, SPACE, TAB, LOWER_E = b"09+-. \te"
 _TRUE, _FALSE = tuple(b"true"), tuple(b"false")

@@ -15,11 +15,11 @@ from streamnb.consumers.files.dialect import Dialect, find_dialect
 from streamnb.consumers.files.known import KnownFields
 from streamnb.consumers.files.log_file import unreadable, whole_lines
 from streamnb.consumers.files.options import FileOptions
-from streamnb.consumers.files.packing import Integers, RowPacker, pack_strings, readonly_bytes
+from streamnb.consumers.files.packing import RowPacker, pack_strings, readonly_bytes
 from streamnb.consumers.files.rows import find_rows, split_row
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
 from streamnb.consumers.stream.batch import Batch
-from streamnb.kernels.runtime.compiler import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, Integers
 
 
 @dataclass

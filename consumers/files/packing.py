@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from streamnb.kernels.parsing import msgpack
 from streamnb.kernels.parsing.msgpack import HEADER_BYTES, put_head
-from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
+from streamnb.kernels.runtime.compiler import Bytes, Integers, inline, kernel
 from streamnb.kernels.runtime.machine import copy_bytes
-
-Integers = NDArray[np.int64]
 
 # A cell's kind is the byte that opens it in MessagePack.
 NIL, FALSE, TRUE, UNSIGNED, INTEGER = 0xC0, 0xC2, 0xC3, 0xCF, 0xD3

@@ -16,10 +16,10 @@ from pyarrow import types
 from streamnb.consumers.files import packing
 from streamnb.consumers.files.known import KnownFields
 from streamnb.consumers.files.log_file import HEAD_BYTES, ItemsOrigin, LogFile, chunk_bytes
-from streamnb.consumers.files.packing import ColumnCells, Integers, RowPacker, readonly_bytes
+from streamnb.consumers.files.packing import ColumnCells, RowPacker, readonly_bytes
 from streamnb.consumers.stream.batch import Batch
 from streamnb.errors import StreamnbError
-from streamnb.kernels.runtime.compiler import Bytes
+from streamnb.kernels.runtime.compiler import Bytes, Integers
 from streamnb.support.packing import pack, split_messages
 
 _BATCH_ROWS = 8192

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamnb.consumers.files.packing import Integers, readonly_bytes
+from streamnb.consumers.files.packing import readonly_bytes
 from streamnb.consumers.formats.decode import MAX_MESSAGE_BYTES
-from streamnb.kernels.runtime.compiler import Bytes, inline, kernel
+from streamnb.kernels.runtime.compiler import Bytes, Integers, inline, kernel
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'
 

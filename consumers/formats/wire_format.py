@@ -8,8 +8,7 @@ from typing import Any
 from streamnb.consumers.formats import Decode
 from streamnb.consumers.formats.registry import RegisteredSchema, Registry
 
-RECHECK_SECONDS = 30.0
-"""How long the registry is believed when it has no schema for an id."""
+RECHECK_SECONDS = 30.0  # How long the registry is believed when it has no schema for an id.
 MISSES_A_SECOND = 20
 MISSES_AT_ONCE = 50
 

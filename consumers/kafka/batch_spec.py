@@ -45,8 +45,7 @@ class BatchSpec(msgspec.Struct, frozen=True):
     """
 
     ranges: list[OffsetRange]
-    now: float
-    """The time of processing, at which timestamps are capped."""
+    now: float  # The time of processing, at which timestamps are capped.
     read_until: float | None = None
     complete_until: float | None = None
     """The latest that a watermark may be, since some partition may have unseen records after it."""
@@ -63,8 +62,7 @@ class KafkaOrigin:
 
     spec: BatchSpec
     records: Records
-    sources: NDArray[np.intp]
-    """Which of the spec's ranges each row is from."""
+    sources: NDArray[np.intp]  # Which of the spec's ranges each row is from.
 
     def position(self, row: int) -> dict[str, Any]:
         topic, number = self.spec.ranges[self.sources[row]].partition

@@ -8,8 +8,7 @@ from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, StreamnbError
 
-TIMEOUT = 10.0
-"""Any one call may wait this many seconds for the cluster."""
+TIMEOUT = 10.0  # Any one call may wait this many seconds for the cluster.
 MAX_RECORD_BYTES = 1_000_000
 """Requests and topics take a key and value of this size together by default, with framing."""
 MAX_REQUEST_BYTES = 1_024_000
@@ -37,11 +36,9 @@ class Topic(NamedTuple):
     """A topic as the cluster describes it, with `size` partitions."""
 
     name: str
-    id: str
-    """The id changes if the topic is deleted and made again. Some brokers leave it empty."""
+    id: str  # The id changes if the topic is deleted and made again. Some brokers leave it empty.
     size: int
-    replicas: int = 1
-    """The replication factor of its least replicated partition."""
+    replicas: int = 1  # The replication factor of its least replicated partition.
 
     @property
     def partitions(self) -> list[Partition]:
@@ -107,8 +104,7 @@ class Writer(Protocol):
 class Client(Protocol):
     """A connection to a cluster. Its errors are Interrupted if trying again may help."""
 
-    clock: Clock = SYSTEM_CLOCK
-    """The clock on which callers measure their waits for this cluster."""
+    clock: Clock = SYSTEM_CLOCK  # The clock on which callers measure their waits for this cluster.
 
     def topic(self, name: str, *, expected: bool = False) -> Topic | None:
         """Return the topic, or None. Unless it is `expected`, one only just made may be missed."""

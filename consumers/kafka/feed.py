@@ -36,8 +36,7 @@ class Feed:
         *,
         ordered: bool = False,
     ) -> None:
-        self.positions = dict(start)
-        """The next offsets to be taken."""
+        self.positions = dict(start)  # The next offsets to be taken.
         self.ends: Offsets = stop or {}
         """How far the partitions are known to go. Without `stop`, the caller keeps this fresh."""
         self.buffers = dict.fromkeys(start, NO_RECORDS)

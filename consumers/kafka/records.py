@@ -15,12 +15,10 @@ class Records:
     """Some records, with an array for each attribute. A run is such records of one partition."""
 
     offsets: NDArray[np.int64]
-    times: NDArray[np.int64]
-    """Timestamps are in epoch milliseconds, or -1 if missing."""
+    times: NDArray[np.int64]  # Timestamps are in epoch milliseconds, or -1 if missing.
     keys: NDArray[np.object_]
     values: NDArray[np.object_]
-    sizes: NDArray[np.int64]
-    """Each record takes roughly this many bytes of memory."""
+    sizes: NDArray[np.int64]  # Each record takes roughly this many bytes of memory.
 
     @classmethod
     def of(

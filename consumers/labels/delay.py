@@ -5,12 +5,11 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.consumers.labels.plan import ParsedBatch, Plan, interleave
 from streamnb.engine.job import Job
 from streamnb.inputs.parser import Values
-from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.runtime.compiler import Floats, RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, RECALL, STEP
 from streamnb.support.spans import Span
 
@@ -18,10 +17,10 @@ from streamnb.support.spans import Span
 class _Held(NamedTuple):
     """One batch's messages that still wait, in the order in which they fall due."""
 
-    due: NDArray[np.float64]
+    due: Floats
     steps: RecordArray
     messages: Values
-    traces: NDArray[np.float64]
+    traces: Floats
 
 
 class Delay:
@@ -67,9 +66,9 @@ class Delay:
 
         return Plan(steps, predictions, remember)
 
-    def _moments(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _moments(self, times: Floats) -> Floats:
         if self._span.in_seconds:
-            moments: NDArray[np.float64] = np.fmax.accumulate(np.append(self._clock, times))[1:]
+            moments: Floats = np.fmax.accumulate(np.append(self._clock, times))[1:]
         else:
             moments = self._clock + np.arange(1.0, len(times) + 1)
         self._clock = float(moments[-1]) if len(moments) else self._clock

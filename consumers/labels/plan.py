@@ -15,10 +15,9 @@ from streamnb.consumers.stream.batch import Batch, WaitRank
 from streamnb.consumers.stream.books import Books
 from streamnb.engine.job import Job
 from streamnb.inputs.parser import MessageParser
-from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.runtime.compiler import Floats, Integers, RecordArray
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, PREDICT
 
-Integers = NDArray[np.int64]
 Unmatched = tuple[dict[str, Any], bytes, str]
 """An unmatched label is kept as its position, its bytes and why it was set aside."""
 
@@ -28,20 +27,15 @@ class ParsedBatch:
     """A batch that a parser holds, with a class, weight and time for each row."""
 
     batch: Batch
-    rest: list[Batch]
-    """These records follow the batch, and did not fit in it."""
+    rest: list[Batch]  # These records follow the batch, and did not fit in it.
     parser: MessageParser
     problems: dict[int, str]
     labels: NDArray[np.int32]
-    weights: NDArray[np.float64]
-    times: NDArray[np.float64]
-    """A time is NaN where there is none, or nothing needs it."""
-    size: int
-    """This many rows, from the first, may be taken."""
-    memory: int = 0
-    """A plan may recall this many bytes of earlier messages and memos."""
-    memo_bytes: float = 0.0
-    """The rows' memos are at most this large on average."""
+    weights: Floats
+    times: Floats  # A time is NaN where there is none, or nothing needs it.
+    size: int  # This many rows, from the first, may be taken.
+    memory: int = 0  # A plan may recall this many bytes of earlier messages and memos.
+    memo_bytes: float = 0.0  # The rows' memos are at most this large on average.
 
     def good_rows(self) -> Integers:
         rows, bad = np.arange(self.size), [row for row in self.problems if row < self.size]
@@ -65,15 +59,13 @@ class Plan:
     """The steps to take on a batch, and what becomes of its records that take none."""
 
     steps: RecordArray
-    published: Integers
-    """The predictions of these steps are results."""
+    published: Integers  # The predictions of these steps are results.
     remember: Callable[[], None] = lambda: None
     """Call this once the steps are taken, to keep what later labels will need."""
     books: Books = field(default_factory=Books)
     rejects: dict[int, str] = field(default_factory=dict)
     unmatched: list[Unmatched] = field(default_factory=list)
-    cut: Cut | None = None
-    """The plan stops here, if that is short of all that the batch calls for."""
+    cut: Cut | None = None  # The plan stops here, if that is short of all that the batch calls for.
 
 
 Planner = Callable[[ParsedBatch, Job], Plan]

@@ -11,8 +11,7 @@ SHARE_WHEN_BEHIND = 0.15
 SHARE_WHEN_CAUGHT_UP = 0.5
 MAX_WAIT_SECONDS = 10.0
 
-_SERVER_SECONDS = 0.0005
-"""The server spends about this long on a request outside its turn."""
+_SERVER_SECONDS = 0.0005  # The server spends about this long on a request outside its turn.
 _BURST_SECONDS = 0.05
 
 

@@ -14,8 +14,7 @@ from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.clock import Clock
 from streamnb.support.log import log
 
-WINDOW = 1000
-"""Rolling figures are over this many of the latest messages, or labels."""
+WINDOW = 1000  # Rolling figures are over this many of the latest messages, or labels.
 HIGH_REJECT_RATE = 0.5
 _FEWEST_TO_JUDGE = 100
 _RATE_SECONDS = 10.0
@@ -26,23 +25,19 @@ _RESTORING_PATIENCE = 10  # Compiling and loading take longer than any turn of t
 class Status:
     """What a daemon has committed in this process, and how it stands. Times are epoch seconds."""
 
-    ready: bool = False
-    """The daemon is connected, restored and reading."""
+    ready: bool = False  # The daemon is connected, restored and reading.
     last_turn: float = field(default_factory=time.time)
     """The loop last came round at this time. It does so several times a second, even when idle."""
-    messages: int = 0
-    """This many records were read, labels included."""
+    messages: int = 0  # This many records were read, labels included.
     outcomes: dict[str, int] = field(default_factory=lambda: vars(Books()))
     """The counts of their outcomes add up to `messages`."""
     predicted: int = 0
     learned: int = 0
     scored: int = 0
-    rejected: int = 0
-    """This counts dead letters: the rejected records and the unmatched labels."""
+    rejected: int = 0  # This counts dead letters: the rejected records and the unmatched labels.
     drifts: int = 0
     interruptions: int = 0
-    rate: float = 0.0
-    """The rate is in messages a second, over about the last ten seconds."""
+    rate: float = 0.0  # The rate is in messages a second, over about the last ten seconds.
     lag: int = 0
     accuracy: float | None = None
     """The rolling accuracy is None before any label, and while the model knows one class."""
@@ -55,8 +50,7 @@ class Status:
     early_labels: int = 0
     model_learned: int = 0
     model_terms: int = 0
-    model_bytes: int = 0
-    """The last checkpoint had this size."""
+    model_bytes: int = 0  # The last checkpoint had this size.
     checkpoint_time: float | None = None
 
     @property

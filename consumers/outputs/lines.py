@@ -15,8 +15,7 @@ from streamnb.kernels.runtime.hashing import PADDING
 from streamnb.kernels.runtime.machine import bytes_between, trailing_zeros, unsigned
 from streamnb.support.packing import array_header, unpack
 
-Picks = NDArray[Any]
-"""For each line, which of a column's values it has, or -1 for none."""
+Picks = NDArray[Any]  # For each line, which of a column's values it has, or -1 for none.
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 """JSON may hold C1 controls as they are, but a terminal would obey them."""

@@ -16,8 +16,7 @@ ONE_CLASS = "the model has learned only one class"
 Positions = Mapping[str, Sequence[Any]]
 """For each prediction, such things as its topic, partition and offset."""
 
-_AT_ONCE = 2048
-"""The text of this many predictions stays in the processor's cache."""
+_AT_ONCE = 2048  # The text of this many predictions stays in the processor's cache.
 
 
 def prediction_lines(outcome: Outcome, positions: Positions | None = None) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.books import Books
 from streamnb.evaluation.explanation import Explanation
 from streamnb.inputs.parser import Values
-from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.runtime.compiler import Floats, Integers, RecordArray
 from streamnb.kernels.scoring.steps import SCORED, list_judged
 
 RESERVED_NAMES = (
@@ -26,12 +26,10 @@ class Scored(NamedTuple):
     """Labelled messages, each judged on the prediction made at the time."""
 
     truth: NDArray[np.int32]
-    predicted: NDArray[np.int32]
-    """The class is -1 if there was no prediction."""
-    confidence: NDArray[np.float64]
-    truth_probability: NDArray[np.float64]
-    positive_probability: NDArray[np.float64]
-    """This is the probability of `--positive`, or else of class 0."""
+    predicted: NDArray[np.int32]  # The class is -1 if there was no prediction.
+    confidence: Floats
+    truth_probability: Floats
+    positive_probability: Floats  # The probability of `--positive`, or else of class 0.
     row: NDArray[np.int32]
     """An earlier batch's message is past this batch's rows, where `message` still finds it."""
 
@@ -50,12 +48,11 @@ class Outcome:
     classes: list[str]
     steps: RecordArray
     top: RecordArray
-    published: NDArray[np.int64]
+    published: Integers
     messages: Values
     ids: Values
     min_confidence: float
-    drifts: list[int] = field(default_factory=list)
-    """Each drift is given as the model's age at it."""
+    drifts: list[int] = field(default_factory=list)  # Each drift is given as the model's age at it.
     passthrough: dict[str, Values] = field(default_factory=dict)
     explanations: list[Explanation] = field(default_factory=list)
 
@@ -69,7 +66,7 @@ class Outcome:
         return self.steps["predicted"][self.published]
 
     @property
-    def confidence(self) -> NDArray[np.float64]:
+    def confidence(self) -> Floats:
         return self.steps["confidence"][self.published]
 
     @cached_property

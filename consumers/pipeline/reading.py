@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.consumers.labels.classes import NO_LABEL
 from streamnb.consumers.labels.plan import ParsedBatch
@@ -14,6 +13,7 @@ from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.times import TimeField, latest_believable_time
 from streamnb.inputs.parser import MessageParser, TooMuchToRead
 from streamnb.kernels.parsing.cells import MAX_COUNT
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.models.base import NaiveBayes
 
 PARSER_MEMORY = 48 * 2**20
@@ -70,7 +70,7 @@ class BatchParser:
             return _extract(self.parsers[0], batch)
         return self.parsers[0].read(batch.messages, PARSER_MEMORY)
 
-    def _weights(self, problems: dict[int, str]) -> NDArray[np.float64]:
+    def _weights(self, problems: dict[int, str]) -> Floats:
         parser = self.parsers[0]
         weights = np.ones(parser.size)
         for row, value in enumerate(parser.picked(self._weight).decoded() if self._weight else ()):
@@ -86,7 +86,7 @@ class BatchParser:
                 )
         return weights
 
-    def _times(self, batch: Batch, problems: dict[int, str]) -> NDArray[np.float64]:
+    def _times(self, batch: Batch, problems: dict[int, str]) -> Floats:
         times = np.full(batch.size, math.nan) if batch.times is None else batch.times
         if batch.times is None and self._time:
             for row, value in enumerate(self.parsers[0].picked(self._time.name).decoded()):

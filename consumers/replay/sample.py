@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.fields import flatten
 from streamnb.inputs.parser import Values
+from streamnb.kernels.runtime.compiler import Integers
 from streamnb.support.packing import array_header, split_messages, unpack
 
 _SIZE = 2000
@@ -27,7 +28,7 @@ class Sample:
     def __init__(self) -> None:
         self._pending: list[tuple[int, Values]] = []  # Batches, each with its first position.
         self._pending_bytes = self._kept_bytes = self._seen = 0
-        self._kept: list[tuple[NDArray[np.int64], bytes]] = []
+        self._kept: list[tuple[Integers, bytes]] = []
         """`_kept` holds positions that may yet be chosen, and their messages end to end."""
 
     def add(self, batch: Batch, messages: Values, bad_rows: Iterable[int] = ()) -> None:
@@ -67,5 +68,5 @@ class Sample:
         return kept
 
 
-def _hashes(positions: NDArray[np.int64]) -> NDArray[np.uint64]:
+def _hashes(positions: Integers) -> NDArray[np.uint64]:
     return positions.view(np.uint64) * _GOLDEN

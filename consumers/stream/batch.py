@@ -69,15 +69,13 @@ class Batch:
     """At each row, every input is known to be read up to this time. The default is `times`."""
     wait_starts: NDArray[np.float64] | None = None
     """A row's wait for a label may not start before this time. The default is `times`."""
-    from_labels: NDArray[np.bool_] | None = None
-    """These rows come from the labels topic or log."""
+    from_labels: NDArray[np.bool_] | None = None  # These rows come from the labels topic or log.
     partitions: NDArray[np.int32] | None = None
     read_until: float | None = None
     """This is the watermark after the last row, by which waits end on a quiet stream."""
     last_wait: WaitRank | None = None
     """If a batch was split while waits were ending, this is the last to end in this part."""
-    is_last: bool = False
-    """The stream ends here, so no label can be held back any longer."""
+    is_last: bool = False  # The stream ends here, so no label can be held back any longer.
     read_ahead: Callable[[Prepare], None] | None = None
     """Call this as the kernel starts. Reading any sooner would only take turns with Python."""
 
@@ -117,7 +115,6 @@ class Batch:
         )
 
 
-NOWHERE = cast(Origin, None)
-"""This is the origin of rows that nobody will ask about."""
+NOWHERE = cast(Origin, None)  # The origin of rows that nobody will ask about.
 END = Batch(array_header(0), 0, NOWHERE, is_last=True)
 """This batch ends a log: held labels are learned, and those with no message are given up."""

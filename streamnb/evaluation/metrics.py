@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Counts = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from streamnb.kernels.runtime.compiler import Floats, Integers
 
 NO_PREDICTION = -1
 LEAST_PROBABILITY = 1e-15
@@ -33,7 +32,7 @@ class Confusion:
         self._support: Counter[int] = Counter()
         self._guesses: Counter[int] = Counter()
 
-    def update(self, truth: Counts, predicted: Counts) -> None:
+    def update(self, truth: Integers, predicted: Integers) -> None:
         """Count some messages. One with `NO_PREDICTION` counts as wrong."""
         keys, counts = np.unique(truth.astype(np.int64) << 32 | predicted + 1, return_counts=True)
         for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
@@ -124,7 +123,7 @@ class Ranking:
     _REACH = 7.32  # asinh of the largest log odds that a float's probability can have
 
     def __init__(self) -> None:
-        self._counts: Counts = np.zeros((2, self._BINS), np.int64)
+        self._counts: Integers = np.zeros((2, self._BINS), np.int64)
 
     def update(self, is_positive: NDArray[np.bool_], probability: Floats) -> None:
         with np.errstate(divide="ignore"):
@@ -165,7 +164,7 @@ class Ranking:
         recall, rate = float(true[last] / true[-1]), float(false[last] / false[-1])
         return OperatingPoint(limit, recall, rate, threshold)
 
-    def _flagged(self) -> tuple[Counts, Counts, Counts]:
+    def _flagged(self) -> tuple[Integers, Integers, Integers]:
         """Return the bins in use from the top, and the negatives and positives in or above each."""
         bins = np.flatnonzero(self._counts.any(axis=0))[::-1]
         false, true = self._counts[:, bins].cumsum(axis=1)
@@ -180,7 +179,7 @@ class LearningCurve:
     def __init__(self) -> None:
         self._interval = 1
         self._seen = 0
-        self._hits: Counts = np.zeros(self._POINTS, np.int64)
+        self._hits: Integers = np.zeros(self._POINTS, np.int64)
         self._latest = np.zeros(0, np.bool_)
 
     def update(self, right: NDArray[np.bool_]) -> None:
@@ -196,7 +195,7 @@ class LearningCurve:
     def rolling_accuracy(self) -> float:
         return float(self._latest.mean())
 
-    def points(self) -> tuple[Counts, Counts]:
+    def points(self) -> tuple[Integers, Integers]:
         """Return the messages so far and the right answers so far, at the end of each interval."""
         seen = np.minimum(np.arange(0, self._seen, self._interval) + self._interval, self._seen)
         return seen, self._hits[: len(seen)].cumsum()
@@ -215,8 +214,8 @@ class Metrics:
 
     def update(
         self,
-        truth: Counts,
-        predicted: Counts,
+        truth: Integers,
+        predicted: Integers,
         confidence: Floats,
         truth_probability: Floats,
         positive_probability: Floats,

@@ -14,6 +14,7 @@ from streamnb.inputs.matrices import MatrixPieces
 from streamnb.inputs.parser import MessageParser
 from streamnb.kernels.parsing.cells import MAX_WHOLE
 from streamnb.kernels.parsing.values import KNOWN, number_items
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.kernels.runtime.hashing import slots_for
 from streamnb.kernels.runtime.workspace import as_bytes, padded
 from streamnb.kernels.tables.layout import MAX_CLASSES
@@ -125,7 +126,7 @@ class InputRows:
             return sys.modules["polars"].Series(labels.tolist())
         return labels
 
-    def answer_probabilities(self, table: NDArray[np.float64], classes: list[Hashable]) -> Any:
+    def answer_probabilities(self, table: Floats, classes: list[Hashable]) -> Any:
         """Return a table of rows by classes, in the library that the rows came from."""
         if self._library == "pandas":
             return sys.modules["pandas"].DataFrame(table, index=self._source.index, columns=classes)

@@ -14,7 +14,7 @@ from streamnb.kernels.parsing.cells import BY_VALUE, IGNORED, CellTable
 from streamnb.kernels.parsing.extraction import extract_cells
 from streamnb.kernels.parsing.msgpack import FLOAT, STRING
 from streamnb.kernels.runtime import status
-from streamnb.kernels.runtime.compiler import bind
+from streamnb.kernels.runtime.compiler import Integers, bind
 from streamnb.kernels.runtime.hashing import PADDING, Slots, hash_of, index_of
 from streamnb.kernels.runtime.workspace import Workspace, record
 from streamnb.support.missing import spells_missing
@@ -61,7 +61,7 @@ class Values(NamedTuple):
     """A value for each row, decoded only on request."""
 
     data: bytes
-    starts: NDArray[np.int64]  # -1 where a row has none.
+    starts: Integers  # -1 where a row has none.
 
     def packed(self, rows: Any = slice(None)) -> bytes:
         """Return the values as MessagePack items, one after another, with nil for none."""
@@ -326,7 +326,7 @@ class MessageParser(Workspace[CellTable]):
             return self._describe(cells.BAD_NUMBER, self.arrays.cells[index:])
         return None
 
-    def _rewrite_text(self, indices: NDArray[np.int64]) -> None:
+    def _rewrite_text(self, indices: Integers) -> None:
         table, data = self.arrays.cells, self.data
         spans = zip(table["start"][indices].tolist(), table["end"][indices].tolist(), strict=True)
         originals = [data[start:end].decode() for start, end in spans]
@@ -334,7 +334,7 @@ class MessageParser(Workspace[CellTable]):
         add_characters("".join(originals + texts))
         self._append(indices, texts)
 
-    def _append(self, indices: NDArray[np.int64], texts: list[str]) -> None:
+    def _append(self, indices: Integers, texts: list[str]) -> None:
         """Point cells at new text, put after the batch."""
         encoded = [text.encode(errors="replace") for text in texts]
         bounds = np.cumsum([len(self.data), *map(len, encoded)])

@@ -22,6 +22,7 @@ from streamnb.evaluation.explanation import Explanation, explain
 from streamnb.inputs.batches import InputRows, distinct_values, to_list
 from streamnb.inputs.parser import CELLS, MessageParser, Routing
 from streamnb.kernels.parsing.cells import COUNT, MAX_COUNT, TEXT
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.kernels.scoring.steps import LEARN, PREDICT
 from streamnb.models.settings import CountSmoothing
 from streamnb.models.store import StoredModel
@@ -248,7 +249,7 @@ def _bad_weight(weight: float) -> ValueError:
     return ValueError(f"a weight must be from 0 to {MAX_COUNT}: got {weight!r}")
 
 
-def _per_row(name: str, values: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
+def _per_row(name: str, values: Floats, rows: int) -> Floats:
     if values.shape not in ((), (rows,)):
         raise ValueError(f"there are {rows:,} rows and {values.size:,} {name}")
     return np.broadcast_to(values, rows)

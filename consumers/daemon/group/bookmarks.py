@@ -13,8 +13,7 @@ _START = b"/start"
 class FollowerOffsets(NamedTuple):
     """Where a group of followers stands in the partitions that it has bookmarks for."""
 
-    starts: Offsets
-    """When the group began, --start-at stood for these offsets."""
+    starts: Offsets  # When the group began, --start-at stood for these offsets.
     reached: Offsets
 
 

@@ -23,8 +23,7 @@ from streamnb.errors import Interrupted, StreamnbError
 from streamnb.models.delta import apply_delta
 
 _PIECE_BYTES = 900_000
-_ENTRY_OVERHEAD = 1000
-"""Reading one more entry costs about as much as this many bytes of delta."""
+_ENTRY_OVERHEAD = 1000  # Reading one more entry costs about as much as this many bytes of delta.
 _FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 # Deleted records leave the disk a segment at a time.
 _SEGMENTS = {"segment.bytes": str(64 * 2**20)}
@@ -33,12 +32,10 @@ _SEGMENTS = {"segment.bytes": str(64 * 2**20)}
 class Delta(msgspec.Struct, array_like=True):
     """What one worker learned from one batch."""
 
-    offsets: NestedOffsets
-    """The input partitions that it moved now stand here."""
+    offsets: NestedOffsets  # The input partitions that it moved now stand here.
     latest_time: float
     learned: memoryview | None
-    after_rollback: str | None = None
-    """Its writer knew of no later rollback than this."""
+    after_rollback: str | None = None  # Its writer knew of no later rollback than this.
 
 
 class ArchivedBase(NamedTuple):
@@ -59,13 +56,11 @@ class Base(msgspec.Struct, kw_only=True):
     publish_from: NestedOffsets
     model: memoryview
     time: float
-    until: int = 0
-    """The model holds exactly the entries that took effect before this offset."""
+    until: int = 0  # The model holds exactly the entries that took effect before this offset.
     keep_from: int = 0
     """No earlier offset is needed. It is less than `until` if an entry was half written then."""
     history: list[ArchivedBase] = []
-    rollback: bool = False
-    """This model replaces whatever was learned before it in the log."""
+    rollback: bool = False  # This model replaces whatever was learned before it in the log.
     changelog_id: str = ""
     """The id of the topic of waiting messages is kept so that its deletion is noticed."""
 
@@ -170,8 +165,7 @@ class ModelLog:
 
     def __init__(self, client: Client, topic: str, as_of: float = math.inf) -> None:
         self.topic = find_topic(client, topic).name
-        self.base: Base | None = None
-        """The latest base is kept without its model."""
+        self.base: Base | None = None  # The latest base is kept without its model.
         self.base_bytes = self.delta_bytes = 0
         """These are the sizes of the latest base, and of the deltas that it does not hold."""
         self._checkpoint: Checkpoint | None = None
@@ -181,8 +175,7 @@ class ModelLog:
         """Each session's prefix has the id of the latest of its deltas that was read."""
         self.moved_by_others: set[Partition] = set()
         """Other sessions have worked on these input partitions. The caller may clear the set."""
-        self.live = False
-        """A live model is in use, and so cannot be replaced by a rollback's."""
+        self.live = False  # A live model is in use, and so cannot be replaced by a rollback's.
         self._client, self.clock = client, client.clock
         self._as_of = as_of
         self._partition = Partition(topic, 0)

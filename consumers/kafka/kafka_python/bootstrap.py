@@ -9,8 +9,7 @@ from kafka.net.compat import KafkaNetClient
 
 from streamnb.support.threads import Helpers
 
-_HEAD_START = 0.5
-"""Seconds that a server has before the next is tried too."""
+_HEAD_START = 0.5  # Seconds that a server has before the next is tried too.
 _ALL_STARTED = 3.0
 
 

@@ -7,8 +7,7 @@ from streamnb.consumers.kafka.client import Committed, Topic
 from streamnb.consumers.stream.offsets import Offsets, Partition
 from streamnb.errors import Interrupted, StreamnbError
 
-EARLIEST, LATEST = -2, -1
-"""The protocol's timestamps for the two ends of a partition."""
+EARLIEST, LATEST = -2, -1  # The protocol's timestamps for the two ends of a partition.
 
 _FETCH, _OFFSET_FETCH, _TXN_OFFSET_COMMIT, _CONSUMER_GROUP_HEARTBEAT = 1, 9, 28, 68
 
@@ -18,8 +17,7 @@ class TopicDescription(NamedTuple):
 
     brokers: int
     topic: Topic | None
-    in_sync: dict[int, int]
-    """How many replicas are in sync, by partition number."""
+    in_sync: dict[int, int]  # How many replicas are in sync, by partition number.
 
     @classmethod
     def of(

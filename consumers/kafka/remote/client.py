@@ -23,8 +23,7 @@ from streamnb.errors import Interrupted, StreamnbError
 CONNECT_SECONDS = 6.0
 FAILOVER_SECONDS = 20.0
 """How long a question is asked again. Stock brokers take 9 to 14 seconds to replace a leader."""
-_PROPAGATION_SECONDS = 4.0
-"""How far one broker's list of topics may be behind another's."""
+_PROPAGATION_SECONDS = 4.0  # How far one broker's list of topics may be behind another's.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 Answer = TypeVar("Answer")

@@ -22,8 +22,7 @@ class RemoteWriter(Writer):
         self._producer, self._transactional, self._timeout = producer, transactional, timeout
         self._open = False
         self._known: set[str] = set()
-        self._written: set[str] = set()
-        """The topics written to since the last commit."""
+        self._written: set[str] = set()  # The topics written to since the last commit.
 
     def start(self) -> Writer:
         """Fence earlier producers with this transactional id, if there is one, and return self."""

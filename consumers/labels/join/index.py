@@ -61,8 +61,7 @@ class WaitingRecord(_Wait):
 class LabelState(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """What became of a waiting record that has been labelled, retracted or matched."""
 
-    label: str = ""
-    """The message is learned as this class, unless it is empty."""
+    label: str = ""  # The message is learned as this class, unless it is empty.
     applied: float = 0.0
     weight: float = 0.0
     time: float = 0.0
@@ -92,11 +91,9 @@ class Chunk:
     key: bytes
     partition: int
     records: list[WaitingRecord]
-    classes: list[str]
-    """These are the classes of the columns of its memos."""
+    classes: list[str]  # The classes of the columns of its memos.
     states: dict[int, LabelState]
-    expired: int = 0
-    """This many records have left: the first ones in `order`."""
+    expired: int = 0  # This many records have left: the first ones in `order`.
     is_new: bool = False
     order: list[int] = field(default_factory=list)
     """Once the first record is due to leave, this lists them all by the start of their waits."""
@@ -127,8 +124,7 @@ class WaitingIndex:
     def __init__(self, store: WaitingStore) -> None:
         self._store = store
         self.partitions: dict[int, PartitionState] = {}
-        self.position = 0
-        """This many records have been taken."""
+        self.position = 0  # This many records have been taken.
         self.watermark = -math.inf
         """Every input has been read up to this time, and the waits that were due have ended.
 

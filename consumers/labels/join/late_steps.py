@@ -6,9 +6,9 @@ import numpy as np
 
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.join.index import Chunk, LabelState, Place, WaitingRecord
-from streamnb.consumers.labels.plan import Integers, ParsedBatch, interleave
+from streamnb.consumers.labels.plan import ParsedBatch, interleave
 from streamnb.engine.job import Job
-from streamnb.kernels.runtime.compiler import RecordArray
+from streamnb.kernels.runtime.compiler import Integers, RecordArray
 from streamnb.kernels.scoring.memo import memo_classes, renumber_memo
 from streamnb.kernels.scoring.steps import JUDGE, LEARN, RECALL, REPEAT, STEP
 
@@ -17,8 +17,7 @@ _RECALLED = (
     *("memo_start", "memo_end", "receipt_start", "receipt_end"),
 )
 _FLOAT = 8
-_STEP_BYTES = 1000
-"""A late step takes this much memory, apart from its message and memo."""
+_STEP_BYTES = 1000  # A late step takes this much memory, apart from its message and memo.
 _FLATTENING = 8
 """A recalled message counts this many times over, for its values take more once they are read."""
 
@@ -40,8 +39,7 @@ class LateSteps:
         self._messages: list[bytes] = []
         self._traces: list[bytes] = []
         self._traced = 0
-        self.nbytes = 0
-        """The steps so far will take about this much memory."""
+        self.nbytes = 0  # The steps so far will take about this much memory.
 
     def learn(
         self,

@@ -10,7 +10,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamnb.consumers.checkpoints.rollbacks import Rollbacks
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
@@ -24,12 +23,12 @@ from streamnb.consumers.stream.books import Books
 from streamnb.consumers.stream.fields import id_key
 from streamnb.engine.job import Job
 from streamnb.errors import SettingsError
+from streamnb.kernels.runtime.compiler import Floats
 from streamnb.kernels.scoring.steps import AS_PREDICTED
 from streamnb.support.labels import label_text
 from streamnb.support.spans import parse_duration
 
-_MAX_EARLY_LABELS = 100
-"""No more labels than this may wait for one id."""
+_MAX_EARLY_LABELS = 100  # No more labels than this may wait for one id.
 _MAX_FIELD_NAMES = 100
 _MAX_EARLIER_STATES = 8
 
@@ -110,7 +109,7 @@ class Matcher:
         self._latest_message: int | None = None
         self._last_wait: WaitRank | None = None
 
-    def _make_records(self, watermarks: NDArray[np.float64]) -> list[WaitingRecord]:
+    def _make_records(self, watermarks: Floats) -> list[WaitingRecord]:
         """Make each row a record. One that is behind its partition's time waits from that time."""
         parsed, rows, states = self._parsed, self._rows, self._index.partitions
         starts = parsed.times if self._batch.wait_starts is None else self._batch.wait_starts
@@ -123,7 +122,7 @@ class Matcher:
         messages = pieces(parsed.parser.data, spans["start"][rows], spans["end"][rows])
         return list(map(WaitingRecord, self._ids, since, positions, weights, times, messages))
 
-    def _find_unusual(self, watermarks: NDArray[np.float64]) -> list[int]:
+    def _find_unusual(self, watermarks: Floats) -> list[int]:
         """Return the records that must be taken singly. The others just wait, and go in runs.
 
         A run spans less than one wait, so that none of its own waits can end within it.

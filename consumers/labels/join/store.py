@@ -22,8 +22,7 @@ QUEUE, STATES, IDS, EARLY, PARTITIONS = TABLES = ("queue", "fates", "ids", "earl
 TableWrites = dict[str, dict[bytes, bytes | None]]
 """Each table has its new values here, where None deletes."""
 
-_MEMORY = 32 * 2**20
-"""Each write buffer has this many bytes, and the read cache twice as many."""
+_MEMORY = 32 * 2**20  # Each write buffer has this many bytes, and the read cache twice as many.
 
 
 @contextmanager
@@ -61,8 +60,7 @@ class WaitingStore:
     def __init__(self, folder: Path, share: bool) -> None:
         self._folder, self._share = folder, share
         self._log: list[tuple[int, bytes]] = []
-        self.reloaded = True
-        """This is set when the tables change other than through `write`."""
+        self.reloaded = True  # Set when the tables change other than through `write`.
         shutil.rmtree(folder, ignore_errors=True)
         self._open()
 
