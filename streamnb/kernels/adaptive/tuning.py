@@ -14,6 +14,7 @@ from streamnb.kernels.parsing.cells import MAX_COUNT
 from streamnb.kernels.runtime import simd
 from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.hashing import mix
+from streamnb.kernels.runtime.machine import unsigned
 from streamnb.kernels.runtime.simd import WIDTH, blocks, copy_floats, each_block, fill, vectors
 from streamnb.kernels.scoring.memo import CLASSES, ROWS, memo_size, row_at
 from streamnb.kernels.scoring.steps import JUDGE, PREDICT, REPEAT
@@ -56,10 +57,11 @@ def _follow_runs(tables: AdaptiveTables, label: int) -> None:
 def _descend(
     tables: AdaptiveTables, field: int, weight: int, gradient: float, memory: float
 ) -> None:
-    entry, value = tables.weights[field, weight], blend.weight_of(tables, field, weight)
+    entry = tables.weights[unsigned(field), unsigned(weight)]
+    value = blend.weight_of(tables, field, weight)
     entry.squares = memory * max(entry.squares, 1.0) + (1 - memory) + gradient * gradient
     value += _RATE * gradient / np.sqrt(entry.squares)
-    entry.weight = max(value, tables.variant.least_weights[weight])
+    entry.weight = max(value, tables.variant.least_weights[unsigned(weight)])
 
 
 @inline
@@ -85,14 +87,14 @@ def _excess(tables: AdaptiveTables, values: Floats, label: int, classes: int) ->
     expected = simd.spread(0.0)
     for block in each_block(classes):
         expected += vectors(tables.beliefs)[block] * vectors(values)[block]
-    return float(values[label]) - simd.total(expected)
+    return float(values[unsigned(label)]) - simd.total(expected)
 
 
 @inline
 def _view_in(tables: AdaptiveTables, memo: Floats, row: int) -> tuple[int, int, int]:
     """Return a row's field, which of its weights the row has (or -1), and where its values are."""
     at = row_at(memo, row)
-    field, slot = blend.read_tag(memo[at])
+    field, slot = blend.read_tag(memo[unsigned(at)])
     return field, blend.weight_in_slot(tables, field, slot), at + 1
 
 

@@ -1,5 +1,6 @@
 """Puts AdaptiveNB together from a list of views. See docs/adaptive.md."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -8,7 +9,7 @@ import numpy as np
 
 from streamnb.kernels.adaptive import blend, learning, tuning
 from streamnb.kernels.adaptive.state import PER_TERM_VIEW, PER_WEIGHT, AdaptiveTables
-from streamnb.kernels.adaptive.view import View, each
+from streamnb.kernels.adaptive.view import TermSum, View, each
 from streamnb.kernels.adaptive.views import VIEWS
 from streamnb.kernels.adaptive.walker import compile_walk, read_sum
 from streamnb.kernels.parsing.cells import CATEGORY, KINDS, NUMBER, PRIOR, TEXT
@@ -97,9 +98,14 @@ def _compile_view(view: View, weight: int, slot: int, row: int) -> Hook:
 
 
 def _compile_scoring(views: Sequence[View], slots: Sequence[int], names: Sequence[str]) -> Hook:
-    walk = compile_walk([(view.kinds, view.terms) for view in views if view.terms], names)
-    rows = np.cumsum([view.terms is not None for view in views]) - 1
-    add_views = each(list(map(_compile_view, views, count(1), slots, rows.tolist())))
+    rows = (np.cumsum([view.terms is not None for view in views]) - 1).tolist()
+    sums: dict[int, dict[int, TermSum]] = defaultdict(dict)  # By kind of field, and then by row.
+    for row, view in zip(rows, views, strict=True):
+        for kind in view.starting_weights:
+            if view.terms:
+                sums[kind][row] = view.terms
+    walk = each([compile_walk(kind, sums[kind], names) for kind in sums])
+    add_views = each(list(map(_compile_view, views, count(1), slots, rows)))
 
     @inline
     def score_part(tables: AdaptiveTables, message: Message, part: Record, alpha: float) -> None:

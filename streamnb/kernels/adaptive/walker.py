@@ -1,17 +1,17 @@
 """Walks a field's terms once, taking the sums of all the views that have a `TermSum`.
 
-Each step of the walk is compiled once for each view, and `each` joins those into one. So a token's
+Each stage of the walk is compiled once for each view, and `each` joins those into one. So a token's
 row is read once, and the running sums of the first block of classes stay in registers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamnb.kernels.adaptive.state import AdaptiveTables
 from streamnb.kernels.adaptive.view import TermSum, each
 from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.machine import signed, unsigned
-from streamnb.kernels.runtime.simd import Vector, blocks, fill, log, vectors
+from streamnb.kernels.runtime.simd import Vector, blocks, log, vectors
 from streamnb.kernels.scoring.gathering import TokenChunk, chunk_size, open_chunk
 from streamnb.kernels.scoring.products import multiply, multiply_block, renormalise
 from streamnb.kernels.scoring.variant import Hook
@@ -28,16 +28,15 @@ _RUNNING, _LOGS, _EXPONENTS = range(3)
 Reading = tuple[float, tuple[float, ...]]  # A token's value, and its weight in each view.
 
 
-def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -> tuple[Hook, ...]:
-    """Return one view's share of each step of the walk. It works in this `row` of the scratch."""
+def _compile_stages(place: int, row: int, terms: TermSum, names: Sequence[str]) -> tuple[Hook, ...]:
+    """Return a view's share of each stage. It has this `place` in a walk and `row` of scratch."""
     _, weigh_tokens, evidence, is_product, weigh_classes = terms
     values = names.index(terms.values)
 
     @inline
     def begin(tables: AdaptiveTables, part: Record, alpha: float) -> None:
         sums = tables.term_sums[row]
-        if kinds >> part.kind & 1:
-            weigh_classes(tables, part, alpha, tables.class_weights[row])
+        weigh_classes(tables, part, alpha, tables.class_weights[row])
         for block in class_blocks(tables):
             vectors(sums[_RUNNING])[block] = 1.0 if is_product else 0.0
             vectors(sums[_LOGS])[block] = vectors(sums[_EXPONENTS])[block] = 0.0
@@ -49,10 +48,7 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
         sums = tables.term_sums[row]
         if is_product and chunk[0] > part.first:
             renormalise(sums[_RUNNING], sums[_EXPONENTS], tables.state[0].classes)
-        if kinds >> part.kind & 1:
-            weigh_tokens(tables, message, chunk, alpha, tables.token_weights[row])
-        else:  # A sum that is not wanted costs less than a test for each pair.
-            fill(tables.token_weights[row], chunk[2] - chunk[0], 0.0)
+        weigh_tokens(tables, message, chunk, alpha, tables.token_weights[row])
 
     @inline
     def weight(tables: AdaptiveTables, value: float, at: int) -> Any:
@@ -64,7 +60,7 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
 
     @inline
     def store(tables: AdaptiveTables, block: int, sums: Any) -> None:
-        vectors(tables.term_sums[row, _RUNNING])[block] = sums[row]
+        vectors(tables.term_sums[row, _RUNNING])[block] = sums[place]
 
     @inline
     def add_block(
@@ -72,15 +68,15 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
     ) -> Vector:
         (value, weights), by_class = reading, vectors(tables.class_weights[row])[block]
         pairs = dense_block(tables.pair_values[values], token, block)
-        gain = evidence(pairs, weights[row], by_class)
+        gain = evidence(pairs, weights[place], by_class)
         if is_product:
-            return multiply_block(sums[row], tables.term_sums[row, _LOGS], block, gain, value)
-        return sums[row] + gain
+            return multiply_block(sums[place], tables.term_sums[row, _LOGS], block, gain, value)
+        return sums[place] + gain
 
     @inline
     def add_pair(tables: AdaptiveTables, reading: Reading, pair: int, label: int) -> None:
         (value, weights), by_class = reading, tables.class_weights[row, label]
-        gain = evidence(tables.pair_values[values][pair], weights[row], by_class)
+        gain = evidence(tables.pair_values[values][pair], weights[place], by_class)
         sums = tables.term_sums[row]
         if is_product:
             multiply(sums[_RUNNING], sums[_LOGS], label, gain, value)
@@ -90,16 +86,20 @@ def _compile_steps(row: int, kinds: int, terms: TermSum, names: Sequence[str]) -
     return begin, weigh, weight, load, store, add_block, add_pair
 
 
-def compile_walk(sums: Sequence[tuple[int, TermSum]], names: Sequence[str]) -> Hook:
-    """Return a hook that takes some sums, each for the kinds of field whose bits come with it.
+def compile_walk(kind: int, sums: Mapping[int, TermSum], names: Sequence[str]) -> Hook:
+    """Return a hook that takes some sums over a part of one `kind`, each into its row of scratch.
 
     `names` are those of the arrays in `Tables.pair_values`.
     """
-    steps = [_compile_steps(row, kinds, terms, names) for row, (kinds, terms) in enumerate(sums)]
-    begin, weigh, weights_of, load, store, add_block, add_pair = map(each, zip(*steps, strict=True))
+    stages = [_compile_stages(place, row, sums[row], names) for place, row in enumerate(sums)]
+    begin, weigh, weights_of, load, store, add_block, add_pair = map(
+        each, zip(*stages, strict=True)
+    )
 
     @inline
     def walk(tables: AdaptiveTables, message: Message, part: Record, alpha: float) -> None:
+        if part.kind != kind:
+            return
         begin(tables, part, alpha)
         size = chunk_size((1 + tables.fields[part.field].mass) / (LEAST_ALPHA * min(alpha, 1.0)))
         end = part.first

@@ -84,6 +84,7 @@ class Variant:
         own = _declared(*self.tables)
         self.saved = {name: spec for name, spec in own.items() if spec.stored_as}
         members = {name: spec.dtype for name, spec in own.items() if spec.shape == (PER_TERM,)}
+        members = members or {"padding": np.dtype("f8")}  # No entry may straddle two cache lines.
         # The hash must lead. With the rest last, numba takes no entry for a subtype of another.
         term = np.dtype([TERM.descr[0], *members.items(), *TERM.descr[1:]], align=True)
         self.arrays = _declared(Tables) | {name: own[name] for name in own if name not in members}
