@@ -24,12 +24,12 @@ def run(
     model: ModelOptions,
     stream: StreamOptions,
     monitor: MonitorOptions,
-    registry: FormatOptions,
+    formats: FormatOptions,
 ) -> None:
     """Predict every message on a topic and learn from the labelled ones, exactly once."""
     from streamnb.consumers import Daemon
 
-    Daemon(connection, options, model, stream, monitor, registry).run()
+    Daemon(connection, options, model, stream, monitor, formats).run()
 
 
 def demo(

@@ -33,7 +33,7 @@ def replay(
     files: FileOptions,
     topic_options: TopicOptions,
     connection: ConnectionOptions,
-    registry: FormatOptions,
+    formats: FormatOptions,
     logs: ReplayLogs = None,
 ) -> None:
     """Predict and then learn each message of a log, and score the predictions."""
@@ -41,7 +41,7 @@ def replay(
     from streamnb.consumers.replay.inputs import ReplayInputs
     from streamnb.consumers.replay.session import run_replay
 
-    inputs = ReplayInputs(logs or [], files, topic_options, connection, options, registry)
+    inputs = ReplayInputs(logs or [], files, topic_options, connection, options, formats)
     run_replay(inputs, candidates(options.compare, model_options, stream), output)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from streamnb.consumers.daemon.options import RunOptions
 from streamnb.consumers.formats import Decode
+from streamnb.consumers.formats.options import FormatOptions
 from streamnb.consumers.kafka.client import Client
 from streamnb.consumers.labels.mapping import read_label_map
 from streamnb.consumers.monitor.status import Tracker
@@ -42,6 +43,7 @@ class Context:
     run: RunOptions
     model: ModelOptions
     stream: StreamOptions
+    formats: FormatOptions
     decode: Decode
     tracker: Tracker
     clock: Clock
@@ -66,9 +68,10 @@ class Context:
         stream = self.stream
         # A confirmed prediction is learned, so whatever decides it decides learning too.
         wanted = ("learning", "predictions") if stream.confirm_predictions else ("learning",)
+        defaults = (stream, "learning"), (self.run, "output"), (self.formats, "output")
         options = {
             option.name: getattr(group, option.name)
-            for group, default in ((stream, "learning"), (self.run, "output"))
+            for group, default in defaults
             for option in fields(group)
             if (option.metadata["decides"] or default) in wanted
         }

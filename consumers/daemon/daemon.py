@@ -75,7 +75,8 @@ class Daemon:
         model = _gather(ModelOptions, options, settings)
         stream = _gather(StreamOptions, options, settings)
         self._monitor = _gather(MonitorOptions, options, settings)
-        decode = _gather(FormatOptions, options, settings).decoder(decode)
+        formats = _gather(FormatOptions, options, settings)
+        decode = formats.decoder(decode)
         if settings:
             raise SettingsError(f"the daemon has no option {min(settings)}")
         for moment in filter(None, (self.options.start_at, self.options.publish_from)):
@@ -84,7 +85,7 @@ class Daemon:
         self.url: str | None = None  # Once `run` has begun, `http` is served here.
         self._worker: Worker | None = None
         self._tracker = Tracker(parse_duration(self.options.status_every), clock)
-        self._context = Context(self.options, model, stream, decode, self._tracker, clock)
+        self._context = Context(self.options, model, stream, formats, decode, self._tracker, clock)
 
     @property
     def learner(self) -> Learner | None:

@@ -83,7 +83,7 @@ class Worker(ABC):
         """Do what is due between batches, and return whether the feed can be read."""
 
     @abstractmethod
-    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         """Put what a batch did where a later session will find it. Return the commit's mark."""
 
     @abstractmethod
@@ -223,7 +223,7 @@ class Worker(ABC):
             self.writer.send(self.dead_letter, rejects)
         # 2. Record what was learned: alone, in the synced journal; in a group, in the transaction.
         self.positions |= spec.ends
-        mark = self.record(spec, [] if self.dead_letter else rejects)
+        mark = self.record(spec, outcome, [] if self.dead_letter else rejects)
         context.in_doubt = CommitAttempt(outcome, mark)
         # 3. Add the input offsets to the transaction, with the mark of that record.
         self.writer.stage(self.reader, self.positions, mark)

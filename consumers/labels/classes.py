@@ -51,7 +51,8 @@ class Classes:
 
     def find(self, label: str) -> int:
         """Return a class's number, or NO_LABEL if the model does not have it yet."""
-        key = self._key(self._renames.get(self._key(label), label))
+        if (key := self._key(label)) in self._renames:
+            key = self._key(self._renames[key])
         return self._numbers.get(key, NO_LABEL) if self.names else NO_LABEL
 
     def number(self, value: Any) -> int:

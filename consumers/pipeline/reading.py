@@ -88,7 +88,9 @@ class BatchParser:
 
     def _times(self, batch: Batch, problems: dict[int, str]) -> Floats:
         times = np.full(batch.size, math.nan) if batch.times is None else batch.times
-        if batch.times is None and self._time:
+        if batch.times is None:
+            if not self._time:
+                return times
             for row, value in enumerate(self.parsers[0].picked(self._time.name).decoded()):
                 try:
                     times[row] = self._time.read(value)

@@ -35,7 +35,7 @@ class ReplayInputs:
     topic: TopicOptions
     connection: ConnectionOptions
     replay: ReplayOptions
-    registry: FormatOptions
+    formats: FormatOptions
 
     def __post_init__(self) -> None:
         self._offsets: Offsets = {}
@@ -81,7 +81,7 @@ class ReplayInputs:
         return merge_by_time(batches, labels, field, delays)
 
     def _read_topic(self, name: str) -> Iterator[Batch]:
-        decode = self.registry.decoder()
+        decode = self.formats.decoder()
         for batch in read_range(self.connection, name, self.topic.since, self.topic.until, decode):
             assert isinstance(batch.origin, KafkaOrigin)
             self._offsets |= batch.origin.spec.ends

@@ -94,10 +94,11 @@ class Storage(Workspace[Tables]):
 
     def _shapes(self, fields: int, classes: int) -> dict[str, tuple[int, ...]]:
         """Return the shapes of the arrays that depend on the numbers of fields and classes."""
+        lengths, axes = self._lengths(fields, classes), {PER_FIELD, PER_CLASS, PER_LISTED}
         return {
-            name: array.shape_for(self._lengths(fields, classes))
+            name: array.shape_for(lengths)
             for name, array in self.variant.arrays.items()
-            if {PER_FIELD, PER_CLASS, PER_LISTED} & set(array.shape)
+            if not axes.isdisjoint(array.shape)
         }
 
     def _reshape(self, fields: int, classes: int) -> None:

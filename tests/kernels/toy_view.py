@@ -6,7 +6,8 @@ It keeps a second copy of each count, so a test can tell what shared code did to
 from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import TEXT
 from streamnb.kernels.runtime.compiler import inline
-from streamnb.kernels.runtime.simd import fill
+from streamnb.kernels.runtime.simd import fill, where
+from streamnb.kernels.scoring.gathering import length_of
 from streamnb.kernels.tables.arrays import AMOUNT, PER_PAIR, array
 from streamnb.kernels.tables.layout import Tables, shifted
 from streamnb.kernels.tables.message import tokens_of
@@ -42,8 +43,8 @@ def _merge_term(tables, merge, term, source, pairs, scale, was_known):
 
 _TERMS = TermSum(
     values="sightings",
-    weigh_tokens=inline(lambda _, __, chunk, alpha, out: fill(out, chunk[2] - chunk[0], 1.0)),
-    evidence=inline(lambda seen, weight, _: weight * seen / (seen + 1)),
+    weigh_tokens=inline(lambda _, __, chunk, alpha, out: fill(out, length_of(chunk), 1.0)),
+    evidence=inline(lambda seen, weight, _: where(seen > 0, weight * seen / (seen + 1), 0.0)),
 )
 VIEWS = [
     View(

@@ -26,7 +26,7 @@ _LIMITS = {
     "kafka.feed.BATCH_BYTES": [700, 3000, 20_000],
     "kafka.feed.BUFFER_BYTES": [2000, 50_000],
     "pipeline.planning.BATCH_MEMORY": [500, 4000, 30_000, 2**25],
-    "labels.join.index._CHUNK_RECORDS": [2, 5, 32],
+    "labels.join.index._BUNDLE_RECORDS": [2, 5, 32],
     "daemon.group.changelog._FRAGMENT_BYTES": [60, 400],
     "daemon.group.model_log._PIECE_BYTES": [300, 2000],
     "daemon.group.worker._SMALLEST_LOG_BYTES": [0, 50_000],

@@ -9,6 +9,7 @@ from streamnb.consumers.daemon.start import check_offsets
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import TIMEOUT, Committed
 from streamnb.consumers.kafka.topics import parse_moment
+from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.offsets import Offsets, Partition, reached
 from streamnb.errors import SettingsError
 from streamnb.support.log import log
@@ -84,7 +85,7 @@ class Follower(Member):
             self.writer.commit()
         return offsets
 
-    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         if self.options.at_least_once:
             self.writer.flush()  # No bookmark may be ahead of the predictions.
         self._bookmarks.write(self.writer, spec.ends)

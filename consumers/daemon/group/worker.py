@@ -148,7 +148,7 @@ class GroupWorker(Member):
             self._keys.check(batch)
         return super().process(batch)
 
-    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         moved, join, recorder = spec.ends, self.learner.join, self.learner.delta
         if join and (changes := join.store.take_changes()):
             write_changes(self.writer, self._changelog, changes)

@@ -27,6 +27,7 @@ class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     rejected_size: int | None = None
     """If the batch added to rejected.jsonl, the file had this size before."""
     rolled_back: bool = False
+    rejects: int | None = None  # How many of its rows were rejected, if that was recorded.
 
 
 class Journal:

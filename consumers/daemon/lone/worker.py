@@ -15,6 +15,8 @@ from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Client, Committed
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.pipeline.loop import consume
+from streamnb.consumers.pipeline.outcome import Outcome
+from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets, Partition, nest, unnest
 from streamnb.engine.statistics import Statistics
 from streamnb.errors import SettingsError, StreamnbError
@@ -158,16 +160,26 @@ class LoneWorker(Worker):
                             f"--load {self.state.model_path} and --group {self.recovery.group}"
                         )
                 if not entry.rolled_back:
-                    consume([self.batch_of(entry.spec, runs)], self.process)
+                    self._relearn_batch(self.batch_of(entry.spec, runs), entry.rejects)
                 self.context.tracker.turn(self.learner, feed.lag)
         count = sum(span.records for entry in entries for span in entry.spec.ranges)
         log.info("Went over the %s messages since the last checkpoint again.", f"{count:,}")
         return ends
 
-    def record(self, spec: BatchSpec, rejects: list[bytes]) -> str:
+    def _relearn_batch(self, batch: Batch, rejects: int | None) -> None:
+        """Learn a batch again. Raise if more of it is rejected than was, which would be lost."""
+        reasons: list[str] = []
+        consume([batch], self.process, lambda _, outcome: reasons.extend(outcome.rejects.values()))
+        if rejects is not None and len(reasons) > rejects:
+            raise SettingsError(
+                f"messages that the last run learned are now bad ({reasons[-1]:.200}), and it did "
+                "not stop cleanly: run once more as before and stop it, then make the change"
+            )
+
+    def record(self, spec: BatchSpec, outcome: Outcome, rejects: list[bytes]) -> str:
         rejected = self.state.rejected
         size = (rejected.stat().st_size if rejected.exists() else 0) if rejects else None
-        entry = JournalEntry(spec, _MARK + secrets.token_hex(8), size)
+        entry = JournalEntry(spec, _MARK + secrets.token_hex(8), size, rejects=len(outcome.rejects))
         self.state.journal.append(entry)
         if rejects:
             append_to(rejected, b"\n".join(rejects) + b"\n")

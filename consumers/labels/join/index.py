@@ -1,7 +1,7 @@
 """Finds the messages that wait for a label, and the labels that wait for a message, by id or age.
 
-Both are stored in order of arrival, in chunks that are written once, and leave in the order in
-which their waits began. What becomes of each record is kept beside its chunk. TableWrites gather in
+Both are stored in order of arrival, in bundles that are written once, and leave in the order in
+which their waits began. What becomes of each record is kept beside its bundle. Changes gather in
 memory and reach the store once a batch.
 """
 
@@ -27,11 +27,11 @@ from streamnb.consumers.labels.join.store import (
 )
 from streamnb.consumers.stream.batch import WaitRank
 
-_CHUNK_RECORDS = 32
-_CHUNK_BYTES = 2**15
-"""A label reads the whole chunk of its message, so large records get small chunks."""
+_BUNDLE_RECORDS = 32
+_BUNDLE_BYTES = 2**15
+"""A label reads the whole bundle of its message, so large records get small bundles."""
 _KEY = struct.Struct(">QQI")
-"""A chunk's key is its first `since` (microseconds from the year 1), a serial, a partition."""
+"""A bundle's key is its first `since` (microseconds from the year 1), a serial, a partition."""
 _KEY_ROUNDING = 0.001
 _RECORD_OVERHEAD = 500
 """A record takes this many more bytes as Python objects than it does in the store."""
@@ -78,14 +78,14 @@ class PartitionState(msgspec.Struct, array_like=True):
 
     watermark: float = -math.inf
     position: int = 0
-    chunks: int = 0
+    bundles: int = 0
     messages: int = 0
     early_labels: int = 0
     field_names: list[str] | None = None
 
 
 @dataclass(slots=True)
-class Chunk:
+class Bundle:
     """A few consecutive records of one partition, which are stored as one value."""
 
     key: bytes
@@ -107,19 +107,19 @@ def _leaving_order(records: Sequence[_Wait]) -> list[int]:
     return sorted(range(len(starts)), key=starts.__getitem__)
 
 
-Place = tuple[Chunk, int]
+Place = tuple[Bundle, int]
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_chunk = msgspec.msgpack.Decoder(tuple[list[WaitingRecord], list[str]]).decode
+_decode_bundle = msgspec.msgpack.Decoder(tuple[list[WaitingRecord], list[str]]).decode
 _decode_waits = msgspec.msgpack.Decoder(tuple[list[_Wait], msgspec.Raw]).decode
 _decode_states = msgspec.msgpack.Decoder(tuple[dict[int, LabelState], int]).decode
 _decode_counters = msgspec.msgpack.Decoder(PartitionState).decode
 _ADDRESS = _KEY.size + 1
-_INDEX = [bytes([index]) for index in range(_CHUNK_RECORDS)]
+_INDEX = [bytes([index]) for index in range(_BUNDLE_RECORDS)]
 
 
 class WaitingIndex:
-    """The waiting records of a store, with the chunks that the batch in hand has touched."""
+    """The waiting records of a store, with the bundles that the batch in hand has touched."""
 
     def __init__(self, store: WaitingStore) -> None:
         self._store = store
@@ -131,26 +131,28 @@ class WaitingIndex:
         It is never restored: another worker's partitions may have been further on than ours.
         """
         self._due: list[tuple[float, int, bytes]] = []
-        """This heap has the next wait to end in each chunk that is new, or before `_cursor`."""
+        """This heap has the next wait to end in each bundle that is new, or before `_cursor`."""
         self._cursor = b""
         self._next_key: bytes | None = None
         self._next_since = math.inf
-        """No wait in the chunks stored from `_cursor` on began before this."""
-        self._chunk_records = _CHUNK_RECORDS
+        """No wait in the bundles stored from `_cursor` on began before this."""
+        self._bundle_records = _BUNDLE_RECORDS
         self._begin()
 
     def _begin(self) -> None:
         self._changes: dict[int, TableWrites] = defaultdict(lambda: {table: {} for table in TABLES})
-        self._loaded: dict[bytes, Chunk] = {}
-        self._dirty: dict[bytes, Chunk] = {}
-        self._filling: dict[int, Chunk] = {}
+        self._loaded: dict[bytes, Bundle] = {}
+        self._dirty: dict[bytes, Bundle] = {}
+        self._filling: dict[int, Bundle] = {}
         self._known: dict[str, dict[bytes, bytes | None]] = {IDS: {}, EARLY: {}}
         self.loaded_bytes = 0
-        """The chunks that have been read since the last `save` take this much memory."""
+        """The bundles that have been read since the last `save` take this much memory."""
 
-    def size_chunks(self, record_bytes: float) -> None:
-        """Fit new chunks to records of about this size."""
-        self._chunk_records = int(min(max(_CHUNK_BYTES // max(record_bytes, 1), 1), _CHUNK_RECORDS))
+    def size_bundles(self, record_bytes: float) -> None:
+        """Fit new bundles to records of about this size."""
+        self._bundle_records = int(
+            min(max(_BUNDLE_BYTES // max(record_bytes, 1), 1), _BUNDLE_RECORDS)
+        )
 
     def refresh(self) -> None:
         """Take in what was restored to the store, if anything was."""
@@ -193,7 +195,7 @@ class WaitingIndex:
         return set().union(*noted) if noted else None
 
     def early_addresses(self) -> list[bytes]:
-        """Return where every waiting label is, in the order of the chunks."""
+        """Return where every waiting label is, in the order of the bundles."""
         return sorted(a for _, listed in self._store.items(EARLY) for a in _addresses(listed))
 
     def fetch(self, table: str, ids: list[bytes]) -> None:
@@ -215,33 +217,33 @@ class WaitingIndex:
 
     def place_at(self, address: bytes) -> Place | None:
         """Return the record at an address, unless its wait has ended."""
-        chunk, index = self._chunk(address[: _KEY.size]), address[_KEY.size]
-        return (chunk, index) if chunk and chunk.holds(index) else None
+        bundle, index = self._bundle(address[: _KEY.size]), address[_KEY.size]
+        return (bundle, index) if bundle and bundle.holds(index) else None
 
     def point(self, table: str, key: bytes, places: list[Place], partition: int) -> None:
         """Make `table` list these records for an id."""
-        listed = b"".join([chunk.key + _INDEX[index] for chunk, index in places]) or None
+        listed = b"".join([bundle.key + _INDEX[index] for bundle, index in places]) or None
         self._known[table][key] = self._changes[partition][table][key] = listed
 
     def add(self, records: list[WaitingRecord], partition: int) -> Place:
         """Queue a label, or messages to be found by id. Return the last one's place."""
         done = 0
         while done < len(records):
-            chunk = self._filling.get(partition)
+            bundle = self._filling.get(partition)
             if (
-                chunk is None
-                or len(chunk.records) == self._chunk_records
-                or chunk.order
-                or records[done].since < chunk.records[0].since
+                bundle is None
+                or len(bundle.records) == self._bundle_records
+                or bundle.order
+                or records[done].since < bundle.records[0].since
             ):
-                chunk = self._start_chunk(records[done], partition)
-            first, key = len(chunk.records), chunk.key
-            taken = records[done : done + self._chunk_records - first]
+                bundle = self._start_bundle(records[done], partition)
+            first, key = len(bundle.records), bundle.key
+            taken = records[done : done + self._bundle_records - first]
             if len(taken) > 1:
-                earliest = (chunk.records or taken)[0].since
+                earliest = (bundle.records or taken)[0].since
                 taken = taken[: next((n for n, e in enumerate(taken) if e.since < earliest), None)]
             done += len(taken)
-            chunk.records += taken
+            bundle.records += taken
             if taken[0].message:
                 self.partitions[partition].messages += len(taken)
                 found = {
@@ -249,31 +251,31 @@ class WaitingIndex:
                 }
                 self._known[IDS].update(found)
                 self._changes[partition][IDS].update(found)
-        chunk = self._filling[partition]
-        return chunk, len(chunk.records) - 1
+        bundle = self._filling[partition]
+        return bundle, len(bundle.records) - 1
 
-    def _start_chunk(self, first: WaitingRecord, partition: int) -> Chunk:
+    def _start_bundle(self, first: WaitingRecord, partition: int) -> Bundle:
         counters = self.state(partition)
-        counters.chunks += 1
-        key = _KEY.pack(int(max(first.since + _EPOCH, 0) * 1e6), counters.chunks, partition)
-        chunk = Chunk(key, partition, [], [], {}, is_new=True)
-        self._filling[partition] = self._loaded[key] = self._dirty[key] = chunk
+        counters.bundles += 1
+        key = _KEY.pack(int(max(first.since + _EPOCH, 0) * 1e6), counters.bundles, partition)
+        bundle = Bundle(key, partition, [], [], {}, is_new=True)
+        self._filling[partition] = self._loaded[key] = self._dirty[key] = bundle
         heapq.heappush(self._due, (first.since, first.position, key))
-        return chunk
+        return bundle
 
     def set_state(self, place: Place, state: LabelState) -> None:
-        chunk, index = place
-        chunk.states[index], self._dirty[chunk.key] = state, chunk
+        bundle, index = place
+        bundle.states[index], self._dirty[bundle.key] = state, bundle
 
-    def _chunk(self, key: bytes) -> Chunk | None:
+    def _bundle(self, key: bytes) -> Bundle | None:
         if key not in self._loaded:
             (stored,) = self._store.get(QUEUE, [key])
             if stored is None:
                 return None
-            records, classes = _decode_chunk(stored)
-            chunk = Chunk(key, _KEY.unpack(key)[2], records, classes, *self._stored_states(key))
-            chunk.order = _leaving_order(records) if chunk.expired else []
-            self._loaded[key] = chunk
+            records, classes = _decode_bundle(stored)
+            bundle = Bundle(key, _KEY.unpack(key)[2], records, classes, *self._stored_states(key))
+            bundle.order = _leaving_order(records) if bundle.expired else []
+            self._loaded[key] = bundle
             self.loaded_bytes += len(stored) + _RECORD_OVERHEAD * len(records)
         return self._loaded[key]
 
@@ -303,41 +305,41 @@ class WaitingIndex:
 
     def end_next(self) -> Place:
         """Remove the record that `next_to_end` has just found, and return it."""
-        chunk = self._chunk(heapq.heappop(self._due)[2])
-        assert chunk
-        order = chunk.order = chunk.order or _leaving_order(chunk.records)
-        index, counters = order[chunk.expired], self.state(chunk.partition)
-        record, self._dirty[chunk.key] = chunk.records[index], chunk
-        chunk.expired += 1
-        if chunk.expired < len(order):
-            following = chunk.records[order[chunk.expired]]
-            heapq.heappush(self._due, (following.since, following.position, chunk.key))
+        bundle = self._bundle(heapq.heappop(self._due)[2])
+        assert bundle
+        order = bundle.order = bundle.order or _leaving_order(bundle.records)
+        index, counters = order[bundle.expired], self.state(bundle.partition)
+        record, self._dirty[bundle.key] = bundle.records[index], bundle
+        bundle.expired += 1
+        if bundle.expired < len(order):
+            following = bundle.records[order[bundle.expired]]
+            heapq.heappush(self._due, (following.since, following.position, bundle.key))
         counters.messages -= bool(record.message)
         for table in (IDS, EARLY) if counters.early_labels else (IDS,):
             if record.id and record.id not in self._known[table]:
-                self.fetch(table, [other.id for other in chunk.records])
-        if self._known[IDS].get(record.id) == chunk.key + _INDEX[index]:
-            self.point(IDS, record.id, [], chunk.partition)
+                self.fetch(table, [other.id for other in bundle.records])
+        if self._known[IDS].get(record.id) == bundle.key + _INDEX[index]:
+            self.point(IDS, record.id, [], bundle.partition)
         if counters.early_labels and (listed := self._known[EARLY].get(record.id)):
             waiting = self.places(EARLY, record.id)
             counters.early_labels -= len(listed) // _ADDRESS - len(waiting)
-            self.point(EARLY, record.id, waiting, chunk.partition)
-        return chunk, index
+            self.point(EARLY, record.id, waiting, bundle.partition)
+        return bundle, index
 
     def save(self, classes: list[str]) -> None:
-        """Write the batch's changes to the store, and let go of its chunks."""
-        for key, chunk in self._dirty.items():
-            changes = self._changes[chunk.partition]
-            if chunk.expired == len(chunk.records):
-                if not chunk.is_new:
+        """Write the batch's changes to the store, and let go of its bundles."""
+        for key, bundle in self._dirty.items():
+            changes = self._changes[bundle.partition]
+            if bundle.expired == len(bundle.records):
+                if not bundle.is_new:
                     changes[QUEUE][key] = changes[STATES][key] = None
                 continue
-            if chunk.is_new:
-                changes[QUEUE][key] = _encode((chunk.records, classes))
+            if bundle.is_new:
+                changes[QUEUE][key] = _encode((bundle.records, classes))
                 if key >= self._cursor:
                     self._expect(min(key, self._next_key or key))
-            if chunk.states or chunk.expired:
-                changes[STATES][key] = _encode((chunk.states, chunk.expired))
+            if bundle.states or bundle.expired:
+                changes[STATES][key] = _encode((bundle.states, bundle.expired))
         self._due = sorted(wait for wait in self._due if wait[2] < self._cursor)
         for partition, changes in self._changes.items():
             counters = self.state(partition)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamnb.consumers.labels.classes import Classes
-from streamnb.consumers.labels.join.index import Chunk, LabelState, Place, WaitingRecord
+from streamnb.consumers.labels.join.index import Bundle, LabelState, Place, WaitingRecord
 from streamnb.consumers.labels.plan import ParsedBatch, interleave
 from streamnb.engine.job import Job
 from streamnb.kernels.runtime.compiler import Integers, RecordArray
@@ -67,14 +67,14 @@ class LateSteps:
         label: int,
         weight: float,
     ) -> None:
-        chunk, record, source = place[0], place[0].records[place[1]], -1
+        bundle, record, source = place[0], place[0].records[place[1]], -1
         self.nbytes += _STEP_BYTES + _FLATTENING * len(record.message) + len(record.memo)
         if id(old) in self._states:
             source = len(self._records) + self._states[id(old)][0]
         elif record.position >= self._first_position:
             source = record.position - self._first_position
         else:
-            memo = self._trace(self._renumbered_memo(record.memo, chunk))
+            memo = self._trace(self._renumbered_memo(record.memo, bundle))
             receipt = self._trace(old.receipt if old else b"")
             self._messages.append(record.message)
             facts = (
@@ -92,12 +92,12 @@ class LateSteps:
         self._traces.append(data)
         return start, self._traced
 
-    def _renumbered_memo(self, memo: bytes, chunk: Chunk) -> bytes:
+    def _renumbered_memo(self, memo: bytes, bundle: Bundle) -> bytes:
         """Return a memo with this model's class numbers, which its writer's may not have been."""
-        if chunk.classes == self._classes.names[: len(chunk.classes)]:
+        if bundle.classes == self._classes.names[: len(bundle.classes)]:
             return memo
         try:
-            numbers = [self._classes.number(name) for name in chunk.classes[: memo_classes(memo)]]
+            numbers = [self._classes.number(name) for name in bundle.classes[: memo_classes(memo)]]
         except ValueError:  # The model has no room for them all, so the prediction is let go.
             return b""
         return renumber_memo(memo, numbers)

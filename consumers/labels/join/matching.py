@@ -81,9 +81,10 @@ class Matcher:
         self._parsed, self._batch, self._rows = parsed, parsed.batch, parsed.good_rows()
         batch, parser, rows = parsed.batch, parsed.parser, self._rows
         self._index.refresh()
-        self._index.size_chunks(parsed.memo_bytes + len(batch.messages) / max(batch.size, 1))
+        self._index.size_bundles(parsed.memo_bytes + len(batch.messages) / max(batch.size, 1))
         self._retracts, self._messages = parser.picked(RETRACT), parser.messages()
         self._have_fields = parsed.have_fields()
+        self._on_kafka = batch.partitions is not None  # Only a daemon's work can be rolled back.
         self._learns_silence = join.options.learns_from_silence
 
         self._ids = list(map(id_key, parser.picked(join.options.id).decoded(rows)))
@@ -98,7 +99,7 @@ class Matcher:
         watermarks = np.fmax.accumulate(np.append(self._index.watermark, times))[1:]
         self._watermarks: list[float] = watermarks.tolist()
         self._records = self._make_records(watermarks)
-        self._unusual = self._find_unusual(watermarks)
+        self._singles = self._find_singles(watermarks)
 
         self._late = LateSteps(job, self._classes, self._records)
         self._books = Books()
@@ -122,21 +123,22 @@ class Matcher:
         messages = pieces(parsed.parser.data, spans["start"][rows], spans["end"][rows])
         return list(map(WaitingRecord, self._ids, since, positions, weights, times, messages))
 
-    def _find_unusual(self, watermarks: Floats) -> list[int]:
+    def _find_singles(self, watermarks: Floats) -> list[int]:
         """Return the records that must be taken singly. The others just wait, and go in runs.
 
         A run spans less than one wait, so that none of its own waits can end within it.
         """
         ids, index, partitions = self._ids, self._index, self._partitions
         named = list(itertools.compress(ids, self._are_labels.tolist()))
+        _, early_labels = index.counts
         index.fetch(IDS, named)
-        index.fetch(EARLY, ids if index.counts[1] else [])
+        index.fetch(EARLY, ids if early_labels else [])
         wanted = index.with_early() | set(named) | (set() if self._learns_silence else {b""})
         periods = np.floor(watermarks / max(self._join.wait, 1e-3))
-        unusual = self._are_labels | (self._labels != NO_LABEL)
-        unusual |= (partitions != np.roll(partitions, 1)) | (periods != np.roll(periods, 1))
-        unusual |= np.fromiter(map(wanted.__contains__, ids), bool, len(ids))
-        return list(np.flatnonzero(unusual).tolist())
+        singles = self._are_labels | (self._labels != NO_LABEL)
+        singles |= (partitions != np.roll(partitions, 1)) | (periods != np.roll(periods, 1))
+        singles |= np.fromiter(map(wanted.__contains__, ids), bool, len(ids))
+        return list(np.flatnonzero(singles).tolist())
 
     def plan(self) -> Plan:
         index, done, cut = self._index, self._take_records(), None
@@ -165,7 +167,7 @@ class Matcher:
     def _take_records(self) -> int:
         """Take records in order until memory runs short. Return how many were taken."""
         done, records = 0, self._records
-        for at in [*self._unusual, len(records)]:
+        for at in [*self._singles, len(records)]:
             if at > done:
                 due = self._end_waits(self._watermarks[at - 1])
                 end = at if due is None else max(self._first_record_past(due[0]), done)
@@ -210,7 +212,7 @@ class Matcher:
         if early := index.places(EARLY, message.id) if may_have_early else []:
             index.point(EARLY, message.id, [], partition)
             index.state(partition).early_labels -= len(early)
-        if any(chunk.records[number].message for chunk, number in early):
+        if any(bundle.records[number].message for bundle, number in early):
             return  # It has been learned already, in full, from the labels topic.
         if not (message.id or label != NO_LABEL or self._learns_silence):
             return
@@ -236,8 +238,8 @@ class Matcher:
             self._books.empty += 1
             return
         if record.id and (found := index.places(IDS, record.id)):
-            chunk, number = found[0]
-            weight = record.weight * chunk.records[number].weight
+            bundle, number = found[0]
+            weight = record.weight * bundle.records[number].weight
             self._count(self._relabel(at, found[0], label, weight))
             return
 
@@ -267,12 +269,9 @@ class Matcher:
 
         Return False if it was there already.
         """
-        on_kafka = self._batch.partitions is not None  # Only a daemon's work can be rolled back.
-        old = latest = place[0].states.get(place[1])
-        history = [latest, *latest.earlier] if latest and on_kafka else []
-        if history:
-            undid = self._join.rollbacks.undid
-            old = next((state for state in history if not undid(state.source, state.applied)), None)
+        bundle, number = place
+        latest = bundle.states.get(number)
+        old = self._still_in_effect(latest) if latest else None
         if old:
             learned_as = self._classes.find(old.label) if old.label else NO_LABEL
             if learned_as == label:
@@ -283,13 +282,20 @@ class Matcher:
         if label != NO_LABEL:
             new = LabelState(self._classes.names[label], self._watermarks[at], weight)
             self._late.learn(at + 1, place, new, label, weight, judge=latest is None)
-        if on_kafka:
+        if self._on_kafka:
             source = self._batch.origin.position(int(self._rows[at]))
             new.source = source["topic"], source["partition"], source["offset"]
             if latest:
-                latest.earlier, new.earlier = (), tuple(history[:_MAX_EARLIER_STATES])
+                new.earlier, latest.earlier = (latest, *latest.earlier)[:_MAX_EARLIER_STATES], ()
         self._index.set_state(place, new)
         return True
+
+    def _still_in_effect(self, latest: LabelState) -> LabelState | None:
+        """Return the latest of a message's label states that no rollback has undone."""
+        if not self._on_kafka:
+            return latest
+        states, undid = (latest, *latest.earlier), self._join.rollbacks.undid
+        return next((state for state in states if not undid(state.source, state.applied)), None)
 
     def _count(self, is_applied: bool) -> None:
         self._books.applied += is_applied
@@ -297,11 +303,11 @@ class Matcher:
 
     def _release(self, places: list[Place]) -> list[WaitingRecord]:
         """End the wait of those of these labels that have no outcome yet, and return them."""
-        waiting = [(chunk, number) for chunk, number in places if number not in chunk.states]
+        waiting = [(bundle, number) for bundle, number in places if number not in bundle.states]
         for place in waiting:
             self._index.set_state(place, LabelState())
         self._books.waiting -= len(waiting)
-        return [chunk.records[number] for chunk, number in waiting]
+        return [bundle.records[number] for bundle, number in waiting]
 
     def _field_names(self, row: int) -> list[str]:
         own = {*self._join.options.role_fields, RETRACT}
@@ -329,11 +335,11 @@ class Matcher:
         while rank := self._index.next_to_end(last):
             if self._is_full():
                 return rank
-            chunk, number = place = self._index.end_next()
-            record, self._last_wait = chunk.records[number], rank
+            bundle, number = place = self._index.end_next()
+            record, self._last_wait = bundle.records[number], rank
             if record.early:
                 self._give_up(place)
-            elif self._learns_silence and number not in chunk.states:
+            elif self._learns_silence and number not in bundle.states:
                 before, label = self._first_record_past(record.since), self._join.silent_label()
                 self._late.learn(before, place, None, label, record.weight, judge=True)
         return None

@@ -19,9 +19,16 @@ class TermSum(NamedTuple):
     values: str
     """The name of the array, with a value for each pair, that the sum reads."""
     weigh_tokens: Hook
-    """(tables, message, chunk, α, out): Write a weight for each token of a chunk."""
+    """(tables, message, chunk, α, out): Write a weight for each token of a `TokenChunk`.
+
+    Values are not aged: for a half-life, include each token's `message.shares`.
+    """
     evidence: Hook
-    """(value, token weight, class weight): Return what a pair adds, for a class or a vector."""
+    """(value, token weight, class weight): Return what a pair adds, for a class or a vector.
+
+    It may use `+ - * / < >` and `simd.where`, which work on both. A value of 0 must add nothing,
+    since some absent pairs are passed and others are not. The token's own value is applied for you.
+    """
     is_product: bool = False
     """Whether `evidence` gives a factor, whose logarithm is added. See `walker.LEAST_ALPHA`."""
     weigh_classes: Hook = nothing
@@ -45,7 +52,8 @@ class View(NamedTuple):
     score: Hook = scaled
     """(tables, message, part, scale, out): Write each class's score times `scale`, or return False.
 
-    With `terms`, `out` already holds their sum.
+    With `terms`, `out` already holds their sum, and `scale` falls with the number of known terms.
+    Such a view's weight never goes below 0.
     """
     terms: TermSum | None = None
     tables: type[Tables] | None = None
@@ -53,7 +61,7 @@ class View(NamedTuple):
     learn: Hook = nothing
     """(tables, message, part, step, amount): Learn any part, before its tokens are counted."""
     start_pair: Hook = nothing
-    """This and the rest are as in `Variant`."""
+    """This and the rest are as in `Variant`, and also take `tables` first."""
     age_term: Hook = nothing
     merge_field: Hook = nothing
     merge_term: Hook = nothing

@@ -96,9 +96,11 @@ def spread(builder: Any, number: Any) -> Any:
     return number
 
 
-@instruction(_mask, _vector, _vector, returns=_vector)
-def where(builder: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    return builder.select(mask, chosen, otherwise)
+@extending.intrinsic  # type: ignore[untyped-decorator]
+def where(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two values by a comparison, of numbers or in each place of a vector."""
+    kind = _vector if condition == _mask else types.float64
+    return kind(condition, chosen, otherwise), lowering(ir.IRBuilder.select, condition, kind, kind)
 
 
 def _higher(builder: Any, left: Any, right: Any) -> Any:

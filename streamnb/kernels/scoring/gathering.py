@@ -29,6 +29,11 @@ them. A count of zero must give exactly 1."""
 
 
 @inline
+def length_of(chunk: TokenChunk) -> int:
+    return chunk[2] - chunk[0]
+
+
+@inline
 def chunk_size(largest: float) -> int:
     """Return how many factors, none beyond `largest` or its inverse, a product is sure to hold."""
     doublings = (int(np.float64(largest).view(np.int64)) >> 52) - 1022

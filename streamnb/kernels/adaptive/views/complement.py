@@ -4,7 +4,7 @@ from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import TEXT
 from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.simd import each_block, sum_of, vectors, vectors_from
-from streamnb.kernels.scoring.gathering import TokenChunk, known_value, sum_rows
+from streamnb.kernels.scoring.gathering import TokenChunk, known_value, length_of, sum_rows
 from streamnb.kernels.tables.layout import MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message, tokens_of
 
@@ -16,7 +16,7 @@ _ALMOST_ALL = 1 + 1e-15  # Keeps a class's share of a huge count from rounding t
 def _weigh(tables: Tables, message: Message, chunk: TokenChunk, alpha: float, out: Floats) -> None:
     """Weigh each token by one over its term's count in all classes."""
     sum_rows(tables, message, tables.counts, chunk, out)
-    for block in each_block(chunk[2] - chunk[0]):
+    for block in each_block(length_of(chunk)):
         share = vectors_from(message.shares, chunk[0])[block]
         vectors(out)[block] = share / (vectors(out)[block] * share * _ALMOST_ALL + _ALPHA * alpha)
 

@@ -4,7 +4,7 @@ from streamnb.kernels.adaptive.view import TermSum, View
 from streamnb.kernels.parsing.cells import CATEGORY, TEXT
 from streamnb.kernels.runtime.compiler import Floats, Record, inline
 from streamnb.kernels.runtime.simd import each_block, sum_of, vectors, vectors_from
-from streamnb.kernels.scoring.gathering import TokenChunk
+from streamnb.kernels.scoring.gathering import TokenChunk, length_of
 from streamnb.kernels.tables.layout import MASS, Tables, remaining
 from streamnb.kernels.tables.message import Message
 
@@ -23,7 +23,7 @@ def _weigh_classes(tables: Tables, part: Record, alpha: float, out: Floats) -> N
 
 @inline
 def _weigh_tokens(_: Tables, message: Message, chunk: TokenChunk, __: float, out: Floats) -> None:
-    for block in each_block(chunk[2] - chunk[0]):
+    for block in each_block(length_of(chunk)):
         vectors(out)[block] = vectors_from(message.shares, chunk[0])[block]
 
 

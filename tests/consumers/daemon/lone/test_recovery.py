@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from streamnb import load
@@ -119,6 +120,22 @@ def test_a_state_that_vanishes_between_sessions_is_not_begun_again(
     with pytest.raises(StreamnbError, match="has committed offsets, but there is no model file"):
         worker.run()
     assert worker.status().predicted == 10
+
+
+@on("memory")
+def test_a_crash_is_not_recovered_from_with_a_decoder_that_rejects_what_was_learned(
+    connection, client, topic, state
+):
+    def fail(*_):
+        raise Crash
+
+    decode = msgspec.msgpack.decode
+    put(client, topic, [msgspec.msgpack.encode(message) for message in tickets(10)])
+    with pytest.raises(Crash):
+        daemon(connection, topic, state, decode=decode, observers=[fail]).run()
+    with pytest.raises(StreamnbError, match="messages that the last run learned are now bad"):
+        daemon(connection, topic, state).run()
+    assert daemon(connection, topic, state, decode=decode).run().model_learned == 10
 
 
 def test_at_least_once_repeats_predictions_but_learns_once(
