@@ -37,3 +37,15 @@ class LimitError(StreamnbError, ValueError):
 
 class Interrupted(StreamnbError):
     """An outage, an abort or fencing stopped a stream, which can go on from its last commit."""
+
+
+class Forbidden(StreamnbError):
+    """A Kafka cluster's ACLs do not allow what was asked."""
+
+
+class SettingsRefused(StreamnbError):
+    """A Kafka cluster will not create a topic with the settings that were asked for."""
+
+
+class Rebalanced(Exception):
+    """A consumer group is sharing out its partitions again, and its members must join anew."""

@@ -50,8 +50,7 @@ class Context:
     stopping: threading.Event = field(default_factory=threading.Event)
     worker_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     ends_at: EndOffsets | None = None  # With --until-end, the daemon stops here.
-    halvings: int = 0
-    """The largest batch is halved this often, so that a slow link still commits in time."""
+    halvings: int = 0  # Batches are halved this often, so that a slow link commits in time.
     in_doubt: CommitAttempt | None = None
     written_topics: dict[str, str] = field(default_factory=dict)
     """Each output topic's id is kept so that its deletion is noticed."""

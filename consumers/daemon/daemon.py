@@ -43,8 +43,7 @@ AnyOptions = (
 )
 Options = TypeVar("Options", bound=AnyOptions)
 
-_PATIENCE_AT_START = 90.0
-"""A cluster that has answered may keep a daemon from starting for this many seconds."""
+_PATIENCE_AT_START = 90.0  # Seconds for which a cluster that answers may delay a start.
 _LONGEST_PAUSE = 5.0
 
 

@@ -16,7 +16,7 @@ from streamnb.consumers.checkpoints.checkpoint import Checkpoint
 from streamnb.consumers.daemon.context import CommitAttempt, Context, EndOffsets
 from streamnb.consumers.daemon.dry_run import DryRun, DryRunFailed
 from streamnb.consumers.kafka.batch_spec import BatchSpec, KafkaOrigin, make_batch
-from streamnb.consumers.kafka.client import TIMEOUT, Client, Reader, Rebalanced, Topic, Writer
+from streamnb.consumers.kafka.client import TIMEOUT, Client, Reader, Topic, Writer
 from streamnb.consumers.kafka.feed import Feed
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.topics import ensure_topic, find_topic, partitions_of
@@ -27,7 +27,7 @@ from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.pipeline.outcome import Outcome
 from streamnb.consumers.stream.batch import Batch
 from streamnb.consumers.stream.offsets import Offsets
-from streamnb.errors import Interrupted
+from streamnb.errors import Interrupted, Rebalanced
 from streamnb.support.log import log
 
 Closable = TypeVar("Closable", bound=Any)
@@ -36,8 +36,7 @@ POLL_SECONDS = 0.1
 _MOST_HALVINGS = 6
 _WATCH_SECONDS = 1.0
 _TOPIC_CHECK_SECONDS = 5.0
-_IN_FLIGHT_SECONDS = 1.0
-"""A record's timestamp is expected to be at most this much older than its arrival."""
+_IN_FLIGHT_SECONDS = 1.0  # How much older than its arrival a record's timestamp may be.
 
 
 class Worker(ABC):
@@ -49,8 +48,7 @@ class Worker(ABC):
     writer: Writer
     feed: Feed
     publish_from: Offsets
-    positions: Offsets
-    """Each partition is committed this far. While a split batch is under way, the feed is ahead."""
+    positions: Offsets  # The committed offsets. During a split batch, the feed is ahead of them.
 
     def __init__(self, context: Context, client: Client, folder: Path) -> None:
         self.context, self.options, self.client = context, context.run, client
@@ -64,15 +62,13 @@ class Worker(ABC):
         self.resources = ExitStack()
         self._background = self.clock.background("checkpoint")
         self._saving: Future[None] | None = None
-        self._publisher: Publisher | None = None
-        """There is none until the model is restored, which is done in silence."""
+        self._publisher: Publisher | None = None  # None while the model is being restored.
         self._watched = self._ticked = self._read_until = -math.inf
         self._topics_checked = self.clock.monotonic()
         if self.options.until_end and context.ends_at is None:
             context.ends_at = context.look_up_ends(client, self.partitions)
         self._ends = context.ends_at or EndOffsets({}, -math.inf, [])
-        self.watched_topics = list(self.topics)
-        """The session ends if one of these topics is deleted or grows."""
+        self.watched_topics = list(self.topics)  # A deletion or growth ends the session.
 
     @abstractmethod
     def restore(self) -> None:

@@ -12,10 +12,8 @@ from streamnb.consumers.stream.batch import TOMBSTONE
 from streamnb.support.packing import MAX_DEPTH, array_header, pack_items
 
 MAX_MESSAGE_BYTES = 8 * 2**20
-_AT_ONCE = 256
-"""So few values are decoded at once that their Python objects stay in the processor's cache."""
-_AT_ONCE_BYTES = 2**21
-"""Python objects may take dozens of times the bytes that they were decoded from."""
+_AT_ONCE = 256  # This many values' Python objects stay in the processor's cache.
+_AT_ONCE_BYTES = 2**21  # Python objects may take dozens of times as many bytes.
 
 
 def decode_values(

@@ -15,8 +15,7 @@ from streamnb.errors import Interrupted, SettingsError, StreamnbError
 _TIMEOUT_SECONDS = 10.0
 _MAX_REFERENCES = 1000
 _MAX_ANSWER_BYTES = 4 * 2**20
-_NOT_FOUND = (40401, 40402, 40403)
-"""The registry's own codes for a missing subject, version and schema."""
+_NOT_FOUND = (40401, 40402, 40403)  # The codes for a missing subject, version and schema.
 
 
 class Reference(msgspec.Struct, frozen=True):

@@ -13,8 +13,7 @@ MISSES_A_SECOND = 20
 MISSES_AT_ONCE = 50
 
 _HEADER_BYTES = 5
-_PLAUSIBLE_IDS = 2**24
-"""Registries count up from 1 or 100,001, so nearly all ids in garbage lie above this."""
+_PLAUSIBLE_IDS = 2**24  # Registries count up from 1 or 100,001. Garbage is mostly larger.
 _MAX_SCHEMAS = 1000
 _MAX_UNKNOWN = 10_000
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.errors import Interrupted
 
 TIMEOUT = 10.0  # Any one call may wait this many seconds for the cluster.
 MAX_RECORD_BYTES = 1_000_000
@@ -18,18 +18,6 @@ MIN_IN_SYNC = "min.insync.replicas"
 Moment = Literal["earliest", "latest", "written"] | float
 """A place in a partition. "latest" stops at the first open transaction and "written" does not;
 a number is the first record at or after those epoch seconds."""
-
-
-class Forbidden(StreamnbError):
-    """The cluster's ACLs do not allow what was asked."""
-
-
-class SettingsRefused(StreamnbError):
-    """The cluster will not create a topic with the settings that were asked for."""
-
-
-class Rebalanced(Exception):
-    """The group is sharing out its partitions again: call `Reader.join`."""
 
 
 class Topic(NamedTuple):

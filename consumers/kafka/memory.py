@@ -13,14 +13,13 @@ from streamnb.consumers.kafka.client import (
     Committed,
     Moment,
     Reader,
-    Rebalanced,
     Topic,
     Writer,
 )
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.errors import Interrupted, Rebalanced, StreamnbError
 
 _DEFAULTS = {
     "cleanup.policy": "delete",

@@ -6,17 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from streamnb.consumers.kafka.client import (
-    MIN_IN_SYNC,
-    Client,
-    Forbidden,
-    Moment,
-    SettingsRefused,
-    Topic,
-)
+from streamnb.consumers.kafka.client import MIN_IN_SYNC, Client, Moment, Topic
 from streamnb.consumers.stream.offsets import Partition
 from streamnb.consumers.stream.times import parse_time
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Forbidden, SettingsError, SettingsRefused, StreamnbError
 from streamnb.support.log import log
 from streamnb.support.spans import parse_duration
 

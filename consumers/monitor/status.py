@@ -39,13 +39,11 @@ class Status:
     interruptions: int = 0
     rate: float = 0.0  # The rate is in messages a second, over about the last ten seconds.
     lag: int = 0
-    accuracy: float | None = None
-    """The rolling accuracy is None before any label, and while the model knows one class."""
+    accuracy: float | None = None  # Rolling. None until there are labels of two classes.
     label_coverage: float | None = None
     reject_rate: float = 0.0
     high_reject_rate: bool = False
-    predictions: dict[str, int] = field(default_factory=dict)
-    """Each class was predicted this often."""
+    predictions: dict[str, int] = field(default_factory=dict)  # Counted by class.
     waiting: int = 0
     early_labels: int = 0
     model_learned: int = 0

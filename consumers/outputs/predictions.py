@@ -13,8 +13,7 @@ from streamnb.evaluation.explanation import Explanation
 
 ONE_CLASS = "the model has learned only one class"
 
-Positions = Mapping[str, Sequence[Any]]
-"""For each prediction, such things as its topic, partition and offset."""
+Positions = Mapping[str, Sequence[Any]]  # Each prediction's topic, partition and offset.
 
 _AT_ONCE = 2048  # The text of this many predictions stays in the processor's cache.
 

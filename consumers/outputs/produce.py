@@ -19,8 +19,7 @@ from streamnb.support.packing import unpack
 
 _UNPACED_RECORDS = 20_000
 _PACE_SECONDS = 0.02
-_DELIVERY_SECONDS = 60.0
-"""Delivery must outlast a failover, since nothing would send the records again."""
+_DELIVERY_SECONDS = 60.0  # It outlasts a failover, since nothing sends the records again.
 
 
 def produce_batches(

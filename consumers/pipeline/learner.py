@@ -57,8 +57,7 @@ class Learner:
         _check_options(model, options, learns=learn, delays=bool(delay), joins=joins)
         self.model, self.options, self._learns = model, options, learn
         self.needs_time = joins or model.forgets_by_time or bool(delay and delay.in_seconds)
-        self.memory = planning.BATCH_MEMORY
-        """A batch is split past this many bytes of memos, or of recalled messages."""
+        self.memory = planning.BATCH_MEMORY  # Past this, a batch is split.
         self.classes = Classes(model, options)
         self.delta = DeltaRecorder(model) if share else None
         self.join: Join | None = None

@@ -30,8 +30,7 @@ class Scored(NamedTuple):
     confidence: Floats
     truth_probability: Floats
     positive_probability: Floats  # The probability of `--positive`, or else of class 0.
-    row: NDArray[np.int32]
-    """An earlier batch's message is past this batch's rows, where `message` still finds it."""
+    row: NDArray[np.int32]  # An earlier batch's message comes after this batch's rows.
 
 
 @dataclass
@@ -39,12 +38,10 @@ class Outcome:
     """What came of a batch, or of as much of one as could be learned at once."""
 
     batch: Batch
-    rest: list[Batch]
-    """These records were left over from the batch that was given, and must be processed next."""
+    rest: list[Batch]  # What is left of the batch that was given, to be processed next.
     books: Books
     rejects: dict[int, str]
-    unmatched: list[Unmatched]
-    """These labels, mostly from earlier batches, had no message within their wait."""
+    unmatched: list[Unmatched]  # Labels, mostly of earlier batches, whose message never came.
     classes: list[str]
     steps: RecordArray
     top: RecordArray

@@ -49,16 +49,14 @@ class _LaterRows:
         return self.origin.raw(self.first + row)
 
 
-Prepare = Callable[["Batch"], None]
-"""The thread that reads the next batch also does this work on it."""
+Prepare = Callable[["Batch"], None]  # Work for the thread that reads the next batch.
 
 
 @dataclass
 class Batch:
     """Consecutive records of a stream. Results never depend on where batches are cut."""
 
-    messages: bytes
-    """The messages are a MessagePack array with an item for each row, which kernels read."""
+    messages: bytes  # A MessagePack array with an item for each row, which kernels read.
     size: int
     origin: Origin
     problems: dict[int, str] = field(default_factory=dict)
@@ -71,8 +69,7 @@ class Batch:
     """A row's wait for a label may not start before this time. The default is `times`."""
     from_labels: NDArray[np.bool_] | None = None  # These rows come from the labels topic or log.
     partitions: NDArray[np.int32] | None = None
-    read_until: float | None = None
-    """This is the watermark after the last row, by which waits end on a quiet stream."""
+    read_until: float | None = None  # The watermark after the last row, for a quiet stream.
     last_wait: WaitRank | None = None
     """If a batch was split while waits were ending, this is the last to end in this part."""
     is_last: bool = False  # The stream ends here, so no label can be held back any longer.

@@ -17,8 +17,7 @@ class Books:
     applied: int = 0
     repeat: int = 0
     empty: int = 0
-    waiting: int = 0
-    """This counts labels that began to wait, less those that moved on to another outcome."""
+    waiting: int = 0  # Labels that began to wait, less those that moved on to another outcome.
     unmatched: int = 0
     rejected: int = 0
 

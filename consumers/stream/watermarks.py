@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-NEIGHBOURS = 16
-"""A timestamp is compared with this many records on each side. It must be a power of two."""
+NEIGHBOURS = 16  # A timestamp is compared with this many on each side. It must be a power of two.
 
 Seconds = NDArray[np.float64]
 
@@ -21,10 +20,8 @@ Seconds = NDArray[np.float64]
 class JudgedTimes(NamedTuple):
     """Two times for each record, in epoch seconds."""
 
-    watermarks: Seconds
-    """This is the record's time if no later neighbour's is earlier, or else minus infinity."""
-    wait_starts: Seconds
-    """This is the record's time if no earlier neighbour's is later, or else their latest."""
+    watermarks: Seconds  # Its time if no later neighbour's is earlier, or else minus infinity.
+    wait_starts: Seconds  # Its time if no earlier neighbour's is later, or else their latest.
 
 
 def judge_times(

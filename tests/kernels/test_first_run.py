@@ -28,6 +28,17 @@ def test_it_runs_with_nowhere_to_write(run_read_only, tmp_path):
     assert result.stderr.count("Compiling") == result.stderr.count("NUMBA_CACHE_DIR") == 1
 
 
+def test_a_second_process_compiles_nothing(tmp_path):
+    """One constant whose description differs between processes would miss the cache for ever."""
+    code = (
+        "from streamnb.models.catalog import MODELS\n"
+        "for model in MODELS.values():\n"
+        "    model().learn_one({'a': 1}, 'x')"
+    )
+    python(code, tmp_path)
+    assert python(code, tmp_path).stderr == ""
+
+
 def test_a_replay_needs_no_kernel_of_another_model_or_format(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"text": "a b", "label": "x"}')
     used = kernels_after(

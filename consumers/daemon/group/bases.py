@@ -5,15 +5,8 @@ from contextlib import closing
 
 import msgspec
 
-from streamnb.consumers.daemon.group.model_log import (
-    ArchivedBase,
-    Assembler,
-    Base,
-    ModelLog,
-    ensure_compacted_topic,
-    piece_keys,
-    write_entry,
-)
+from streamnb.consumers.daemon.group import model_log
+from streamnb.consumers.daemon.group.model_log import ArchivedBase, Base, ModelLog, write_entry
 from streamnb.consumers.daemon.retention import worth_keeping
 from streamnb.consumers.kafka.client import TIMEOUT, Client
 from streamnb.consumers.kafka.range import read_whole
@@ -42,7 +35,7 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
     """Commit a base. With `keep`, the seconds that history should reach, archive a copy too."""
     history = topic + _HISTORY
     if keep is not None:
-        ensure_compacted_topic(client, history, like=find_topic(client, topic))
+        model_log.ensure_compacted_topic(client, history, like=find_topic(client, topic))
     timeout = TIMEOUT + len(base.model) / _SLOWEST_BYTES_A_SECOND
     with closing(client.writer(writer_id, min(timeout, 600))) as writer:
         if keep is not None:
@@ -51,7 +44,9 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
             copies = [*base.history, ArchivedBase(base.time, copy_id, pieces)]
             times = worth_keeping((copy.time for copy in copies), base.time, keep)
             for old in (copy for copy in copies if copy.time not in times):
-                writer.send(history, [None] * old.pieces, piece_keys("base", old.id, old.pieces))
+                writer.send(
+                    history, [None] * old.pieces, model_log.piece_keys("base", old.id, old.pieces)
+                )
             base = msgspec.structs.replace(base, history=[c for c in copies if c.time in times])
         write_entry(writer, topic, base)
         writer.commit()
@@ -59,7 +54,7 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
 
 def read_archived(client: Client, topic: str, kept: ArchivedBase) -> Base:
     history = find_topic(client, topic + _HISTORY)
-    assembler = Assembler(history.name)
+    assembler = model_log.Assembler(history.name)
     for run in read_whole(client, history):
         for entry in assembler.entries(run):
             if entry.id == kept.id:

@@ -57,12 +57,10 @@ class Base(msgspec.Struct, kw_only=True):
     model: memoryview
     time: float
     until: int = 0  # The model holds exactly the entries that took effect before this offset.
-    keep_from: int = 0
-    """No earlier offset is needed. It is less than `until` if an entry was half written then."""
+    keep_from: int = 0  # The first offset needed: before `until` if an entry was half written.
     history: list[ArchivedBase] = []
     rollback: bool = False  # This model replaces whatever was learned before it in the log.
-    changelog_id: str = ""
-    """The id of the topic of waiting messages is kept so that its deletion is noticed."""
+    changelog_id: str = ""  # It shows if the topic of waiting messages has been deleted.
 
     def open(self) -> Checkpoint:
         """Return the base's checkpoint, whose models name their classes as the group does."""
@@ -169,8 +167,7 @@ class ModelLog:
         self.base_bytes = self.delta_bytes = 0
         """These are the sizes of the latest base, and of the deltas that it does not hold."""
         self._checkpoint: Checkpoint | None = None
-        self.own_prefix = secrets.token_hex(8)
-        """Deltas whose ids start with this are in the model already."""
+        self.own_prefix = secrets.token_hex(8)  # Such deltas are in the model already.
         self.latest_ids: dict[str, str] = {}
         """Each session's prefix has the id of the latest of its deltas that was read."""
         self.moved_by_others: set[Partition] = set()

@@ -3,17 +3,12 @@
 import itertools
 import math
 
+from streamnb.consumers.daemon.group import model_log
 from streamnb.consumers.daemon.group.bases import next_base, write_base
 from streamnb.consumers.daemon.group.changelog import read_changes, write_changes
 from streamnb.consumers.daemon.group.keys import KeyCheck
 from streamnb.consumers.daemon.group.member import Member
-from streamnb.consumers.daemon.group.model_log import (
-    Base,
-    Delta,
-    ensure_lasting_topic,
-    read_model_log,
-    write_entry,
-)
+from streamnb.consumers.daemon.group.model_log import Base, Delta, read_model_log, write_entry
 from streamnb.consumers.daemon.start import StartGuards
 from streamnb.consumers.kafka.batch_spec import BatchSpec
 from streamnb.consumers.kafka.client import Committed
@@ -26,8 +21,7 @@ from streamnb.support.spans import parse_duration
 
 _DELTAS_PER_BASE = 8
 _SMALLEST_LOG_BYTES = 8 * 2**20
-_DELETION_DELAY = 5.0
-"""The others get this many seconds to read past what a new base replaces, or must rebuild."""
+_DELETION_DELAY = 5.0  # Seconds for the others to read past what a new base replaces.
 _TRIM_SECONDS = 600.0
 
 
@@ -49,10 +43,11 @@ class GroupWorker(Member):
         )
         self._serial = itertools.count()
         self._next_base = self._trimmed = -math.inf
-        self._cached: list[Partition] | None = None
-        """The local store has the waiting messages of these partitions."""
+        self._cached: list[Partition] | None = None  # Their waiting messages are in the store.
         self._keys = self._prepare_labels() if self.options.labels_topic else None
-        shared = ensure_lasting_topic(self.client, self.model_topic, 1, like=self.topics[0])
+        shared = model_log.ensure_lasting_topic(
+            self.client, self.model_topic, 1, like=self.topics[0]
+        )
         self.watched_topics.append(shared)
         # Asked before the log is read: if it is then empty, no worker of ours committed these.
         committed = self.client.committed(self.group, self.partitions, stable=False)
@@ -89,7 +84,9 @@ class GroupWorker(Member):
                 f"messages and labels must be partitioned alike to be joined in a group: {sizes}"
             )
         size = self.topics[0].size
-        changelog = ensure_lasting_topic(self.client, self._changelog, size, like=self.topics[0])
+        changelog = model_log.ensure_lasting_topic(
+            self.client, self._changelog, size, like=self.topics[0]
+        )
         self.watched_topics.append(changelog)
         self._changelog_id = changelog.id
         # With one partition, a label cannot go astray.

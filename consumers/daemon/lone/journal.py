@@ -22,10 +22,8 @@ class JournalEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that is needed to read one batch again, and to tell whether it was committed."""
 
     spec: BatchSpec = msgspec.field(name="step")
-    mark: str
-    """The group's offsets are committed with a mark, which names the last entry that counts."""
-    rejected_size: int | None = None
-    """If the batch added to rejected.jsonl, the file had this size before."""
+    mark: str  # The mark on the group's offsets names the last entry that counts.
+    rejected_size: int | None = None  # The size of rejected.jsonl before the batch added to it.
     rolled_back: bool = False
     rejects: int | None = None  # How many of its rows were rejected, if that was recorded.
 

@@ -27,8 +27,7 @@ from streamnb.consumers.stream.clock import SYSTEM_CLOCK, Clock
 from streamnb.errors import ModelFileError, StreamnbError
 from streamnb.support.files import replacing, sync_folder
 
-_RESUMABLE = 3
-"""This many checkpoints keep their journal and waiting messages, in case newer ones are damaged."""
+_RESUMABLE = 3  # Checkpoints that keep journal and waiting messages, in case the newest is damaged.
 
 
 class CheckpointFolder(NamedTuple):

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced
+from streamnb.consumers.kafka.client import TIMEOUT, Reader
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.consumers.kafka.remote.error_codes import Code, error_for
 from streamnb.consumers.kafka.remote.timeouts import close_or_abandon
 from streamnb.consumers.stream.offsets import Offsets, Partition
+from streamnb.errors import Rebalanced
 
 CONSUMER = {
     "enable.auto.commit": False,
@@ -31,8 +32,7 @@ CONSUMER = {
     "fetch.queue.backoff.ms": 5,
 }
 _POLL_RECORDS = 50_000
-_AT_ONCE = 1000
-"""This many messages stay in the processor's cache while each of their columns is read."""
+_AT_ONCE = 1000  # This many messages stay in the processor's cache while their columns are read.
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, TopicPartition, errors
 
-from streamnb.consumers.kafka.client import TIMEOUT, Reader, Rebalanced
+from streamnb.consumers.kafka.client import TIMEOUT, Reader
 from streamnb.consumers.kafka.kafka_python.batches import PartitionRecords
 from streamnb.consumers.kafka.records import Records
 from streamnb.consumers.kafka.remote.client import RemoteClient
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import Interrupted
+from streamnb.errors import Interrupted, Rebalanced
 
 
 class KafkaPythonReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]

@@ -34,8 +34,7 @@ class TopicDescription(NamedTuple):
 class Admin(Protocol):
     """Knows what the brokers can do. Each question is one attempt, with the library's errors."""
 
-    versions: dict[int, int]
-    """The newest version that the brokers take of each request, by its API key."""
+    versions: dict[int, int]  # The newest that the brokers take of each request, by its API key.
 
     @property
     def has_transactions(self) -> bool:

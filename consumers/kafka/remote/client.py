@@ -10,7 +10,6 @@ from streamnb.consumers.kafka.client import (
     TIMEOUT,
     Client,
     Committed,
-    Forbidden,
     Moment,
     Topic,
     Writer,
@@ -18,7 +17,7 @@ from streamnb.consumers.kafka.client import (
 from streamnb.consumers.kafka.remote.admin import EARLIEST, LATEST, Admin, TopicDescription
 from streamnb.consumers.kafka.remote.error_codes import Code, error_for
 from streamnb.consumers.stream.offsets import Offsets, Partition
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.errors import Forbidden, Interrupted, StreamnbError
 
 CONNECT_SECONDS = 6.0
 FAILOVER_SECONDS = 20.0

@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import Any
 
-from streamnb.consumers.kafka.client import MAX_RECORD_BYTES, Forbidden, SettingsRefused
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.consumers.kafka.client import MAX_RECORD_BYTES
+from streamnb.errors import Forbidden, Interrupted, SettingsRefused, StreamnbError
 
 _ACLS = "grant the ACLs that the manual's page on clusters lists"
 _CREATE = "create the topic yourself, or ask what the cluster allows"

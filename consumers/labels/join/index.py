@@ -28,13 +28,11 @@ from streamnb.consumers.labels.join.store import (
 from streamnb.consumers.stream.batch import WaitRank
 
 _BUNDLE_RECORDS = 32
-_BUNDLE_BYTES = 2**15
-"""A label reads the whole bundle of its message, so large records get small bundles."""
+_BUNDLE_BYTES = 2**15  # A label reads a whole bundle, so large records get small ones.
 _KEY = struct.Struct(">QQI")
 """A bundle's key is its first `since` (microseconds from the year 1), a serial, a partition."""
 _KEY_ROUNDING = 0.001
-_RECORD_OVERHEAD = 500
-"""A record takes this many more bytes as Python objects than it does in the store."""
+_RECORD_OVERHEAD = 500  # The bytes that a record gains as Python objects.
 _EPOCH = 62_135_596_800
 
 
@@ -67,10 +65,8 @@ class LabelState(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     time: float = 0.0
     error_weight: float = 0.0
     receipt: bytes = b""
-    source: tuple[str, int, int] | None = None
-    """The label took effect at this topic, partition and offset."""
-    earlier: tuple["LabelState", ...] = ()
-    """It replaced these states, latest first. A rollback can bring one back."""
+    source: tuple[str, int, int] | None = None  # The label's topic, partition and offset.
+    earlier: tuple["LabelState", ...] = ()  # Latest first. A rollback can bring one back.
 
 
 class PartitionState(msgspec.Struct, array_like=True):
@@ -134,8 +130,7 @@ class WaitingIndex:
         """This heap has the next wait to end in each bundle that is new, or before `_cursor`."""
         self._cursor = b""
         self._next_key: bytes | None = None
-        self._next_since = math.inf
-        """No wait in the bundles stored from `_cursor` on began before this."""
+        self._next_since = math.inf  # No wait stored from `_cursor` on began before this.
         self._bundle_records = _BUNDLE_RECORDS
         self._begin()
 
@@ -145,8 +140,7 @@ class WaitingIndex:
         self._dirty: dict[bytes, Bundle] = {}
         self._filling: dict[int, Bundle] = {}
         self._known: dict[str, dict[bytes, bytes | None]] = {IDS: {}, EARLY: {}}
-        self.loaded_bytes = 0
-        """The bundles that have been read since the last `save` take this much memory."""
+        self.loaded_bytes = 0  # The memory of the bundles read since the last `save`.
 
     def size_bundles(self, record_bytes: float) -> None:
         """Fit new bundles to records of about this size."""

@@ -18,8 +18,7 @@ _RECALLED = (
 )
 _FLOAT = 8
 _STEP_BYTES = 1000  # A late step takes this much memory, apart from its message and memo.
-_FLATTENING = 8
-"""A recalled message counts this many times over, for its values take more once they are read."""
+_FLATTENING = 8  # A recalled message takes this many times its size once it is parsed.
 
 
 def pieces(data: bytes, starts: Integers, ends: Integers) -> Iterator[bytes]:

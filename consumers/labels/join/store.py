@@ -19,8 +19,7 @@ from streamnb.support.files import replacing, sync_folder
 
 QUEUE, STATES, IDS, EARLY, PARTITIONS = TABLES = ("queue", "fates", "ids", "early", "lanes")
 
-TableWrites = dict[str, dict[bytes, bytes | None]]
-"""Each table has its new values here, where None deletes."""
+TableWrites = dict[str, dict[bytes, bytes | None]]  # New values by table. None deletes.
 
 _MEMORY = 32 * 2**20  # Each write buffer has this many bytes, and the read cache twice as many.
 

@@ -15,7 +15,7 @@ signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
 """For an index, this saves numba's test for a negative one."""
 
-ARRAY = object()
+ARRAY = "array"
 """Stands for a parameter that takes any array or bytes, as a pointer to its first item."""
 
 Emit = Callable[..., Any]

@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 import pytest
 from kafka import KafkaAdminClient
 
-from streamnb.consumers.kafka.client import Committed, Rebalanced
+from streamnb.consumers.kafka.client import Committed
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.partitioners import murmur2
 from streamnb.consumers.kafka.range import read_range
 from streamnb.consumers.kafka.topics import ensure_topic
 from streamnb.consumers.stream.offsets import Partition
-from streamnb.errors import Interrupted, StreamnbError
+from streamnb.errors import Interrupted, Rebalanced, StreamnbError
 from streamnb.support.packing import unpack
 from tests.support.kafka import CLIENTS, eventually, on, put, records_of, values_of
 

@@ -10,12 +10,11 @@ from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 from kafka.admin import ACLResourcePatternType as Pattern
 
-from streamnb.consumers.kafka.client import Forbidden
 from streamnb.consumers.kafka.connection import ConnectionOptions
 from streamnb.consumers.kafka.kafka_python.settings import keywords
 from streamnb.consumers.kafka.remote.settings import ClientSettings
 from streamnb.consumers.kafka.topics import ensure_topic
-from streamnb.errors import SettingsError, StreamnbError
+from streamnb.errors import Forbidden, SettingsError, StreamnbError
 from tests.support.kafka import CLIENTS, daemon, ids_of, on, put, tickets
 
 PASSWORD = "correct-horse-battery"
