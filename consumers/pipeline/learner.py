@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from streamnb.consumers.checkpoints.rollbacks import Rollbacks
+from streamnb.consumers.checkpoints.checkpoint import Rollbacks
 from streamnb.consumers.labels.classes import Classes
 from streamnb.consumers.labels.delay import Delay
 from streamnb.consumers.labels.plan import ParsedBatch, Planner, at_once
@@ -18,6 +18,7 @@ from streamnb.consumers.pipeline.reading import BatchParser
 from streamnb.consumers.pipeline.running import Follow, Runner
 from streamnb.consumers.pipeline.setup_check import SetupCheck
 from streamnb.consumers.stream.batch import END, Batch
+from streamnb.engine.drift import adwin_class
 from streamnb.errors import SettingsError
 from streamnb.kernels.parsing.cells import IGNORED
 from streamnb.kernels.scoring.steps import MEMO_HEADS, NO_MEMOS, SCORED, WHOLE_MEMOS, list_judged
@@ -139,6 +140,7 @@ class Learner:
                 for parser in self._parser.parsers:
                     parser.reserve(_RESERVED_ROWS)
                 job.claim(steps=_RESERVED_ROWS, top=_RESERVED_ROWS)
+                adwin_class()
                 list_judged(job.plan(0), np.zeros(0, SCORED))
 
 

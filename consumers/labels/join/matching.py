@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamnb.consumers.checkpoints.rollbacks import Rollbacks
+from streamnb.consumers.checkpoints.checkpoint import Rollbacks
 from streamnb.consumers.labels.classes import NO_LABEL, Classes
 from streamnb.consumers.labels.join.index import LabelState, Place, WaitingIndex, WaitingRecord
 from streamnb.consumers.labels.join.late_steps import LateSteps, pieces

@@ -6,8 +6,13 @@ from pathlib import Path
 import pytest
 
 from streamnb import MultinomialNB, load, loads
-from streamnb.consumers.checkpoints.checkpoint import DEFAULT_KEY, Checkpoint, Recovery, Roles
-from streamnb.consumers.checkpoints.rollbacks import Rollbacks
+from streamnb.consumers.checkpoints.checkpoint import (
+    DEFAULT_KEY,
+    Checkpoint,
+    Recovery,
+    Roles,
+    Rollbacks,
+)
 from streamnb.consumers.pipeline.learner import Learner
 from streamnb.consumers.stream.offsets import Partition
 from streamnb.errors import ModelFileError
