@@ -32,6 +32,7 @@ from streamnb.errors import Interrupted
 
 _ATTEMPT_SECONDS = 3.0
 """An attempt is short, since it waits this long for a dead broker even once that is replaced."""
+_LONGEST_TIMEOUT = 3600.0  # librdkafka allows no more.
 
 # Without a logger, librdkafka writes to standard error.
 client_log = logging.getLogger("confluent_kafka")
@@ -164,7 +165,10 @@ class ConfluentAdmin(Admin):
         return {_partition(at): Committed(at.offset, _mark(at)) for at in found}
 
     def has_members(self, group: str) -> bool:
-        asked = self._admin.describe_consumer_groups([group], request_timeout=_ATTEMPT_SECONDS)
+        # librdkafka aborts the process if it finds the coordinator after its own timeout.
+        asked = self._admin.describe_consumer_groups([group], request_timeout=_LONGEST_TIMEOUT)
+        if wait(asked.values(), _ATTEMPT_SECONDS).not_done:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         try:
             return bool(self._answers(asked)[group].members)
         except KafkaException as error:
