@@ -20,9 +20,7 @@ from streamnb.consumers.outputs.terminal import printable
 from streamnb.errors import SettingsError
 from streamnb.support.log import log
 
-_known: set[str] = (
-    set()
-)  # Every option of every command, so that one config file can serve several.
+_known: set[str] = set()  # Every command's options, so that one config file can serve several.
 
 
 @dataclass

@@ -45,10 +45,8 @@ class StartGuards:
         loaded = Checkpoint.of(self.context.model.build(), str(self.context.model.load))
         offsets = client.offsets(partitions, parse_moment(options.start_at or "earliest"))
         if options.start_at is None:
-            same = partitions_of(
-                t for t in self.topics if loaded.topic_ids.get(t.name, t.id) == t.id
-            )
-            offsets |= {p: loaded.offsets[p] for p in same if p in loaded.offsets}
+            same = [t for t in self.topics if loaded.topic_ids.get(t.name, t.id) == t.id]
+            offsets |= {p: loaded.offsets[p] for p in partitions_of(same) if p in loaded.offsets}
         publish_from = {}
         if options.publish_from:
             publish_from = client.offsets(partitions, parse_moment(options.publish_from))

@@ -67,9 +67,8 @@ class WireFormatDecoder:
         try:
             if registered.kind not in self._formats:
                 raise ValueError(f"it is {registered.kind:.20}, not Avro")
-            return self._formats[registered.kind](
-                number, self._registry.with_references(registered)
-            )
+            schemas = self._registry.with_references(registered)
+            return self._formats[registered.kind](number, schemas)
         except (ValueError, RecursionError) as error:
             return partial(_refuse, f"schema {number} cannot be used: {error}")
 

@@ -24,9 +24,8 @@ class Classes:
 
     def __init__(self, model: NaiveBayes, options: StreamOptions) -> None:
         self._model, self._case_sensitive = model, options.case_sensitive_labels
-        self._renames = (
-            read_label_map(options.label_map, self._case_sensitive) if options.label_map else {}
-        )
+        path = options.label_map
+        self._renames = read_label_map(path, self._case_sensitive) if path else {}
         self._names: list[str] = []
         self._numbers: dict[str, int] = {}
         self._exact: dict[str, int] = {}

@@ -84,9 +84,8 @@ class Delay:
                 rest = _Held(due[count:], steps[count:], Values(data, starts[count:]), traces)
                 self._held.appendleft(rest)
             steps = steps[:count]
-            _move_memos(
-                steps, job.recall(traces[steps["memo_start"][0] : steps["memo_end"][-1]])[0]
-            )
+            start, _ = job.recall(traces[steps["memo_start"][0] : steps["memo_end"][-1]])
+            _move_memos(steps, start)
             released.append(_Held(due[:count], steps, Values(data, starts[:count]), traces))
         return released
 

@@ -72,9 +72,8 @@ class Learner:
         if waiting is not None:  # RocksDB is imported only for those who need it.
             from streamnb.consumers.labels.join import matching
 
-            self.join = matching.Join(
-                waiting, options, self.classes, rollbacks or Rollbacks(), share
-            )
+            rollbacks = rollbacks or Rollbacks()
+            self.join = matching.Join(waiting, options, self.classes, rollbacks, share)
             self._planner = self.join.plan
         memos = WHOLE_MEMOS if joins or delay else MEMO_HEADS if share else NO_MEMOS
         self._runner = Runner(

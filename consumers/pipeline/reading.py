@@ -81,9 +81,8 @@ class BatchParser:
             if 0 <= weight <= MAX_COUNT:
                 weights[row] = weight
             else:
-                problems.setdefault(
-                    row, f"the weight must be a number, 0 or more: got {value!r:.40}"
-                )
+                reason = f"the weight must be a number, 0 or more: got {value!r:.40}"
+                problems.setdefault(row, reason)
         return weights
 
     def _times(self, batch: Batch, problems: dict[int, str]) -> Floats:

@@ -124,9 +124,7 @@ def _best(
         raise StreamnbError(_why_no_labels(trials, options, sample))
     compared, metric = [], options.rank_by or "accuracy"
     if options.compare:
-        trials = sorted(
-            trials, key=lambda trial: (bool(trial.error), _rank(trial.scores(), metric))
-        )
+        trials = sorted(trials, key=lambda each: (bool(each.error), _rank(each.scores(), metric)))
         compared = [
             CandidateScores(
                 **vars(trial.scores()), settings=trial.candidate.name, error=trial.error

@@ -61,9 +61,8 @@ class Trial:
         taken, scored = outcome.batch, outcome.scored
         self.learner.check_setup(final=taken.is_last)
         self.records += taken.size
-        self.messages += (
-            taken.size if taken.from_labels is None else int((~taken.from_labels).sum())
-        )
+        labels = 0 if taken.from_labels is None else int(taken.from_labels.sum())
+        self.messages += taken.size - labels
         self.labelled += len(scored.truth)
         self.learned += outcome.learned
         self._books += outcome.books

@@ -44,9 +44,8 @@ def write_base(client: Client, topic: str, base: Base, writer_id: str, keep: flo
             copies = [*base.history, ArchivedBase(base.time, copy_id, pieces)]
             times = worth_keeping((copy.time for copy in copies), base.time, keep)
             for old in (copy for copy in copies if copy.time not in times):
-                writer.send(
-                    history, [None] * old.pieces, model_log.piece_keys("base", old.id, old.pieces)
-                )
+                keys = model_log.piece_keys("base", old.id, old.pieces)
+                writer.send(history, [None] * old.pieces, keys)
             base = msgspec.structs.replace(base, history=[c for c in copies if c.time in times])
         write_entry(writer, topic, base)
         writer.commit()

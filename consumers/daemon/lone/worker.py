@@ -96,9 +96,8 @@ class LoneWorker(Worker):
         group, journal = self.recovery.group, self.state.journal
         entries, confirmed = journal.read(self.recovery.number)
         # Looked at before fencing too, so that a worker in the wrong disturbs nobody.
-        self._count_committed(
-            self.client.committed(group, self.partitions, stable=False), entries, confirmed
-        )
+        unfenced = self.client.committed(group, self.partitions, stable=False)
+        self._count_committed(unfenced, entries, confirmed)
         self.writer = self.own(self.client.writer(None if self.options.at_least_once else group))
         committed = self.client.committed(group, self.partitions)
         count = self._count_committed(committed, entries, confirmed)

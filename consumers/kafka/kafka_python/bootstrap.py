@@ -41,9 +41,8 @@ class Bootstrap:
 def _first_success(attempts: dict[Future[Any], str], timeout: float | None) -> Future[Any] | None:
     """Return the first attempt to succeed, or None if all fail or `timeout` passes."""
     with suppress(TimeoutError):
-        return next(
-            (each for each in as_completed(attempts, timeout) if not each.exception()), None
-        )
+        finished = as_completed(attempts, timeout)
+        return next((each for each in finished if not each.exception()), None)
     return None
 
 

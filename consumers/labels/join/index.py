@@ -144,9 +144,8 @@ class WaitingIndex:
 
     def size_bundles(self, record_bytes: float) -> None:
         """Fit new bundles to records of about this size."""
-        self._bundle_records = int(
-            min(max(_BUNDLE_BYTES // max(record_bytes, 1), 1), _BUNDLE_RECORDS)
-        )
+        fitting = int(_BUNDLE_BYTES // max(record_bytes, 1))
+        self._bundle_records = min(max(fitting, 1), _BUNDLE_RECORDS)
 
     def refresh(self) -> None:
         """Take in what was restored to the store, if anything was."""
@@ -167,9 +166,9 @@ class WaitingIndex:
         return sum(state.messages for state in states), sum(state.early_labels for state in states)
 
     def state(self, partition: int) -> PartitionState:
-        return self.partitions.get(partition) or self.partitions.setdefault(
-            partition, PartitionState()
-        )
+        if partition not in self.partitions:
+            self.partitions[partition] = PartitionState()
+        return self.partitions[partition]
 
     def note_field_names(self, names: list[str], partition: int) -> None:
         self.state(partition).field_names = names
