@@ -18,7 +18,7 @@ from streamnb.models.base import NaiveBayes
 _FOLLOWED_STEPS = 2048
 
 Follow = Callable[[Outcome], None]
-"""This is given a batch's predictions in parts, as they are made. Each lasts one batch."""
+"""A `Follow` callback serves one batch, and is given its predictions in parts as they are made."""
 
 
 class Runner:

@@ -57,11 +57,11 @@ class AdaptiveTables(Tables):
     held_order: Integers = array(MAX_HELD, dtype=np.int64)
 
     tempering: RecordArray = array(1, dtype=dtype_of(factor="f8", log_margin="f8"), scratch=True)
-    """This and the next two are what `blend.temper` leaves for the gradient."""
+    """`blend.temper` leaves `tempering`, `logits` and `beliefs` for working out the gradient."""
     logits: Floats = array(PER_CLASS, scratch=True)
     beliefs: Floats = array(PER_CLASS, scratch=True)
 
     term_sums: Floats = array(PER_TERM_VIEW, 3, PER_CLASS, scratch=True)
-    """This and the next two are what `walker.py` works on."""
+    """`walker.py` adds up each view's evidence in `term_sums`, using class and token weights."""
     class_weights: Floats = array(PER_TERM_VIEW, PER_CLASS, scratch=True)
     token_weights: Floats = array(PER_TERM_VIEW, CHUNK + WIDTH, scratch=True)

@@ -48,7 +48,7 @@ class View(NamedTuple):
 
     name: str
     starting_weights: Mapping[int, float]
-    """Its keys are the kinds of field that the view scores."""
+    """The view scores only these kinds of field, each with this weight until it is tuned."""
     score: Hook = scaled
     """(tables, message, part, scale, out): Write each class's score times `scale`, or return False.
 
@@ -61,7 +61,7 @@ class View(NamedTuple):
     learn: Hook = nothing
     """(tables, message, part, step, amount): Learn any part, before its tokens are counted."""
     start_pair: Hook = nothing
-    """This and the rest are as in `Variant`, and also take `tables` first."""
+    """`start_pair`, `age_term`, `merge_field` and `merge_term` work as `Variant`'s hooks do."""
     age_term: Hook = nothing
     merge_field: Hook = nothing
     merge_term: Hook = nothing

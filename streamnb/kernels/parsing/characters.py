@@ -8,7 +8,7 @@ from streamnb.kernels.runtime.compiler import Bytes, inline
 from streamnb.kernels.runtime.machine import bytes_between, signed, unsigned
 
 Characters = NDArray[np.int32]
-"""Per code point: what it folds to, its role above that, and more. Zero means not yet known."""
+"""A character table packs each code point's folded form and role. Zero means not yet known."""
 
 SPACE, LETTER, HAN, PUNCTUATION = range(4)
 FOLDED_MASK = 0x1FFFFF

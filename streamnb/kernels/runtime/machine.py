@@ -11,15 +11,15 @@ from numba.extending import intrinsic
 from numba.types import UniTuple, boolean, int64, void
 
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-"""numba's `int` leaves a value unsigned, and signed plus unsigned may then be a float."""
+"""`signed` casts to int64, since numba may add a signed and an unsigned integer as floats."""
 unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
-"""For an index, this saves numba's test for a negative one."""
+"""`unsigned` casts an array index to uint64, so that numba skips its check for negative indices."""
 
 ARRAY = "array"
 """Stands for a parameter that takes any array or bytes, as a pointer to its first item."""
 
 Emit = Callable[..., Any]
-"""It takes an LLVM builder and then each argument as an LLVM value, and returns the result."""
+"""An `Emit` generates code: given an LLVM builder and LLVM arguments, it returns the result."""
 
 _BIT, _BYTE, _I32, _I64, _I128 = map(ir.IntType, (1, 8, 32, 64, 128))
 

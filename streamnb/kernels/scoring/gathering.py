@@ -24,8 +24,8 @@ _LISTED_AT_ONCE = 4
 TokenChunk = tuple[int, int, int, int]
 """Where some tokens start, stop being dense and end; and how many pairs of the rest are listed."""
 Factor = Callable[[Any, float, Any, float], Any]
-"""It takes a count, its term's total, a value for its class and 1 / α, for one class or a vector of
-them. A count of zero must give exactly 1."""
+"""A `Factor` takes a count, its term's total, a value for its class and 1 / α, for one class or a
+vector of them. A count of zero must give exactly 1."""
 
 
 @inline

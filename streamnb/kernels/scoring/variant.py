@@ -36,7 +36,7 @@ class Variant:
     """
 
     name: str
-    """It must be unique, for it names the compiled type of the tables."""
+    """A variant's name must be unique, for it names the compiled type of its tables."""
     tables: Sequence[type[Tables]] = ()
     """Subclasses that declare its own arrays. See `Tables`."""
     half_lives: tuple[float, ...] = (math.inf,)

@@ -43,9 +43,9 @@ class ArraySpec(NamedTuple):
     dtype: np.dtype[Any]
     scratch: bool = False  # Whether predicting writes in it, so that each thread needs its own.
     stored_as: str = ""
-    """Its name in model files, if it is saved. Format 1 keeps "progress.NAME" in the header."""
+    """The array is saved under this name, if any. A "progress." prefix puts it in the header."""
     bounds: Bounds | Mapping[str, Bounds] = FINITE
-    """For records, this gives the stored name and the bounds of each member, in order."""
+    """Loaded values must lie within `bounds`. Records map each member's stored name to its own."""
     export: Callable[[Any], NDArray[Any]] | None = None
     """Given the tables, this returns what is saved, which may be shorter in its last axis."""
 

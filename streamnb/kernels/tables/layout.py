@@ -105,7 +105,7 @@ MASS, WEIGHT, MEAN, M2 = range(4)
 """The rows of a field's totals. The last three repeat for each short memory."""
 MOMENTS = dtype_of(weight="f8", mean="f8", m2="f8")
 MOMENT_BOUNDS = {"weight": arrays.AMOUNT, "mean": Bounds(-1e130, 1e130), "m2": Bounds(0, 1e300)}
-"""They leave room to square a distance and weigh it without overflow."""
+"""Saved moments must lie within these bounds, so that weighted squares cannot overflow."""
 INLIERS = dtype_of(field="i4", label="i4", weight="f8", mean="f8", m2="f8")
 INLIER_SLOTS = 512
 TERM = dtype_of(
@@ -135,7 +135,7 @@ class Tables(tuple[Any, ...]):
 
     variant: Any  # The `Variant`. Kernels read its fields as constants.
     pair_values: tuple[Floats, ...]
-    """In kernels, this is `counts` and then each of the variant's arrays for pairs."""
+    """Kernels get all arrays indexed by (term, class) pair as one tuple, with `counts` first."""
 
     state: RecordArray = array(1, dtype=STATE, scratch=True)
     classes: RecordArray = array(PER_CLASS, dtype=CLASS)
@@ -153,7 +153,7 @@ class Tables(tuple[Any, ...]):
     terms: RecordArray = array(PER_TERM, dtype=TERM)
     term_fields: NDArray[np.uint16] = array(PER_TERM, dtype=np.uint16)
     documents: Floats = array(PER_TERM)
-    """For TF-IDF, the weight of the messages that hold each term. Otherwise it is empty."""
+    """`documents` has each term's weighted document frequency. It is empty without TF-IDF."""
     term_slots: Slots = array(2 * FIRST_TERMS, dtype=np.uint32)
     term_ends: NDArray[np.int64] = array(FIRST_TERMS + 1, dtype=np.int64)
     """Term `i` is spelled by `term_text[term_ends[i]:term_ends[i + 1]]`."""
@@ -161,19 +161,22 @@ class Tables(tuple[Any, ...]):
     labels: NDArray[np.uint16] = array(PER_PAIR, dtype=np.uint16)
     counts: Floats = array(PER_PAIR)
     free_blocks: NDArray[np.int64] = array(16, dtype=np.int64)
-    """For each power of two, the first free block of pairs; its first count leads to the next."""
+    """Unused blocks of (term, class) pairs form a linked list for each size, a power of two.
+
+    `free_blocks` has the head of each list, and a block's first count is the index of the next.
+    """
 
     scores: Floats = array(PER_CLASS, scratch=True)
     products: Floats = array(PER_CLASS, scratch=True)
     exponents: Floats = array(PER_CLASS, scratch=True)
     first_scores: Floats = array(PER_CLASS, scratch=True)
-    """With an α of 0, a message is scored twice."""
+    """Unsmoothed scores are a limit, found with two tiny α. `first_scores` keeps the first try."""
     unranked: Floats = array(PER_CLASS, scratch=True)
     """The probabilities that are left as the likeliest classes are picked out."""
     listed: RecordArray = array(PER_LISTED, dtype=LISTED, scratch=True)
     """The pairs of a chunk of tokens."""
     term_totals: Floats = array(CHUNK + WIDTH, scratch=True)
-    """For each token of a chunk, its term's count in all classes."""
+    """`term_totals` has the count, summed over classes, of each term that is being scored."""
     memo: Floats = array(256, scratch=True)
 
 

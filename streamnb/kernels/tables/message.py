@@ -45,7 +45,7 @@ class Message(NamedTuple):
     parts: RecordArray
     tokens: RecordArray
     shares: Floats
-    """For each token, how much of its term's counts is still remembered: 1 without a half-life."""
+    """Multiply a token's stored counts by its share to age them. With no half-life it is 1."""
     queue: NDArray[np.int32]  # This is scratch, as long as `tokens`.
     hints: NDArray[np.int32]  # The likely terms of the tokens ahead.
 
